@@ -1,0 +1,117 @@
+"""The factors of a prior: intervals and SciPy distributions behind one interface."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+
+
+@dataclass(frozen=True)
+class Factor:
+    """The distribution of one parameter or of several, with the bounds that they share."""
+
+    distribution: Any
+    width: int
+    low: float
+    high: float
+    discrete: bool = False
+    sums_to_one: bool = False
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw ``(n, width)`` values."""
+        if self.distribution is None:
+            values = rng.uniform(self.low, self.high, n)
+        elif hasattr(self.distribution, "rvs"):
+            values = self.distribution.rvs(size=n, random_state=rng)
+        else:
+            values = self.distribution.sample(n, rng=rng)
+        return np.asarray(values, float).reshape(n, self.width)
+
+    def sample_between(self, low: Array, high: Array, n: int, rng: np.random.Generator) -> Array:
+        """Draw from the distribution cut to a box, or to a larger set where no cut is known."""
+        if self.width > 1:
+            return self.sample(n, rng)
+        first, last = max(self.low, low[0]), min(self.high, high[0])
+        if self.distribution is None:
+            return rng.uniform(first, last, (n, 1))
+        law = self.distribution
+        below, within = law.cdf([np.ceil(first) - 1 if self.discrete else first, last])
+        if (
+            not 1e-12 * within < within - below < 0.5
+        ):  # Inverting is inexact, or slower than drawing.
+            return self.sample(n, rng)
+        invert = law.ppf if hasattr(law, "ppf") else law.icdf
+        return np.clip(invert(rng.uniform(below, within, (n, 1))), self.low, self.high)
+
+
+def parse_factor(names: tuple[str, ...], entry: Any) -> Factor:
+    """Check one entry of a prior."""
+    label = f"The prior of {names[0]!r}" if len(names) == 1 else f"The prior of {names!r}"
+    if not hasattr(entry, "rvs") and not hasattr(entry, "icdf"):
+        if len(names) > 1:
+            raise TypeError(f"{label} must be a multivariate SciPy distribution, not {entry!r}.")
+        return _interval(label, entry)
+    try:
+        return (_univariate if hasattr(entry, "support") else _multivariate)(
+            label, entry, len(names)
+        )
+    except TypeError as error:
+        raise TypeError(
+            f"{label} needs its parameters, as in scipy.stats.gamma(2): {error}"
+        ) from error
+
+
+def _interval(label: str, entry: Any) -> Factor:
+    ends = list(entry) if np.iterable(entry) else []
+    if len(ends) != 2 or not all(isinstance(end, numbers.Real) for end in ends):
+        raise TypeError(f"{label} must be (low, high) or a SciPy distribution, not {entry!r}.")
+    low, high = map(float, ends)
+    if not np.isfinite(high - low):
+        raise ValueError(
+            f"{label} must have finite bounds, but is ({low}, {high}). "
+            "Use a SciPy distribution for a parameter with no bound."
+        )
+    if low > high:
+        raise ValueError(f"{label} is reversed: low must be below high, but it is ({low}, {high}).")
+    if low == high:
+        raise ValueError(f"{label} is empty: ({low}, {high}). Set a known value in the simulator.")
+    return Factor(None, 1, low, high)
+
+
+def _univariate(label: str, law: Any, width: int) -> Factor:
+    low, high = law.support()
+    if width > 1 or np.size(low) > 1:
+        raise ValueError(
+            f"{label} must be one distribution for one name, or a multivariate one for a tuple."
+        )
+    if not low < high:
+        raise ValueError(
+            f"{label} is empty or has invalid parameters: its range is ({low}, {high})."
+        )
+    factor = Factor(law, 1, np.asarray(low, float).item(), np.asarray(high, float).item())
+    draws = factor.sample(64, np.random.default_rng(0))
+    # SciPy's newer continuous classes have a pmf too, which is zero everywhere.
+    discrete = hasattr(law, "pmf") and bool(np.all(law.pmf(draws) > 0))
+    if discrete and np.any(draws % 1):
+        raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
+    return Factor(law, 1, factor.low, factor.high, discrete)
+
+
+def _multivariate(label: str, law: Any, width: int) -> Factor:
+    kind = type(law).__name__
+    if kind.startswith("dirichlet_frozen"):
+        factor = Factor(law, width, 0.0, 1.0, sums_to_one=True)
+    elif kind.startswith(("multivariate_normal", "multivariate_t")):
+        factor = Factor(law, width, -np.inf, np.inf)
+    else:
+        raise ValueError(
+            f"{label} is a {kind}, whose support is not known. The multivariate priors are SciPy's "
+            "multivariate_normal, multivariate_t and dirichlet; transform them in the simulator."
+        )
+    dimension = np.size(law.rvs(size=1, random_state=np.random.default_rng(0)))
+    if dimension != width:
+        raise ValueError(f"{label} has {dimension} dimensions, but {width} names.")
+    return factor

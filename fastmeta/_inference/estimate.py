@@ -1,0 +1,182 @@
+"""The result of estimating."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastmeta._extras import import_extra
+from fastmeta._inference.checks import as_count, as_level
+from fastmeta._inference.posterior import Summary
+from fastmeta._inference.tables import Table, Tabular, to_precision
+from fastmeta._kernels.compile import Array
+from fastmeta._plots.posterior import plot_posterior
+from fastmeta._runs.seeds import RandomState, root_seed, stream
+
+if TYPE_CHECKING:
+    from fastmeta._inference.estimator import Estimator
+
+MISFIT_LEVEL = 0.01
+_DATASETS_SHOWN = 5
+_MAX_SAMPLE_VALUES = 1 << 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Tabular):
+    """The posterior for one data set, or for many. It prints as a table.
+
+    In the shapes below, ``...`` is empty for one data set, and n for those of
+    `Estimator.estimate_many`.
+
+    Attributes
+    ----------
+    estimator : Estimator
+        The map that gave it. After refinement, that is the last round's.
+    converged : bool or None
+        Whether refinement settled, or None without refinement.
+    history : tuple of Estimate
+        The result of each round of refinement.
+    """
+
+    estimator: "Estimator"
+    _summary: Summary
+    _many: bool
+    converged: bool | None = None
+    history: tuple["Estimate", ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names."""
+        return self.estimator.names
+
+    @property
+    def mean(self) -> Array:
+        """The posterior means, of shape (..., p), inside the prior's support."""
+        return self._shaped(self._summary.mean)
+
+    @property
+    def sd(self) -> Array:
+        """The posterior standard deviations, of shape (..., p)."""
+        return self._shaped(self._summary.sd)
+
+    @property
+    def fit_p_value(self) -> Any:
+        """The share of simulations that fit as badly as the data or worse, of shape (...)."""
+        return self._summary.fit_p_value if self._many else float(self._summary.fit_p_value[0])
+
+    @property
+    def multimodal(self) -> Array:
+        """Whether each parameter's posterior has several modes, of shape (..., p)."""
+        return self._shaped(self._summary.multimodal)
+
+    def interval(self, level: float = 0.9) -> Array:
+        """Return equal-tailed intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The probability that each holds its parameter.
+
+        Returns
+        -------
+        ndarray of shape (..., p, 2)
+        """
+        posterior = self.estimator._posterior
+        return self._shaped(posterior.interval(self._summary.prediction, as_level(level)))
+
+    def sample(self, n: int, random_state: RandomState = None) -> Array:
+        """Draw from the joint posterior, for instance to estimate a function of the parameters.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws for each data set. The result may hold 2³⁰ values.
+        random_state : int, Generator or None
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (..., n, p)
+        """
+        n, rng = as_count(n, "n", 0), stream(root_seed(random_state, "sample"))
+        if n * self.mean.size > _MAX_SAMPLE_VALUES:
+            raise ValueError(
+                f"These draws would need {8e-9 * n * self.mean.size:,.0f} GB. Lower n."
+            )
+        return self._shaped(self.estimator._posterior.sample(self._summary.prediction, n, rng))
+
+    def to_frame(self, level: float = 0.9) -> Any:
+        """Return the table as a pandas DataFrame. It needs the ``pandas`` extra.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row per parameter, or per data set and parameter, with the columns ``mean``, ``sd``,
+            ``lower``, ``upper`` and ``fit_p_value``.
+        """
+        pandas = import_extra("pandas", "pandas")
+        index = pandas.Index(self.names, name="parameter")
+        if self._many:
+            index = pandas.MultiIndex.from_product(
+                [pandas.RangeIndex(len(self.mean), name="dataset"), index]
+            )
+        lower, upper = self.interval(level).reshape(-1, 2).T
+        fit = np.repeat(self.fit_p_value, len(self.names))
+        columns = {"mean": self.mean.ravel(), "sd": self.sd.ravel(), "lower": lower, "upper": upper}
+        return pandas.DataFrame({**columns, "fit_p_value": fit}, index=index)
+
+    def plot(self, axes: Any = None, *, level: float = 0.9) -> Any:
+        """Draw each parameter's posterior against its prior. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : sequence of p Matplotlib axes, optional
+            Where to draw. By default a new figure is made.
+        level : float, default=0.9
+            The level of the shaded interval.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (p,)
+        """
+        if self._many:
+            raise ValueError("plot draws one data set. Use estimate, not estimate_many.")
+        draws, prior = self.sample(20_000, random_state=0), self.estimator._prior_draws
+        return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
+
+    def _shaped(self, values: Array) -> Array:
+        return values if self._many else values[0]
+
+    def _table(self) -> Table:
+        summary, n = self._summary, len(self._summary.mean)
+        shown = type(summary.prediction)(
+            *(values[:_DATASETS_SHOWN] for values in summary.prediction)
+        )
+        rows = []
+        for i, interval in enumerate(self.estimator._posterior.interval(shown, 0.9)):
+            for name, mean, sd, ends in zip(
+                self.names, summary.mean[i], summary.sd[i], interval, strict=True
+            ):
+                rows.append(
+                    [f"[{i}] {name}" if self._many else name, *to_precision([mean, sd, *ends], sd)]
+                )
+        misfits = np.count_nonzero(summary.fit_p_value < MISFIT_LEVEL)
+        if self._many:
+            notes = [
+                f"{len(shown.distance)} of {n:,} data sets shown",
+                f"{misfits:,} with fit p-value < {MISFIT_LEVEL}",
+            ]
+        else:
+            notes = [f"fit p-value {self.fit_p_value:.2g}" + " (the model does not fit)" * misfits]
+            notes += ["several modes"] * bool(summary.multimodal.any() and not misfits)
+        if self.converged is not None:
+            rounds = f"{len(self.history)} round" + "s" * (len(self.history) != 1)
+            notes.append(
+                f"{'converged' if self.converged else 'not converged'} after {rounds} of refinement"
+            )
+        return Table(["parameter", "mean", "sd", "5%", "95%"], rows, "; ".join(notes))

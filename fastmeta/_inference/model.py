@@ -1,0 +1,129 @@
+"""The description of a problem."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, fields
+from types import MappingProxyType
+from typing import Any, Literal
+
+import cloudpickle
+import numpy as np
+
+from fastmeta._inference.checks import as_count, require_choice
+from fastmeta._inference.prior import Prior, PriorSpec
+from fastmeta._inference.statistics import StatisticsSpec, check_statistics
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import RandomState, root_seed, stream
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A simulator and a prior over its parameters. It is immutable.
+
+    Each function may be plain Python or ``@njit``, in any mix.
+
+    Parameters
+    ----------
+    simulate : callable
+        ``simulate(theta, rng)`` returns one data set, 1-D or 2-D with a row per observation.
+        ``theta`` is its own float array of shape (p,), in the prior's order, and ``rng`` is the
+        `numpy.random.Generator` that all its randomness should come from.
+    prior : dict
+        From a name to ``(low, high)`` or to a SciPy distribution. A tuple of names maps to a
+        ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``.
+    statistics : {"auto", "raw"} or callable, default="auto"
+        What the estimator sees of a data set. ``"raw"`` is the values as they are, and is what
+        ``"auto"`` picks. A function takes one data set as a NumPy array and returns shape (d,).
+    constraint : callable, optional
+        ``constraint(theta) -> bool`` cuts the prior to a region that is not a box.
+    inputs : callable, optional
+        ``inputs(rng, n) -> x`` makes the model supervised: ``simulate(theta, rng, x)`` returns the
+        targets ``t``, and a data set is the pair ``(x, t)``. It needs ``size``.
+    size : int or (int, int), optional
+        The number of rows in a data set, or its range. Without ``inputs``, the simulator is called
+        as ``simulate(theta, rng, n)``.
+    batched : bool, default=False
+        The simulator takes ``theta`` of shape (n, p), and its result has a leading axis n.
+    on_error : {"raise", "skip"}, default="raise"
+        Whether a simulation that raises stops the run with a `SimulationError`, or is dropped.
+    """
+
+    simulate: Callable[..., Any]
+    prior: PriorSpec
+    _: KW_ONLY
+    statistics: StatisticsSpec = "auto"
+    constraint: Callable[[Array], Any] | None = None
+    inputs: Callable[[np.random.Generator, int], Any] | None = None
+    size: int | tuple[int, int] | None = None
+    batched: bool = False
+    on_error: Literal["raise", "skip"] = "raise"
+    _prior: Prior = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_prior", Prior(self.prior, self.constraint))
+        object.__setattr__(self, "prior", MappingProxyType(dict(self.prior)))
+        object.__setattr__(self, "size", _checked_size(self.size))
+        check_statistics(self.statistics)
+        require_choice(self.on_error, "on_error", ("raise", "skip"))
+        if self.batched and (self.inputs or isinstance(self.size, tuple)):
+            raise ValueError("batched=True cannot be used with inputs or with a range of sizes.")
+        if self.inputs is not None:
+            _require_signature(self.inputs, "inputs", ["rng", "n"])
+            if self.size is None:
+                raise ValueError("inputs needs size, the number of rows to draw for a data set.")
+        extra = ["x"] if self.inputs else ["n"] if self.size else []
+        _require_signature(self.simulate, "simulate", ["theta", "rng", *extra])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names, in the order of ``theta``."""
+        return self._prior.names
+
+    def sample_prior(self, n: int, random_state: RandomState = None) -> Array:
+        """Draw parameters from the prior, within the constraint.
+
+        Parameters
+        ----------
+        n : int
+            The number of draws.
+        random_state : int, Generator or None
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n, p)
+        """
+        return self._prior.sample(as_count(n, "n"), stream(root_seed(random_state, "sample_prior")))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle carries lambdas, closures and functions from a notebook.
+        arguments = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+        return _unpickle_model, (cloudpickle.dumps({**arguments, "prior": dict(self.prior)}),)
+
+
+def _unpickle_model(payload: bytes) -> Model:
+    return Model(**cloudpickle.loads(payload))
+
+
+def _checked_size(size: Any) -> int | tuple[int, int] | None:
+    if size is None or not np.iterable(size):
+        return None if size is None else as_count(size, "size")
+    if len(size) != 2:
+        raise ValueError(f"size must be a whole number or (low, high), not {size!r}.")
+    low = as_count(size[0], "size's low end")
+    high = as_count(size[1], "size's high end", low)
+    return (low, high) if low < high else low
+
+
+def _require_signature(function: Any, name: str, arguments: list[str]) -> None:
+    call = f"{name}({', '.join(arguments)})"
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, to be called as {call}, not {function!r}.")
+    try:
+        inspect.signature(getattr(function, "py_func", function), follow_wrapped=False).bind(
+            *arguments
+        )
+    except TypeError as error:
+        raise TypeError(f"{name} must accept the call {call}: {error}.") from None
+    except ValueError:  # Functions from C extensions may have no signature to check.
+        pass

@@ -1,0 +1,49 @@
+"""Ridge regression from Gram matrices, with the penalty chosen by generalised cross-validation."""
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+
+_PENALTIES = np.logspace(-10, 3, 27)
+# Plain GCV underpenalises now and then. Counting each degree of freedom a little more cures it.
+_DOF_COST = 1.4
+# Features arrive with a spread of about 1. One that hardly varies in a cell must not get a huge
+# coefficient there, so it is not scaled all the way up.
+_VARIANCE_FLOOR = 1e-2
+
+
+def mean_and_covariance(grams: Array) -> tuple[Array, Array, Array]:
+    """Split ``(k, w + 1, w + 1)`` Gram matrices into counts, means and covariances."""
+    counts = grams[:, -1, -1]
+    divisor = np.maximum(counts, 1)[:, None]
+    means = grams[:, -1, :-1] / divisor
+    return counts, means, grams[:, :-1, :-1] / divisor[:, None] - means[:, :, None] * means[:, None]
+
+
+def solve_ridge(grams: Array, n_features: int) -> tuple[Array, Array]:
+    """Regress the later columns on the first ``n_features``, with a penalty per cell and target.
+
+    Returns coefficients of shape ``(k, t, f)`` and intercepts of shape ``(k, t)``. Both are zero
+    for a cell with too few rows to learn from.
+    """
+    counts, means, covariance = mean_and_covariance(grams)
+    f = n_features
+    variances = np.einsum("kii->ki", covariance)
+    scale = np.sqrt(variances[:, :f] + _VARIANCE_FLOOR)[:, :, None]
+    spectrum, axes = np.linalg.eigh(covariance[:, :f, :f] / scale / scale.swapaxes(1, 2))
+    spectrum = np.maximum(spectrum, 0)[:, :, None]
+    projected = axes.swapaxes(1, 2) @ (covariance[:, :f, f:] / scale)
+
+    inverse = 1 / (spectrum + _PENALTIES)
+    explained = (projected**2).swapaxes(1, 2) @ (inverse * (1 + _PENALTIES * inverse))
+    residual = np.maximum(variances[:, f:, None] - explained, 1e-15 * variances[:, f:, None])
+    dof = 1 + (spectrum * inverse).sum(axis=1, keepdims=True)
+    spare = 1 - _DOF_COST * dof / np.maximum(counts, 1)[:, None, None]
+    score = np.where(spare > 0.1, residual / np.maximum(spare, 0.1) ** 2, np.inf)
+    penalty = _PENALTIES[score.argmin(axis=2)]
+
+    coef = (axes @ (projected / (spectrum + penalty[:, None])) / scale).swapaxes(1, 2)
+    intercept = means[:, f:] - (coef @ means[:, :f, None])[..., 0]
+    thin = counts < 10
+    coef[thin], intercept[thin] = 0, 0
+    return np.ascontiguousarray(coef), intercept

@@ -1,0 +1,66 @@
+"""Normal scores, which tame heavy-tailed statistics before any regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.scores import interpolate_scores
+
+_N_KNOTS = 32
+_MAX_ROWS = 50_000
+_MAX_SKEWNESS = 0.8
+_MAX_KURTOSIS = 3.3
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A monotone map of each statistic onto about a standard normal."""
+
+    knots: Array  # (d, m)
+    scores: Array  # (d, m)
+    slopes: Array  # (d, 2), past the two ends
+
+    @classmethod
+    def fit(cls, statistics: Array) -> "Scores":
+        """Place the knots at quantiles of ``(n, d)`` simulated statistics."""
+        columns = np.array(statistics[:_MAX_ROWS].T, order="C")
+        columns.sort(axis=1)
+        n = columns.shape[1]
+        normal = np.linspace(-1, 1, _N_KNOTS) * ndtri(1 - 0.5 / n)
+        knots = np.ascontiguousarray(columns[:, (ndtr(normal) * n).astype(int)])
+        scores = np.empty_like(knots)
+        slopes = np.empty((len(knots), 2))
+        for j, column in enumerate(columns):
+            scores[j], slopes[j] = _score_knots(column, knots[j])
+        return cls(knots, scores, slopes)
+
+    def __call__(self, statistics: Array) -> Array:
+        """Map ``(n, d)`` statistics. Values beyond the simulated range get scores beyond it."""
+        return interpolate_scores(statistics, self.knots, self.scores, self.slopes)
+
+    def clip(self, scores: Array) -> Array:
+        """Hold scores to the simulated range, where a regression on them can be trusted."""
+        return np.minimum(np.maximum(scores, self.scores[:, 0]), self.scores[:, -1])
+
+
+def _score_knots(ordered: Array, knots: Array) -> tuple[Array, Array]:
+    if knots[0] == knots[-1]:  # Constant: a change of more than rounding must stand out.
+        return np.zeros_like(knots), np.full(2, 1e3 / max(abs(knots[0]), 1e-3))
+    # Tied values share their middle rank.
+    ranks = ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")
+    scores = ndtri(ranks / (2 * len(ordered)))
+    # A statistic with light tails is only standardised, which keeps linear relations exact.
+    span = knots[-1] - knots[0]
+    unit = (ordered - knots[0]) / span
+    centred = unit - unit.mean()
+    squares = centred * centred
+    variance = squares.mean()
+    skewness, kurtosis = squares @ centred / variance**1.5, squares @ squares / variance**2
+    if abs(skewness) < _MAX_SKEWNESS * len(unit) and kurtosis < _MAX_KURTOSIS * len(unit):
+        scores = ((knots - knots[0]) / span - unit.mean()) / variance**0.5
+    inner_low = max(2, knots.searchsorted(knots[0], "right"))
+    inner_high = min(len(knots) - 3, knots.searchsorted(knots[-1], "left") - 1)
+    ends, inner = [0, -1], [inner_low, inner_high]
+    return scores, (scores[ends] - scores[inner]) / (knots[ends] - knots[inner])

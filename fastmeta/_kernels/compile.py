@@ -1,0 +1,77 @@
+"""How kernels are compiled, and when they may use several threads."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# "contract" allows fused multiply-adds. Full fast-math would hide NaN from the checks.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_IMPORTING_PROCESS = os.getpid()
+
+# Multiply-adds, roughly, under which waking a second thread costs more than it saves.
+_WORK_PER_BLOCK = 2_000_000
+_MAX_BLOCKS = 256
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a serial kernel that releases the GIL."""
+    return numba.njit(**_OPTIONS)(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a serial kernel whose sums may be reordered, so that its dot products vectorise."""
+    return numba.njit(**{**_OPTIONS, "fastmath": {"contract", "reassoc"}})(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a helper into the kernels that call it. Python cannot call it."""
+    return register_jitable(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a ``prange`` loop over fixed blocks, whose number is its first argument.
+
+    GNU OpenMP kills a forked child, and Numba's workqueue aborts when two threads enter it. So a
+    serial twin runs off the main thread and in child processes. Both give the same bits, as long
+    as each block writes only its own slot.
+    """
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ = f"{function.__qualname__}_serial"  # Numba's cache is keyed on this name.
+    serial = kernel(twin)
+    threaded = numba.njit(parallel=True, **_OPTIONS)(function)
+
+    def run(n_blocks: int, *arguments: Any) -> Any:
+        use_threads = n_blocks > 1 and _owns_thread_pool()
+        return (threaded if use_threads else serial)(n_blocks, *arguments)
+
+    return run
+
+
+def _owns_thread_pool() -> bool:
+    return (
+        threading.current_thread() is threading.main_thread()
+        and os.getpid() == _IMPORTING_PROCESS
+        and multiprocessing.parent_process() is None
+    )
+
+
+def count_blocks(n_items: int, work_per_item: int) -> int:
+    """Choose a number of blocks from the problem's size alone, never from the thread count."""
+    wanted = min(n_items, n_items * work_per_item // _WORK_PER_BLOCK, _MAX_BLOCKS)
+    return 1 << (max(int(wanted), 1).bit_length() - 1)  # A power of two divides evenly over cores.
+
+
+@inline
+def block_range(block: int, n_blocks: int, n_items: int) -> tuple[int, int]:
+    """Return the first item of a block, and the item after its last."""
+    index = numba.int64(block)  # prange counts without a sign, and mixing the two gives floats.
+    return index * n_items // n_blocks, (index + 1) * n_items // n_blocks

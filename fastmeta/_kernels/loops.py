@@ -1,0 +1,134 @@
+"""Loops over a user's compiled functions.
+
+They are serial, because ``prange`` loses exceptions; threads run them a block each. ``cursor[0]``
+is the row in hand, so the caller knows which call raised and can resume after it. A loop returns
+False at a result of the wrong shape, whose rows and columns it leaves in ``cursor[1:]``.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from fastmeta._kernels.compile import Array, inline, kernel
+
+
+def is_compiled(function: object) -> bool:
+    """Tell whether a user's function can be called from a loop here."""
+    return numba.extending.is_jitted(function) and not function.targetoptions.get("forceobj")
+
+
+def link(loop: Any, calls: list[tuple[Any, tuple[Any, ...]]], *examples: Any) -> Callable[..., Any]:
+    """Bind functions, each given with example arguments, to the first parameters of a loop.
+
+    ``examples`` stand for the loop's other arguments. A function is passed by address where its
+    signature allows, since that loop comes from the cache and serves every model.
+    """
+    functions = [function for function, _ in calls]
+    pointers = [_pointer_type(function, arguments) for function, arguments in calls]
+    if None in pointers:
+        loop, pointers = _uncached(loop), [numba.typeof(function) for function in functions]
+    signature = (*pointers, *map(numba.typeof, examples))
+    return functools.partial(loop.compile(signature), *functions)
+
+
+def _pointer_type(function: Any, arguments: tuple[Any, ...]) -> Any:
+    if function is None:
+        return types.none
+    wanted = tuple(map(numba.typeof, arguments))
+    matches = [known for known in function.nopython_signatures if known.args == wanted]
+    return types.FunctionType(matches[0]) if matches else None
+
+
+@functools.cache
+def _uncached(loop: Any) -> Any:
+    """Serve functions with default arguments or declared types, which the cache cannot key on."""
+    return numba.njit(nogil=True)(loop.py_func)
+
+
+@kernel
+def simulate_rows(
+    simulate: Any,
+    inputs: Any,
+    sizes: Array | None,
+    theta: Array,
+    rng: np.random.Generator,
+    n_inputs: int,
+    out: Array,
+    cursor: Array,
+    stop: Array,
+) -> bool:
+    """Fill ``out``, of shape (n, rows, columns), with a data set for each row of ``theta``."""
+    width = out.shape[2] - n_inputs
+    for i in range(cursor[0], len(theta)):
+        if stop[0]:
+            break
+        cursor[0] = i
+        if sizes is None:
+            fits = _put(simulate(theta[i].copy(), rng), out[i], out.shape[1], 0, width, cursor)
+        elif inputs is None:
+            fits = _put(
+                simulate(theta[i].copy(), rng, sizes[i]), out[i], sizes[i], 0, width, cursor
+            )
+        else:
+            x = inputs(rng, sizes[i])
+            fits = _put(x, out[i], sizes[i], 0, n_inputs, cursor) and _put(
+                simulate(theta[i].copy(), rng, x), out[i], sizes[i], n_inputs, width, cursor
+            )
+        if not fits:
+            return False
+    return True
+
+
+@kernel
+def summarise_rows(
+    statistics: Any, datasets: Array, lengths: Array, out: Array, cursor: Array, stop: Array
+) -> bool:
+    """Fill ``out``, of shape (n, d, 1), for each data set whose length is not zero."""
+    for i in range(cursor[0], len(datasets)):
+        if stop[0]:
+            break
+        cursor[0] = i
+        if lengths[i]:
+            values = statistics(datasets[i, : lengths[i]].copy())
+            if not _put(values, out[i], out.shape[1], 0, 1, cursor):
+                return False
+    return True
+
+
+@kernel
+def accept_rows(constraint: Any, theta: Array, out: Array) -> None:
+    """Fill ``out`` with the constraint's verdict on each row of ``theta``."""
+    own = np.empty(theta.shape[1])
+    for i in range(len(theta)):
+        for j in range(len(own)):
+            own[j] = theta[i, j]
+        out[i] = bool(constraint(own))
+
+
+@inline
+def _put(result: Any, out: Array, rows: int, left: int, width: int, cursor: Array) -> bool:
+    values = np.atleast_1d(np.asarray(result))
+    if len(values) == rows and values.size == rows * width:
+        _copy(values, out, left)
+        return True
+    for value in values.flat:
+        if np.isfinite(value):
+            cursor[1], cursor[2] = len(values), values.size // len(values)
+            return False
+    out[0, 0] = np.nan  # Nothing finite, of whatever shape, is a failed simulation.
+    return True
+
+
+@inline
+def _copy(values: Array, out: Array, left: int) -> None:
+    if values.ndim == 1:
+        for row in range(len(values)):
+            out[row, left] = values[row]
+    else:
+        for row in range(len(values)):
+            for column in range(values.shape[1]):
+                out[row, left + column] = values[row, column]

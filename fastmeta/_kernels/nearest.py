@@ -1,0 +1,160 @@
+"""Search for the nearest units of a competitive net.
+
+A tile of points is transposed so that each point has a vector lane. The units then stream past
+it, and the best so far never leaves the registers.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange, uint64
+
+from fastmeta._kernels.compile import (
+    Array,
+    block_range,
+    count_blocks,
+    inline,
+    kernel,
+    parallel_kernel,
+)
+from fastmeta._kernels.vectors import LANES, REGISTER_BYTES, load, splat, store, where_less
+
+N_NEIGHBOURS = 3
+
+
+def nearest_unit(points: Array, units: Array) -> Array:
+    """Label ``(n, d)`` points with the nearest of ``(k, d)`` units of the same precision."""
+    n_units, d = units.shape
+    # The score ‖w‖² - 2x·w cancels badly far from the origin, so both sides are centred.
+    centre = units.mean(axis=0)
+    centred = units - centre
+    slopes = np.zeros((-(-n_units // 4) * 4, d), units.dtype)
+    norms = np.full(len(slopes), np.inf, units.dtype)
+    slopes[:n_units] = -2 * centred
+    norms[:n_units] = (centred * centred).sum(axis=1)
+    labels = np.empty(len(points), np.int64)
+    n_blocks = count_blocks(len(points), (n_units + 16) * (d + 3) // 4)
+    _label_blocks(n_blocks, points, centre, slopes, norms, labels)
+    return labels
+
+
+def neighbours(points: Array, units: Array) -> tuple[Array, Array]:
+    """Find each point's three nearest units, and weights that sum to 1, both ``(n, 3)``.
+
+    A weight falls to zero as its unit becomes the fourth nearest, so a weighted average is
+    continuous in the point. With fewer than three units, the spare places hold -1 and no weight.
+    """
+    cells = np.empty((len(points), N_NEIGHBOURS), np.int64)
+    weights = np.empty((len(points), N_NEIGHBOURS))
+    n_blocks = count_blocks(len(points), len(units) * (units.shape[1] + 12) // 4 + 40)
+    _neighbour_blocks(n_blocks, points, units, cells, weights)
+    return cells, weights
+
+
+@inline
+def _transpose(points: Array, first: int, count: int, tile: Array) -> None:
+    for lane in range(tile.shape[1]):
+        row = uint64(first + min(lane, count - 1))
+        for j in range(points.shape[1]):
+            tile[j, lane] = points[row, j]
+
+
+@parallel_kernel
+def _label_blocks(
+    n_blocks: int, points: Array, centre: Array, slopes: Array, norms: Array, labels: Array
+) -> None:
+    for block in prange(n_blocks):
+        start, stop = block_range(block, n_blocks, len(points))
+        _label_rows(points, centre, slopes, norms, start, stop, labels)
+
+
+@kernel
+def _label_rows(
+    points: Array, centre: Array, slopes: Array, norms: Array, start: int, stop: int, labels: Array
+) -> None:
+    d, lanes = points.shape[1], 3 * REGISTER_BYTES // points.itemsize
+    tile = np.empty((d, lanes), points.dtype)
+    winners = np.empty(lanes, points.dtype)
+    for first in range(start, stop, lanes):
+        count = min(lanes, stop - first)
+        _transpose(points, first, count, tile)
+        for j in range(d):
+            x = load(tile, j * lanes, 3)
+            store(tile, j * lanes, x - splat(centre[j], x))
+        best = splat(np.inf, load(tile, 0, 3))
+        winner = splat(0, best)
+        for group in range(len(norms) // 4):
+            unit = 4 * group
+            score0, score1 = splat(norms[unit], best), splat(norms[unit + 1], best)
+            score2, score3 = splat(norms[unit + 2], best), splat(norms[unit + 3], best)
+            for j in range(d):
+                x = load(tile, j * lanes, 3)
+                score0 = score0 + splat(slopes[unit, j], x) * x
+                score1 = score1 + splat(slopes[unit + 1, j], x) * x
+                score2 = score2 + splat(slopes[unit + 2, j], x) * x
+                score3 = score3 + splat(slopes[unit + 3, j], x) * x
+            best, winner, _, _ = _order(best, winner, score0, splat(unit, best))
+            best, winner, _, _ = _order(best, winner, score1, splat(unit + 1, best))
+            best, winner, _, _ = _order(best, winner, score2, splat(unit + 2, best))
+            best, winner, _, _ = _order(best, winner, score3, splat(unit + 3, best))
+        store(winners, 0, winner)
+        for lane in range(count):
+            labels[first + lane] = winners[lane]
+
+
+@inline
+def _order(held: Any, held_unit: Any, new: Any, new_unit: Any) -> tuple[Any, Any, Any, Any]:
+    """Sort two scores, and their units with them, in each lane. A tie keeps the held one first."""
+    return (
+        where_less(new, held, new, held),
+        where_less(new, held, new_unit, held_unit),
+        where_less(new, held, held, new),
+        where_less(new, held, held_unit, new_unit),
+    )
+
+
+@parallel_kernel
+def _neighbour_blocks(
+    n_blocks: int, points: Array, units: Array, cells: Array, weights: Array
+) -> None:
+    for block in prange(n_blocks):
+        start, stop = block_range(block, n_blocks, len(points))
+        _neighbour_rows(points, units, start, stop, cells, weights)
+
+
+@kernel
+def _neighbour_rows(
+    points: Array, units: Array, start: int, stop: int, cells: Array, weights: Array
+) -> None:
+    d, lanes = points.shape[1], 2 * LANES
+    tile = np.empty((d, lanes))
+    distances = np.empty((N_NEIGHBOURS + 1, lanes))
+    found = np.empty((N_NEIGHBOURS, lanes))
+    for first in range(start, stop, lanes):
+        count = min(lanes, stop - first)
+        _transpose(points, first, count, tile)
+        best0 = best1 = best2 = best3 = splat(np.inf, load(tile, 0, 2))
+        unit0 = unit1 = unit2 = splat(-1, best0)
+        for unit in range(len(units)):
+            distance = splat(0, best0)
+            for j in range(d):
+                gap = load(tile, j * lanes, 2) - splat(units[unit, j], best0)
+                distance = distance + gap * gap
+            best0, unit0, distance, loser = _order(best0, unit0, distance, splat(unit, best0))
+            best1, unit1, distance, loser = _order(best1, unit1, distance, loser)
+            best2, unit2, distance, loser = _order(best2, unit2, distance, loser)
+            best3 = where_less(distance, best3, distance, best3)
+        for rank, best in enumerate((best0, best1, best2, best3)):
+            store(distances, rank * lanes, best)
+        for rank, winner in enumerate((unit0, unit1, unit2)):
+            store(found, rank * lanes, winner)
+        for lane in range(count):
+            row, edge, total = first + lane, distances[N_NEIGHBOURS, lane], 0.0
+            for rank in range(N_NEIGHBOURS):
+                cells[row, rank] = found[rank, lane]
+                # The small constant shares the weight out when four units are equally near.
+                margin = edge - distances[rank, lane] + 1e-100 if edge < np.inf else 1.0
+                weights[row, rank] = margin if found[rank, lane] >= 0 else 0.0
+                total += weights[row, rank]
+            for rank in range(N_NEIGHBOURS):
+                weights[row, rank] /= total

@@ -1,0 +1,70 @@
+"""Zelinka's T(x): the inputs, followed by products of pairs of them."""
+
+from typing import Literal
+
+import numpy as np
+from numba import prange, uint64
+
+from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.vectors import REGISTER_BYTES, load, splat, store
+
+Products = Literal["none", "squares", "unique", "all"]
+_KINDS = ("none", "squares", "unique", "all")
+_NONE, _SQUARES, _UNIQUE, _ALL = range(4)
+
+
+def count_terms(n_inputs: int, products: Products) -> int:
+    """Return the length of T(x)."""
+    pairs = {"none": 0, "squares": n_inputs, "unique": n_inputs * (n_inputs + 1) // 2}
+    return n_inputs + pairs.get(products, n_inputs**2)
+
+
+def expand(
+    inputs: Array, products: Products, out: Array | None = None, first_column: int = 0
+) -> Array:
+    """Compute T(x) of ``(n, d)`` inputs, in their own precision.
+
+    ``"unique"`` gives xᵢxⱼ for i ≤ j, ``"all"`` both orders as in the paper, and ``"squares"``
+    only i = j. A wider ``out`` gets T(x) from ``first_column`` on, and may lose what is after it.
+    """
+    n_terms = count_terms(inputs.shape[1], products)
+    if out is None:  # NumPy asks for huge pages, which fill several times faster than Numba's.
+        out = np.empty((len(inputs), n_terms), inputs.dtype)
+    n_blocks = count_blocks(len(inputs), 4 * n_terms)
+    _expand_blocks(n_blocks, inputs, _KINDS.index(products), first_column, out)
+    return out
+
+
+@parallel_kernel
+def _expand_blocks(n_blocks: int, inputs: Array, kind: int, first_column: int, out: Array) -> None:
+    for block in prange(n_blocks):
+        start, stop = block_range(block, n_blocks, len(inputs))
+        _expand_rows(inputs, kind, first_column, start, stop, out)
+
+
+@kernel
+def _expand_rows(
+    inputs: Array, kind: int, first_column: int, start: int, stop: int, out: Array
+) -> None:
+    """Write each run of terms a register at a time.
+
+    A run's last store spills into the next run, which then overwrites it. Only the end of a row
+    needs single values.
+    """
+    d, width = inputs.shape[1], out.shape[1]
+    lanes = REGISTER_BYTES // inputs.itemsize
+    for row in range(start, stop):
+        column = first_column
+        for i in range(-1, 0 if kind == _NONE else d):
+            factor = inputs[row, i] if i >= 0 else inputs.dtype.type(1)
+            first = 0 if i < 0 or kind == _ALL else i
+            length = 1 if i >= 0 and kind == _SQUARES else d - first
+            source, target = row * d + first, row * width + column
+            if column + length + lanes <= width and source + length + lanes <= inputs.size:
+                for j in range(0, length, lanes):
+                    values = load(inputs, source + j, 1)
+                    store(out, target + j, splat(factor, values) * values)
+            else:
+                for j in range(length):
+                    out[row, uint64(column + j)] = factor * inputs[row, uint64(first + j)]
+            column += length

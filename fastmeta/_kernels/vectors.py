@@ -1,0 +1,128 @@
+"""Explicit SIMD values for the few loops that LLVM does not vectorise well by itself.
+
+A vector spans a constant number of the processor's registers. Each is a generic LLVM vector, so
+the code compiles for any processor. Loads and stores take a flat index into a C-contiguous array.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+LANES = REGISTER_BYTES // 8  # float64 values in a register
+
+
+class Vector(types.Type):
+    """Numba's type for the floats that fill ``registers`` registers."""
+
+    def __init__(self, dtype: Any, registers: int) -> None:
+        self.dtype = dtype
+        self.registers = registers
+        self.lanes = REGISTER_BYTES * 8 // dtype.bitwidth
+        super().__init__(name=f"Vector({dtype}, {registers})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    # One long LLVM vector would be simpler, but a loop splits one of 3 registers into scalars.
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        register = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes)
+        super().__init__(manager, vector, ir.ArrayType(register, vector.registers))
+
+
+def _pointers(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> list[Any]:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for end in (index, builder.add(index, index.type(vector.registers * vector.lanes - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    register = context.get_value_type(vector).element
+    first = builder.bitcast(builder.gep(array.data, [index]), register.as_pointer())
+    return [builder.gep(first, [index.type(i)]) for i in range(vector.registers)]
+
+
+def _per_register(builder: Any, operation: Callable[..., Any], vectors: Any) -> Any:
+    operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in vectors), strict=True)
+    return cgutils.pack_array(builder, [operation(*registers) for registers in operands])
+
+
+@intrinsic(prefer_literal=True)
+def load(_typing: Any, array: Any, index: Any, size: Any) -> Any:
+    """Read from a flat index. ``size`` is a constant number of registers, or a vector to match."""
+    if not isinstance(size, (Vector, types.IntegerLiteral)):
+        return None
+    vector = size if isinstance(size, Vector) else Vector(array.dtype, size.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = _pointers(context, builder, signature, values, vector)
+        return cgutils.pack_array(builder, [builder.load(at, align=1) for at in pointers])
+
+    return vector(array, index, size), generate
+
+
+@intrinsic
+def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector from a flat index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for i, at in enumerate(_pointers(context, builder, signature, values, vector)):
+            builder.store(builder.extract_value(values[2], i), at, align=1)
+
+    return types.void(array, index, vector), generate
+
+
+@intrinsic
+def splat(_typing: Any, scalar: Any, like: Any) -> Any:
+    """Fill a vector of the same type as ``like`` with one number."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        element = context.cast(builder, values[0], scalar, like.dtype)
+        first = builder.insert_element(values[1].type.element(None), element, ir.IntType(32)(0))
+        zeros = ir.VectorType(ir.IntType(32), like.lanes)(None)
+        register = builder.shuffle_vector(first, first, zeros)
+        return cgutils.pack_array(builder, [register] * like.registers)
+
+    return like(scalar, like), generate
+
+
+@intrinsic
+def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Take ``then`` in the lanes where ``left < right``, and ``otherwise`` in the rest."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        def select(a: Any, b: Any, x: Any, y: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", a, b), x, y)
+
+        return _per_register(builder, select, values)
+
+    return then(left, right, then, otherwise), generate
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_typing: Any, left: Any, right: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            emit = getattr(builder, instruction)
+            return _per_register(builder, lambda a, b: emit(a, b, flags=("contract",)), values)
+
+        return left(left, right), generate
+
+    # Numba requires the same annotations on an overload and on its implementation.
+    @overload(function)
+    def resolve(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, Vector) and left == right else None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

@@ -1,0 +1,1 @@
+"""Running long work: seeds, blocks, threads and progress."""

@@ -1,0 +1,75 @@
+"""Threads: spreading GIL-free blocks over them, and holding BLAS to one."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from fastmeta._kernels.compile import Array
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+def map_blocks(
+    work: Callable[[Block, Array], Result], blocks: Sequence[Block], *, threaded: bool
+) -> list[Result]:
+    """Call ``work(block, stop)`` for each block, and return the results in order.
+
+    ``stop[0]`` turns true after an error or Ctrl-C, and compiled loops poll it. They run off the
+    calling thread even with one core, because only that thread can hear Ctrl-C.
+    """
+    stop = np.zeros(1, np.bool_)
+    if not threaded:
+        return [work(block, stop) for block in blocks]
+    pool = ThreadPoolExecutor(numba.get_num_threads(), thread_name_prefix="fastmeta")
+    try:
+        return list(pool.map(lambda block: work(block, stop), blocks))
+    finally:
+        stop[0] = True
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _BlasLimit:
+    """threadpoolctl's limit is process-wide, so the first user sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.lock = threading.Lock()
+        self.n_users = 0
+        self.limiter: Any = None
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+_limit = _BlasLimit()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS and LAPACK to one thread, since their rounding depends on the thread count."""
+    global _limit
+    if _limit.pid != os.getpid():  # A fork copies the lock, but not the thread that holds it.
+        _limit = _BlasLimit()
+    limit = _limit
+    with limit.lock:
+        if limit.n_users == 0:
+            limit.limiter = _controller().limit(limits=1, user_api="blas")
+        limit.n_users += 1
+    try:
+        yield
+    finally:
+        with limit.lock:
+            limit.n_users -= 1
+            if limit.n_users == 0:
+                limit.limiter.restore_original_limits()
