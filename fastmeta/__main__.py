@@ -29,9 +29,7 @@ def main() -> None:
 
     low, high = np.quantile(beta / gamma, [0.05, 0.95])
     print(estimate)
-    print(
-        "\nβ (beta), γ (gamma): daily rates of infection and recovery. d: overdispersion."
-    )
+    print("\nβ (beta), γ (gamma): daily rates of infection and recovery. d: overdispersion.")
     print(
         f"R₀ = β/γ = {np.mean(beta / gamma):.2f}, with a 90% interval of {low:.2f} to {high:.2f}."
     )

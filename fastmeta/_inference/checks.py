@@ -12,7 +12,7 @@ from fastmeta._kernels.compile import Array
 def as_floats(values: Any, name: str) -> Array:
     """Return a C-contiguous float64 array, with NaN for masked values. It may share memory."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "biufO":

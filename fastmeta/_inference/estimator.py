@@ -182,7 +182,7 @@ class Estimator:
     def _summarise(self, data: Any, *, many: bool) -> Array:
         statistics = self._statistics(self._layout.observed(data, many=many))
         require_finite(statistics if many else statistics[0], "The statistics of the data")
-        return np.require(statistics, requirements="CW")
+        return np.require(statistics, requirements=["C", "W"])
 
     def _estimate(self, statistics: Array, *, many: bool) -> Estimate:
         return Estimate(self, self._posterior.summarise(statistics), many)

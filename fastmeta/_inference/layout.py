@@ -134,7 +134,7 @@ class Layout:
         return Batch(values, lengths)
 
     def _stacked(self, values: Array, name: str) -> Batch:
-        padded = values.reshape(values.shape + (1,) * (3 - values.ndim))
+        padded: Array = values.reshape(values.shape + (1,) * (3 - values.ndim))
         fits = (
             padded.shape[2:] == (self.width,) and self.min_rows <= padded.shape[1] <= self.max_rows
         )

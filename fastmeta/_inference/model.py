@@ -106,7 +106,7 @@ def _unpickle_model(payload: bytes) -> Model:
 
 
 def _checked_size(size: Any) -> int | tuple[int, int] | None:
-    if size is None or not np.iterable(size):
+    if np.ndim(size) == 0:
         return None if size is None else as_count(size, "size")
     if len(size) != 2:
         raise ValueError(f"size must be a whole number or (low, high), not {size!r}.")

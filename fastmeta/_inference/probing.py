@@ -38,7 +38,8 @@ def probe(model: Model, seed: SeedSequence) -> Probe:
     for attempt, theta in enumerate(model._prior.sample(_MAX_PROBES, stream(seed))):
         rows = theta[None] if model.batched else theta
         call = Call(model, rows, size_range(model)[1], stream(seed, attempt))
-        table = None
+        layout: Any = None
+        table: Any = None
         try:
             layout, table = _simulate_once(call) or (None, None)
             if layout and (statistics := bind_statistics(model.statistics, layout, table)):

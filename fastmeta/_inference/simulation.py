@@ -43,8 +43,8 @@ class Simulations:
             if first_error
             else "gave NaN or inf"
         )
-        report = f"{n_failed:,} of {len(good):,} simulations {cause}"
-        if n_failed >= _MAX_FAILED_SHARE * len(good):
+        report = f"{n_failed:,} of {len(theta):,} simulations {cause}"
+        if n_failed >= _MAX_FAILED_SHARE * len(theta):
             raise ValueError(
                 f"Nearly all simulations failed: {report}. Check the model and the prior."
             )

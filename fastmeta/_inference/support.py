@@ -25,7 +25,7 @@ class Constraint:
         """Return which rows of ``(n, p)`` parameters pass."""
         if not is_compiled(self.function) or len(theta) == 0:
             return np.fromiter(map(self._verdict, theta.copy()), bool, len(theta))
-        theta, out = np.require(theta, float, "CW"), np.empty(len(theta), bool)
+        theta, out = np.require(theta, float, ["C", "W"]), np.empty(len(theta), bool)
         if self._loop is None:
             self._verdict(theta[0].copy())  # Compiles it, and checks what it returns.
             self._loop = link(accept_rows, [(self.function, (theta[0],))], theta, out)

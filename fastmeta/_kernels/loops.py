@@ -16,7 +16,7 @@ from numba import types
 from fastmeta._kernels.compile import Array, inline, kernel
 
 
-def is_compiled(function: object) -> bool:
+def is_compiled(function: Any) -> bool:
     """Tell whether a user's function can be called from a loop here."""
     return numba.extending.is_jitted(function) and not function.targetoptions.get("forceobj")
 

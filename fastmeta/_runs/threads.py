@@ -17,6 +17,8 @@ from fastmeta._kernels.compile import Array
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+_this_thread = threading.local()
+
 
 def map_blocks(
     work: Callable[[Block, Array], Result], blocks: Sequence[Block], *, threaded: bool
@@ -27,7 +29,7 @@ def map_blocks(
     calling thread even with one core, because only that thread can hear Ctrl-C.
     """
     stop = np.zeros(1, np.bool_)
-    if not threaded:
+    if not threaded or getattr(_this_thread, "is_worker", False):
         return [work(block, stop) for block in blocks]
     pool = ThreadPoolExecutor(numba.get_num_threads(), thread_name_prefix="fastmeta")
     try:
@@ -73,3 +75,14 @@ def one_blas_thread() -> Iterator[None]:
             limit.n_users -= 1
             if limit.n_users == 0:
                 limit.limiter.restore_original_limits()
+
+
+@contextlib.contextmanager
+def as_worker() -> Iterator[None]:
+    """Keep a task to the one core that its executor gave it."""
+    _this_thread.is_worker = True
+    try:
+        with one_blas_thread():
+            yield
+    finally:
+        _this_thread.is_worker = False

@@ -1,0 +1,106 @@
+"""The file format: JSON and NumPy arrays in one uncompressed zip, with no pickle."""
+
+import json
+import math
+import os
+import uuid
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+
+FilePath = str | os.PathLike[str]
+
+FORMAT_VERSION = 1
+_HEADER = "header.json"
+_DTYPES = frozenset(map(np.dtype, ("<f8", "<i8", "<i4", "?")))
+
+
+def write_archive(
+    path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
+) -> None:
+    """Write beside ``path`` and then rename, so that a failure leaves an earlier file whole."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                stamp = {"format": "fastmeta", "version": FORMAT_VERSION, "kind": kind}
+                archive.writestr(
+                    zipfile.ZipInfo(_HEADER), json.dumps({**stamp, **header}, indent=1)
+                )
+                for name, array in arrays.items():
+                    with archive.open(
+                        zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True
+                    ) as member:
+                        np.lib.format.write_array(
+                            member, np.asarray(array, order="C"), (1, 0), allow_pickle=False
+                        )
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_archive(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Read the header and the arrays. It never holds more than the file's own size."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                members = archive.infolist()
+                stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
+                if (
+                    sum(member.file_size for member in members) > os.fstat(file.fileno()).st_size
+                    or not stored
+                ):
+                    raise ValueError("its members are compressed, or claim absurd sizes")
+                header = json.loads(archive.read(_HEADER))
+                _check_stamp(header, kind)
+                return header, {
+                    member.filename.removesuffix(".npy"): _read_array(archive, member)
+                    for member in members
+                    if member.filename != _HEADER
+                }
+        except MemoryError:
+            raise
+        except (
+            Exception
+        ) as error:  # Damage surfaces as a dozen kinds of error in zip, JSON and npy.
+            raise unreadable(path, kind, error) from error
+
+
+def unreadable(path: FilePath, kind: str, cause: Exception) -> ValueError:
+    """Make the error for a file that is damaged, foreign or too new."""
+    detail = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)
+    if isinstance(cause, zipfile.BadZipFile):
+        detail = f"it is truncated, damaged or of another format ({cause})"
+    return ValueError(f"Cannot read {path} as a fastmeta {kind}: {detail}.")
+
+
+def _check_stamp(header: Any, kind: str) -> None:
+    if not isinstance(header, dict) or header.get("format") != "fastmeta":
+        raise ValueError("it was not written by fastmeta")
+    if header["version"] not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"it has format version {header['version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. A newer fastmeta is needed"
+        )
+    if header["kind"] != kind:
+        raise ValueError(f"it holds a {header['kind']}")
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as file:
+        np.lib.format.read_magic(file)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+        size = member.file_size - file.tell()
+        if dtype not in _DTYPES or fortran_order or math.prod(shape) * dtype.itemsize != size:
+            raise ValueError(f"{member.filename} claims shape {shape} of {dtype} in {size:,} bytes")
+        return np.frombuffer(file.read(), dtype).reshape(shape).copy()
