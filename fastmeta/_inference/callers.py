@@ -118,12 +118,13 @@ class CompiledCaller(PlainCaller):
         self.threaded = not getattr(model.simulate, "targetoptions", {}).get("parallel")
         rng, theta = copy.deepcopy(example.rng), example.theta
         extra = [model.inputs(rng, example.size)] if model.inputs else [1] * bool(model.size)
-        calls = [(model.simulate, (theta, rng, *extra)), (model.inputs, (rng, 1))]
+        calls: list[Any] = [(None, ())] * 3 + [(model.inputs, (rng, 1))]
+        calls[2 if model.inputs else len(extra)] = model.simulate, (theta, rng, *extra)
         counts = np.zeros(3, np.int64)
         self._loop = link(
             simulate_rows,
             calls,
-            *(counts if model.size else None, theta[None], rng, 0),
+            *(counts, theta[None], rng, 0),
             *(np.zeros((1, 1, 1)), counts, np.zeros(1, np.bool_)),
         )
 
@@ -132,7 +133,7 @@ class CompiledCaller(PlainCaller):
         state = job.rng.bit_generator.state
 
         def run(cursor: Array, rng: np.random.Generator = job.rng, last: int | None = None) -> None:
-            sizes, theta = job.sizes if self.model.size else None, job.theta[:last]
+            sizes, theta = job.sizes, job.theta[:last]
             if not self._loop(sizes, theta, rng, self.layout.n_inputs, job.out, cursor, job.stop):
                 shape = (int(cursor[1]), int(cursor[2]))[: self.layout.parts[-1].ndim]
                 expected = self.layout.describe(job.sizes[cursor[0]])

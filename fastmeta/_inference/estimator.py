@@ -113,7 +113,8 @@ class Estimator:
         """Sharpen the estimate for one data set, with new simulations near it.
 
         Each round cuts the prior to a generous ellipsoid around the estimate, and trains again.
-        It stops when a cut would remove little more. This estimator is unchanged.
+        Once a cut would remove little more, the region stays, and up to three more rounds add to
+        its simulations if the statistics are many. This estimator is unchanged.
 
         Parameters
         ----------
@@ -206,19 +207,18 @@ class Estimator:
         return simulator.run(theta, child(seed, "simulate"), label, progress)
 
     def _retrained(
-        self, region: Region, n: int, seed: SeedSequence, label: str, progress: bool | None
+        self, region: Region, local: Simulations, seed: SeedSequence, progress: bool | None
     ) -> "Estimator":
-        local = self._simulate(region, n, seed, label, progress)
         support = self._posterior.support.including(local.theta)
         posterior = fit_posterior(
-            local.theta, local.statistics, support, self.method, child(seed, "fit"), progress
+            local.theta, local.statistics, support, self.method, seed, progress, refining=True
         )
         return replace(
             self,
-            n_simulations=len(local.theta),
-            n_failed=local.n_failed,
             _posterior=posterior,
             _region=region,
+            n_simulations=len(local.theta),
+            n_failed=local.n_failed,
         )
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from fastmeta._runs.threads import one_blas_thread
 
 METHODS = ("local", "linear")
 
-_N_FOLDS = 5
+_N_FOLDS = 4
 _HELD_OUT_WANTED = 20_000
 
 
@@ -38,15 +38,17 @@ def fit_posterior(
     method: str,
     seed: SeedSequence,
     progress: bool | None,
+    *,
+    refining: bool = False,
 ) -> Posterior:
     """Fit to ``(n, p)`` parameters and ``(n, d)`` statistics, whose rows are in random order.
 
-    Whole regressions are fitted without a fifth of the rows and tried on that fifth, until there
-    are enough honest errors to calibrate with. The regression that is kept then sees every row.
+    Whole regressions are fitted without a quarter of the rows and tried on that quarter, until
+    there are enough honest errors to calibrate with. The regression that is kept sees every row.
     """
     (n, d), p = statistics.shape, theta.shape[1]
     require_enough(n, d, "the number that succeeded")
-    plan = plan_layers(n, d, p) if method == "local" else None
+    plan = plan_layers(n, d, p, refining=refining) if method == "local" else None
     edges = np.arange(_N_FOLDS + 1) * n // _N_FOLDS
     n_folds = min(_N_FOLDS, int(edges.searchsorted(_HELD_OUT_WANTED)))
     with one_blas_thread(), progress_bar(n_folds + 1, "Fitting", progress, "fit") as bar:

@@ -29,8 +29,8 @@ class Misfit:
         # One pseudo-observation of unit variance steadies a thin cell.
         floor = _VARIANCE_FLOOR + (counts < 2 * d + 10) / (counts + 1)
         factor = np.linalg.cholesky(covariance[:, :d, :d] + floor[:, None, None] * np.eye(d))
-        return cls(means[:, :d].copy(), np.linalg.inv(factor))
+        return cls(means[:, :d].copy(), np.triu(np.linalg.inv(factor).swapaxes(1, 2)).copy())
 
     def __call__(self, scores: Array, cells: Cells) -> Array:
         """Return the squared Mahalanobis distances of ``(n, d)`` scores that are not clipped."""
-        return cell_distances(scores, cells.unit, self.means, self.whiteners)
+        return cell_distances(scores, *cells, self.means, self.whiteners)

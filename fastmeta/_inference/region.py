@@ -27,14 +27,15 @@ class Region:
 
     @classmethod
     def around(
-        cls, draws: Array, warp: Warp, prior: Prior, prior_sd: Array, rng: np.random.Generator
+        cls, draws: Array, warp: Warp, prior: Prior, prior_draws: Array, rng: np.random.Generator
     ) -> "Region":
         """Enclose ``(n, p)`` posterior draws, with room to spare."""
         support = prior.support
         # Blur keeps the neighbours of a whole number in, and an exact estimate above rounding.
-        blur = np.where(support.discrete, 0.3, 1e-9 * np.minimum(prior_sd, warp.width * 1e3))
+        spacing = np.quantile(np.abs(prior_draws - draws[0]), 0.01, axis=0)
+        blur = np.where(support.discrete, 0.3, 1e-7 * spacing + 1e-13 * np.abs(draws[0]))
         points = warp(draws + blur * rng.standard_normal(draws.shape))
-        free = np.ones(len(prior_sd), bool)
+        free = np.ones(draws.shape[1], bool)
         free[support.simplexes.argmax(axis=1)] = False  # The other shares fix this one.
         q = int(free.sum())
         centre, sd = points.mean(axis=0), points.std(axis=0) + 1e-15

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.layers import Design, Layer, count_cells, count_features
-from fastmeta._inference.location import LinearLocation, LocalLocation
+from fastmeta._inference.location import LinearLocation, LocalLocation, Plan
 from fastmeta._inference.misfit import Misfit
 from fastmeta._inference.scores import Scores
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.quadratic import Products
 
 _ROWS_PER_SCALE_COEFFICIENT = 80
 _VALUES_PER_CHUNK = 1 << 20
@@ -45,7 +44,7 @@ class Regression:
         cls,
         statistics: Array,
         targets: Array,
-        plan: tuple[Products, ...] | None,
+        plan: Plan | None,
         rng: np.random.Generator,
     ) -> "Regression":
         """Fit ``(n, p)`` targets with a plan's layers, or with the linear map if it is None."""

@@ -55,6 +55,14 @@ class Simulations:
         )
         return cls(theta[good], statistics[good], n_failed)
 
+    def joined(self, other: "Simulations") -> "Simulations":
+        """Pool with more simulations from the same distribution."""
+        return Simulations(
+            np.concatenate([self.theta, other.theta]),
+            np.concatenate([self.statistics, other.statistics]),
+            self.n_failed + other.n_failed,
+        )
+
 
 class Simulator:
     """A model that is ready to run."""

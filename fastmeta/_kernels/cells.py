@@ -9,8 +9,8 @@ from fastmeta._kernels.compile import (
     count_blocks,
     kernel,
     parallel_kernel,
-    summing_kernel,
 )
+from fastmeta._kernels.vectors import LANES, load_first, splat, total
 
 
 @kernel
@@ -36,23 +36,26 @@ def blend_experts(
 ) -> Array:
     """Average the linear maps of each row's cells.
 
-    ``features`` is ``(n, f)``, ``cells`` and ``weights`` ``(n, m)``, ``coef`` ``(k, t, f)`` and
+    ``features`` is ``(n, f)``, ``cells`` and ``weights`` ``(n, 3)``, ``coef`` ``(k, t, f)`` and
     ``intercept`` ``(k, t)``. The result is ``(n, t)``.
     """
-    out = np.zeros((len(features), coef.shape[1]))
+    out = np.empty((len(features), coef.shape[1]))
     n_blocks = count_blocks(len(features), 3 * coef.shape[1] * (coef.shape[2] + 20))
     _blend_blocks(n_blocks, features, cells, weights, coef, intercept, out)
     return out
 
 
-def cell_distances(points: Array, cells: Array, means: Array, whiteners: Array) -> Array:
-    """Compute each point's squared Mahalanobis distance in its first cell.
+def cell_distances(
+    points: Array, cells: Array, weights: Array, means: Array, whiteners: Array
+) -> Array:
+    """Average each point's squared Mahalanobis distances in its cells.
 
-    ``points`` is ``(n, d)``, ``means`` ``(k, d)`` and ``whiteners`` ``(k, d, d)``.
+    ``points`` is ``(n, d)``, ``means`` ``(k, d)``, and the upper triangular ``whiteners``
+    ``(k, d, d)``, which multiply a row from the right.
     """
     out = np.empty(len(points))
-    n_blocks = count_blocks(len(points), points.shape[1] * (points.shape[1] + 10))
-    _distance_blocks(n_blocks, points, cells, means, whiteners, out)
+    n_blocks = count_blocks(len(points), 3 * points.shape[1] * (points.shape[1] + 10))
+    _distance_blocks(n_blocks, points, cells, weights, means, whiteners, out)
     return out
 
 
@@ -71,7 +74,7 @@ def _blend_blocks(
         _blend_rows(features, cells, weights, coef, intercept, start, stop, out)
 
 
-@summing_kernel
+@kernel
 def _blend_rows(
     features: Array,
     cells: Array,
@@ -82,37 +85,60 @@ def _blend_rows(
     stop: int,
     out: Array,
 ) -> None:
+    _, n_targets, f = coef.shape
     for row in range(start, stop):
-        for rank in range(cells.shape[1]):
-            cell = cells[row, rank]
-            if cell < 0:
-                break
-            for target in range(coef.shape[1]):
-                value = intercept[cell, target]
-                for j in range(coef.shape[2]):
-                    value += coef[cell, target, j] * features[row, j]
-                out[row, target] += weights[row, rank] * value
+        # A spare place has no weight, so any cell will do for it.
+        a, b, c = max(cells[row, 0], 0), max(cells[row, 1], 0), max(cells[row, 2], 0)
+        wa, wb, wc = weights[row, 0], weights[row, 1], weights[row, 2]
+        for t in range(n_targets):
+            products = splat(0, load_first(coef, 0, 1))
+            for j in range(0, f, LANES):
+                slope = splat(wa, products) * load_first(coef, (a * n_targets + t) * f + j, f - j)
+                slope += splat(wb, products) * load_first(coef, (b * n_targets + t) * f + j, f - j)
+                slope += splat(wc, products) * load_first(coef, (c * n_targets + t) * f + j, f - j)
+                products += slope * load_first(features, row * f + j, f - j)
+            out[row, t] = (
+                total(products) + wa * intercept[a, t] + wb * intercept[b, t] + wc * intercept[c, t]
+            )
 
 
 @parallel_kernel
 def _distance_blocks(
-    n_blocks: int, points: Array, cells: Array, means: Array, whiteners: Array, out: Array
+    n_blocks: int,
+    points: Array,
+    cells: Array,
+    weights: Array,
+    means: Array,
+    whiteners: Array,
+    out: Array,
 ) -> None:
     for block in prange(n_blocks):
         start, stop = block_range(block, n_blocks, len(points))
-        _distance_rows(points, cells, means, whiteners, start, stop, out)
+        _distance_rows(points, cells, weights, means, whiteners, start, stop, out)
 
 
-@summing_kernel
+@kernel
 def _distance_rows(
-    points: Array, cells: Array, means: Array, whiteners: Array, start: int, stop: int, out: Array
+    points: Array,
+    cells: Array,
+    weights: Array,
+    means: Array,
+    whiteners: Array,
+    start: int,
+    stop: int,
+    out: Array,
 ) -> None:
     d = points.shape[1]
     for row in range(start, stop):
-        cell, total = cells[row, 0], 0.0
-        for i in range(d):
-            white = 0.0
-            for j in range(d):
-                white += whiteners[cell, i, j] * (points[row, j] - means[cell, j])
-            total += white * white
-        out[row] = total
+        squares = zero = splat(0, load_first(means, 0, 1))
+        for rank in range(cells.shape[1]):
+            cell = cells[row, rank]
+            if cell < 0:
+                break
+            for i in range(0, d, LANES):
+                white = zero
+                for j in range(min(i + LANES, d)):
+                    gap = splat(points[row, j] - means[cell, j], zero)
+                    white += gap * load_first(whiteners, (cell * d + j) * d + i, d - i)
+                squares += splat(weights[row, rank], zero) * white * white
+        out[row] = total(squares)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# "contract" allows fused multiply-adds. Full fast-math would hide NaN from the checks.
+# "contract" allows fused multiply-adds. Full fast-math would hide NaN from the checks, and
+# reordered sums round differently in a parallel kernel and in its serial twin.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _IMPORTING_PROCESS = os.getpid()
 
@@ -25,11 +26,6 @@ _MAX_BLOCKS = 256
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial kernel that releases the GIL."""
     return numba.njit(**_OPTIONS)(function)
-
-
-def summing_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a serial kernel whose sums may be reordered, so that its dot products vectorise."""
-    return numba.njit(**{**_OPTIONS, "fastmath": {"contract", "reassoc"}})(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:

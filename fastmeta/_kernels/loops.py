@@ -51,9 +51,11 @@ def _uncached(loop: Any) -> Any:
 
 @kernel
 def simulate_rows(
-    simulate: Any,
+    plain: Any,
+    sized: Any,
+    supervised: Any,
     inputs: Any,
-    sizes: Array | None,
+    sizes: Array,
     theta: Array,
     rng: np.random.Generator,
     n_inputs: int,
@@ -61,23 +63,25 @@ def simulate_rows(
     cursor: Array,
     stop: Array,
 ) -> bool:
-    """Fill ``out``, of shape (n, rows, columns), with a data set for each row of ``theta``."""
+    """Fill ``out``, of shape (n, rows, columns), with a data set for each row of ``theta``.
+
+    One of the first three arguments is the simulator. The others are None, which makes Numba
+    drop their branches.
+    """
     width = out.shape[2] - n_inputs
     for i in range(cursor[0], len(theta)):
         if stop[0]:
             break
         cursor[0] = i
-        if sizes is None:
-            fits = _put(simulate(theta[i].copy(), rng), out[i], out.shape[1], 0, width, cursor)
-        elif inputs is None:
-            fits = _put(
-                simulate(theta[i].copy(), rng, sizes[i]), out[i], sizes[i], 0, width, cursor
-            )
-        else:
-            x = inputs(rng, sizes[i])
-            fits = _put(x, out[i], sizes[i], 0, n_inputs, cursor) and _put(
-                simulate(theta[i].copy(), rng, x), out[i], sizes[i], n_inputs, width, cursor
-            )
+        n, own = sizes[i], theta[i].copy()
+        if plain is not None:
+            fits = _put(plain(own, rng), out[i], n, 0, width, cursor)
+        if sized is not None:
+            fits = _put(sized(own, rng, n), out[i], n, 0, width, cursor)
+        if supervised is not None:
+            x = inputs(rng, n)
+            fits = _put(x, out[i], n, 0, n_inputs, cursor)
+            fits = fits and _put(supervised(own, rng, x), out[i], n, n_inputs, width, cursor)
         if not fits:
             return False
     return True

@@ -8,7 +8,7 @@ rows by up to 3 registers of the upper triangle then stay in registers down the 
 from typing import Any
 
 import numpy as np
-from numba import prange, uint64
+from numba import int64, prange, uint64
 
 from fastmeta._kernels.compile import (
     Array,
@@ -18,7 +18,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.vectors import LANES, load, splat, store
+from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, splat, store
 
 _PANEL_ROWS = 96
 _PADDING = max(LANES, 4)
@@ -93,22 +93,28 @@ def _sum_rows(
 ) -> None:
     """Add ``rows[start:stop]`` to ``gram``, or the rows ``start:stop`` if ``rows`` is empty."""
     d, n_targets, padded = features.shape[1], targets.shape[1], len(gram)
-    whole = d - d % LANES
-    panel = np.empty((_PANEL_ROWS, padded))
-    for i in range(_PANEL_ROWS):
-        for j in range(d + n_targets, padded):
-            panel[i, j] = j == d + n_targets
+    panel = aligned_table(_PANEL_ROWS, padded)
     for first in range(start, stop, _PANEL_ROWS):
         height = min(_PANEL_ROWS, stop - first)
         for i in range(height):
-            row = rows[first + i] if len(rows) else first + i
-            for j in range(0, whole, LANES):
-                store(panel, i * padded + j, load(features, row * d + j, 1) - load(shift, j, 1))
-            for j in range(whole, d):
-                panel[i, j] = features[row, j] - shift[j]
+            row = rows[uint64(first + i)] if len(rows) else first + i
+            for j in range(0, d, LANES):
+                # The next panel arrives from memory while this one is multiplied.
+                prefetch(features, (row + _PANEL_ROWS) * d + j)
+                values = load_first(features, row * d + j, d - j) - load_first(shift, j, d - j)
+                store(panel, i * padded + j, values)
             for j in range(n_targets):
-                panel[i, d + j] = targets[row, j] - shift[d + j]
+                panel[i, uint64(d + j)] = targets[uint64(row), j] - shift[uint64(d + j)]
+            panel[i, uint64(d + n_targets)] = 1
         add_panel(panel, height, d + n_targets + 1, gram)
+
+
+@inline
+def aligned_table(n_rows: int, n_columns: int) -> Array:
+    """Allocate zeros that start on a cache line, where a register's load is twice as fast."""
+    memory = np.zeros(n_rows * n_columns + 8)
+    skip = -int64(memory.ctypes.data // uint64(8)) % 8
+    return memory[skip : skip + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
 @kernel

@@ -24,7 +24,7 @@ N_NEIGHBOURS = 3
 
 def nearest_unit(points: Array, units: Array) -> Array:
     """Label ``(n, d)`` points with the nearest of ``(k, d)`` units of the same precision."""
-    n_units, d = units.shape
+    points, (n_units, d) = np.ascontiguousarray(points), units.shape
     # The score ‖w‖² - 2x·w cancels badly far from the origin, so both sides are centred.
     centre = units.mean(axis=0)
     centred = units - centre

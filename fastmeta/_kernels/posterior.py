@@ -9,9 +9,10 @@ from fastmeta._kernels.compile import (
     Array,
     block_range,
     count_blocks,
+    kernel,
     parallel_kernel,
-    summing_kernel,
 )
+from fastmeta._kernels.vectors import LANES, load, splat, store, total, where_less
 
 
 def quantile_moments(
@@ -28,7 +29,8 @@ def quantile_moments(
 
     Row i's quantiles are ``location[i] + scale[i] * q``, held within ``bounds`` and then put
     through sinh if ``bent``. q blends rows of the ``(k, m)`` table by ``(n, 3)`` cells and
-    weights, and ``masses`` is the probability that each of its m nodes stands for.
+    weights, and ``masses`` is the probability that each of its m nodes stands for. m is a multiple
+    of 8.
     """
     out = np.empty((len(location), 2))
     n_blocks = count_blocks(len(location), len(masses) * (30 if bent else 2))
@@ -57,7 +59,7 @@ def _moment_blocks(
         )
 
 
-@summing_kernel
+@kernel
 def _moment_rows(
     location: Array,
     scale: Array,
@@ -72,22 +74,25 @@ def _moment_rows(
     stop: int,
     out: Array,
 ) -> None:
-    nodes = np.empty(len(masses))
+    m = len(masses)
+    nodes, zero = np.empty(m), splat(0, load(masses, 0, 1))
+    lowest, highest = splat(low, zero), splat(high, zero)
     for row in range(start, stop):
-        first, second, third = cells[row, 0], cells[row, 1], cells[row, 2]
-        w1, w2, w3, centre = weights[row, 0], weights[row, 1], weights[row, 2], location[row]
-        spread = scale[row]
-        for j in range(len(nodes)):
-            value = centre + spread * (
-                w1 * table[first, j] + w2 * table[second, j] + w3 * table[third, j]
-            )
-            nodes[j] = low if value < low else high if value > high else value
+        for j in range(0, m, LANES):
+            value = splat(location[row], zero)
+            for rank in range(3):
+                share = splat(scale[row] * weights[row, rank], zero)
+                value += share * load(table, max(cells[row, rank], 0) * m + j, 1)
+            value = where_less(value, lowest, lowest, value)
+            store(nodes, j, where_less(highest, value, highest, value))
         if bent:
-            for j in range(len(nodes)):
+            for j in range(m):
                 nodes[j] = math.sinh(nodes[j])
-        mean = variance = 0.0
-        for j in range(len(nodes)):
-            mean += masses[j] * nodes[j]
-        for j in range(len(nodes)):
-            variance += masses[j] * (nodes[j] - mean) ** 2
-        out[row, 0], out[row, 1] = mean, math.sqrt(variance)
+        first = second = zero
+        for j in range(0, m, LANES):
+            first += load(masses, j, 1) * load(nodes, j, 1)
+        mean = total(first)
+        for j in range(0, m, LANES):
+            gap = load(nodes, j, 1) - splat(mean, zero)
+            second += load(masses, j, 1) * gap * gap
+        out[row, 0], out[row, 1] = mean, math.sqrt(total(second))

@@ -27,6 +27,7 @@ def expand(
     ``"unique"`` gives xᵢxⱼ for i ≤ j, ``"all"`` both orders as in the paper, and ``"squares"``
     only i = j. A wider ``out`` gets T(x) from ``first_column`` on, and may lose what is after it.
     """
+    inputs = np.ascontiguousarray(inputs)
     n_terms = count_terms(inputs.shape[1], products)
     if out is None:  # NumPy asks for huge pages, which fill several times faster than Numba's.
         out = np.empty((len(inputs), n_terms), inputs.dtype)

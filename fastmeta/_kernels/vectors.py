@@ -48,6 +48,13 @@ def _pointers(context: Any, builder: Any, signature: Any, values: Any, vector: V
     return [builder.gep(first, [index.type(i)]) for i in range(vector.registers)]
 
 
+def _broadcast(builder: Any, element: Any, lanes: int) -> Any:
+    first = builder.insert_element(
+        ir.VectorType(element.type, lanes)(None), element, ir.IntType(32)(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 def _per_register(builder: Any, operation: Callable[..., Any], vectors: Any) -> Any:
     operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in vectors), strict=True)
     return cgutils.pack_array(builder, [operation(*registers) for registers in operands])
@@ -68,6 +75,74 @@ def load(_typing: Any, array: Any, index: Any, size: Any) -> Any:
 
 
 @intrinsic
+def load_first(_typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """Read up to ``count`` values into one register, with zeros after them."""
+    vector = Vector(array.dtype, 1)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0])
+        start, wanted = (
+            context.cast(builder, values[i], signature.args[i], types.int64) for i in (1, 2)
+        )
+        if context.enable_boundscheck:
+            read = builder.select(
+                builder.icmp_signed("<", wanted, wanted.type(vector.lanes)),
+                wanted,
+                wanted.type(vector.lanes),
+            )
+            cgutils.do_boundscheck(
+                context, builder, builder.sub(builder.add(start, read), read.type(1)), data.nitems
+            )
+        lane = ir.VectorType(wanted.type, vector.lanes)(list(range(vector.lanes)))
+        mask = builder.icmp_signed("<", lane, _broadcast(builder, wanted, vector.lanes))
+        register = context.get_value_type(vector).element
+        pointer = builder.bitcast(builder.gep(data.data, [start]), register.as_pointer())
+        arguments = [pointer, ir.IntType(32)(1), mask, register(None)]
+        name = f"llvm.masked.load.v{vector.lanes}f{array.dtype.bitwidth}.p0"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(register, [a.type for a in arguments]), name
+        )
+        return cgutils.pack_array(builder, [builder.call(function, arguments)])
+
+    return vector(array, index, count), generate
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start to fetch the cache line at a flat index, which may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.gep(data, [context.cast(builder, values[1], index, types.intp)])
+        arguments = [builder.bitcast(address, cgutils.voidptr_t), *map(ir.IntType(32), (0, 2, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [a.type for a in arguments])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+        )
+
+    return types.void(array, index), generate
+
+
+@intrinsic
+def total(_typing: Any, vector: Any) -> Any:
+    """Add up the lanes of one register, always in the same order."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        register, half = builder.extract_value(values[0], 0), vector.lanes // 2
+        while half:
+            parts = [
+                ir.VectorType(ir.IntType(32), half)(list(range(k, k + half))) for k in (0, half)
+            ]
+            register = builder.fadd(
+                *(builder.shuffle_vector(register, register, part) for part in parts)
+            )
+            half //= 2
+        return builder.extract_element(register, ir.IntType(32)(0))
+
+    return (vector.dtype(vector), generate) if vector.registers == 1 else None
+
+
+@intrinsic
 def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector from a flat index."""
 
@@ -84,10 +159,9 @@ def splat(_typing: Any, scalar: Any, like: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         element = context.cast(builder, values[0], scalar, like.dtype)
-        first = builder.insert_element(values[1].type.element(None), element, ir.IntType(32)(0))
-        zeros = ir.VectorType(ir.IntType(32), like.lanes)(None)
-        register = builder.shuffle_vector(first, first, zeros)
-        return cgutils.pack_array(builder, [register] * like.registers)
+        return cgutils.pack_array(
+            builder, [_broadcast(builder, element, like.lanes)] * like.registers
+        )
 
     return like(scalar, like), generate
 
@@ -124,5 +198,6 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 
 
 _define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")

@@ -46,12 +46,19 @@ class _BlasLimit:
         self.pid = os.getpid()
         self.lock = threading.Lock()
         self.n_users = 0
-        self.limiter: Any = None
+        self.original: list[int] = []
 
 
 @functools.cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        # threadpoolctl 3.8 gives OpenBLAS to the first thread that limits it, and silently
+        # ignores the public setter in every other. Results must not depend on who came first.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 _limit = _BlasLimit()
@@ -66,7 +73,8 @@ def one_blas_thread() -> Iterator[None]:
     limit = _limit
     with limit.lock:
         if limit.n_users == 0:
-            limit.limiter = _controller().limit(limits=1, user_api="blas")
+            limit.original = [library.num_threads for library in _blas_libraries()]
+        _set_blas_threads([1] * len(limit.original))  # Some libraries keep a limit per thread.
         limit.n_users += 1
     try:
         yield
@@ -74,7 +82,7 @@ def one_blas_thread() -> Iterator[None]:
         with limit.lock:
             limit.n_users -= 1
             if limit.n_users == 0:
-                limit.limiter.restore_original_limits()
+                _set_blas_threads(limit.original)
 
 
 @contextlib.contextmanager

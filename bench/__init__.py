@@ -1,0 +1,1 @@
+"""Long statistical checks and speed ratios. See docs/performance.md."""

@@ -1,0 +1,58 @@
+"""Coverage after refinement, over 1,000 data sets of a cheap model."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+from scipy import stats
+
+import fastmeta as fm
+from bench.report import Report
+from bench.tasks import cheap_model, simulate
+
+N_SIMULATIONS = 5_000
+
+
+def coverage(theta: np.ndarray, estimates: list[fm.Estimate]) -> np.ndarray:
+    low, high = np.array([estimate.interval() for estimate in estimates]).T
+    return ((low <= theta.T) & (high >= theta.T)).mean(axis=1)
+
+
+def count_data_again(estimator: fm.Estimator, data: np.ndarray, seed: int) -> fm.Estimate:
+    """Refine in the wrong way, for a negative control: each posterior becomes the next prior."""
+    estimate = estimator.estimate(data)
+    for _ in range(4):
+        prior = {
+            name: stats.truncnorm((low - mean) / sd, (high - mean) / sd, mean, sd)
+            for (name, (low, high)), mean, sd in zip(
+                estimator.model.prior.items(), estimate.mean, estimate.sd, strict=True
+            )
+        }
+        model = dataclasses.replace(estimator.model, prior=prior)
+        estimate = fm.train(model, n_simulations=1_000, random_state=seed).estimate(data)
+    return estimate
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", fm.MisfitWarning)  # Due for 1% of the data sets.
+    report, model = Report(), cheap_model()
+    estimator = fm.train(model, n_simulations=N_SIMULATIONS, random_state=0, progress=False)
+    theta, datasets = simulate(model, 1_000, 1)
+    refined = [
+        estimator.refine(data, n_simulations=N_SIMULATIONS, random_state=seed, progress=False)
+        for seed, data in enumerate(datasets)
+    ]
+    report.check("coverage of 90% intervals after refine", coverage(theta, refined), 0.86, 0.94)
+    report.show("share that converged", np.mean([estimate.converged for estimate in refined]))
+    report.show("mean number of rounds", np.mean([len(estimate.history) for estimate in refined]))
+    report.show("share with fit_p_value < 0.01", np.mean([e.fit_p_value < 0.01 for e in refined]))
+    report.show("share called multimodal", np.mean([e.multimodal.any() for e in refined]))
+    wrong = [count_data_again(estimator, data, seed) for seed, data in enumerate(datasets[:100])]
+    report.check(
+        "control that reuses the posterior as the prior", coverage(theta[:100], wrong), high=0.86
+    )
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fastmeta as fm
+from bench.influenza import EXACT_MEAN, EXACT_SD
+from bench.refinement import count_data_again, coverage
+from bench.tasks import cheap_model
+from tests import models
+
+
+def test_influenza_matches_the_exact_posterior():
+    estimator = fm.train(fm.examples.influenza(), random_state=0)
+    before = models.bits(estimator.estimate(fm.examples.INFLUENZA_COUNTS))
+    estimate = estimator.refine(fm.examples.INFLUENZA_COUNTS, random_state=0)
+    assert np.all(np.abs(estimate.mean - EXACT_MEAN) < 0.35 * EXACT_SD)
+    assert np.all(np.abs(np.log(estimate.sd / EXACT_SD)) < np.log(1.3))
+    assert estimate.converged is True
+    assert models.bits(estimator.estimate(fm.examples.INFLUENZA_COUNTS)) == before
+    assert models.bits(estimate.estimator.estimate(fm.examples.INFLUENZA_COUNTS)) == models.bits(
+        estimate
+    )
+
+
+@pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
+def test_coverage_holds_unlike_reusing_the_posterior():
+    estimator = fm.train(cheap_model(), n_simulations=2_000, random_state=0)
+    theta, datasets = models.simulate(estimator.model, 150)
+    refined = [
+        estimator.refine(data, n_simulations=2_000, random_state=i)
+        for i, data in enumerate(datasets)
+    ]
+    wrong = [count_data_again(estimator, data, i) for i, data in enumerate(datasets[:30])]
+    assert 0.85 < coverage(theta, refined).mean() < 0.95
+    assert coverage(theta[:30], wrong).mean() < 0.75
+
+
+def test_the_prior_keeps_its_weight():
+    model = fm.Model(models.noisy_theta, {"a": stats.norm(0, 0.1), "b": stats.norm(0, 1000)})
+    estimate = fm.train(model, n_simulations=5_000, random_state=0).refine(
+        [0.2, 1500], random_state=0
+    )
+    assert_allclose(estimate.mean, [0.1, 1500], atol=0.02)
+    assert_allclose(estimate.sd, [0.1 / 2**0.5, 0.1], rtol=0.12)
+
+
+def test_no_round_runs_when_a_cut_gains_nothing():
+    estimator = fm.train(
+        fm.Model(models.noisy_theta, {"a": (0, 0.2)}), n_simulations=2_000, random_state=0
+    )
+    estimate = estimator.refine([0.1], n_simulations=2_000, random_state=0)
+    assert (estimate.converged, estimate.history, estimate.estimator) == (True, (), estimator)
+    assert (
+        estimator.refine([0.1], n_simulations=4_000, random_state=0).estimator.n_simulations
+        == 4_000
+    )
+
+
+def test_a_simulator_with_no_noise():
+    estimator = fm.train(
+        fm.Model(lambda theta, rng: np.exp(theta), {"a": (0, 5)}), n_simulations=500, random_state=0
+    )
+    early = estimator.refine([10], n_rounds=1, n_simulations=500, random_state=0)
+    assert (early.converged, len(early.history)) == (False, 1)
+    assert "not converged" in str(early)
+    assert_allclose(
+        estimator.refine([10], n_simulations=500, random_state=0).mean, np.log(10), rtol=1e-7
+    )

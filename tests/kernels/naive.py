@@ -1,0 +1,73 @@
+"""Slow, obvious twins of the kernels."""
+
+import numpy as np
+
+
+def gram(features, targets, shift):
+    total = np.zeros((len(shift) + 1,) * 2)
+    for x, t in zip(features, targets, strict=True):
+        row = np.append(np.concatenate([x, t]) - shift, 1)
+        total += np.outer(row, row)
+    return total
+
+
+def expand(inputs, products):
+    d = inputs.shape[1]
+    wanted = {
+        "none": lambda i, j: False,
+        "squares": lambda i, j: i == j,
+        "unique": lambda i, j: i <= j,
+        "all": lambda i, j: True,
+    }[products]
+    terms = [inputs[:, i] * inputs[:, j] for i in range(d) for j in range(d) if wanted(i, j)]
+    return np.column_stack([inputs, *terms])
+
+
+def squared_distances(points, units):
+    return ((points[:, None].astype(float) - units.astype(float)) ** 2).sum(axis=2)
+
+
+def neighbours(points, units):
+    cells, weights = np.full((len(points), 3), -1), np.zeros((len(points), 3))
+    for row, distances in enumerate(squared_distances(points, units)):
+        order = np.argsort(distances, kind="stable")
+        near = order[:3]
+        margins = distances[order[3]] - distances[near] if len(units) > 3 else np.ones(len(near))
+        cells[row, : len(near)], weights[row, : len(near)] = near, margins / margins.sum()
+    return cells, weights
+
+
+def train_online(points, order, rates, units, frequency, conscience, frequency_rate):
+    units, frequency, k = units.copy(), frequency.copy(), len(units)
+    for x, rate in zip(points[order], rates, strict=True):
+        winner = np.argmin(((x - units) ** 2).sum(axis=1) - conscience * (1 / k - frequency))
+        frequency += frequency_rate * ((np.arange(k) == winner) - frequency)
+        units[winner] += rate * (x - units[winner])
+    return units, frequency
+
+
+def blend_experts(features, cells, weights, coef, intercept):
+    maps = np.einsum("nmtf,nf->nmt", coef[cells], features) + intercept[cells]
+    return (weights[..., None] * maps).sum(axis=1)
+
+
+def cell_distances(points, cells, weights, means, whiteners):
+    white = np.einsum("nmji,nmj->nmi", whiteners[cells], points[:, None] - means[cells])
+    return (weights * (white**2).sum(axis=2)).sum(axis=1)
+
+
+def interpolate_scores(statistics, knots, scores, slopes):
+    out = np.empty(statistics.shape)
+    for j, column in enumerate(statistics.T):
+        below = np.minimum(column - knots[j, 0], 0) * slopes[j, 0]
+        above = np.maximum(column - knots[j, -1], 0) * slopes[j, 1]
+        out[:, j] = np.interp(column, knots[j], scores[j]) + 2 * np.arcsinh((below + above) / 2)
+    return out
+
+
+def quantile_moments(location, scale, cells, weights, table, masses, bounds, bent):
+    errors = (weights[..., None] * table[cells]).sum(axis=1)
+    nodes = np.clip(location[:, None] + scale[:, None] * errors, *bounds)
+    nodes = np.sinh(nodes) if bent else nodes
+    mean = nodes @ masses
+    return np.column_stack([mean, np.sqrt((nodes - mean[:, None]) ** 2 @ masses)])

@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fastmeta._kernels.cells import group_rows
+from fastmeta._kernels.moments import cell_grams, shifted_gram
+from tests.kernels import naive
+from tests.kernels.strategies import generators
+
+
+@given(generators, st.integers(0, 300), st.integers(1, 70), st.integers(1, 9))
+def test_gram_matches_its_twin(rng, n, d, t):
+    arguments = rng.normal(size=(n, d)), rng.normal(size=(n, t)), rng.normal(size=d + t)
+    assert_allclose(shifted_gram(*arguments), naive.gram(*arguments), atol=1e-10)
+
+
+def test_gram_of_many_blocks():
+    rows = np.random.default_rng(0).normal(size=(200_001, 12))
+    gram = shifted_gram(rows[:, :11].copy(), rows[:, 11:].copy(), np.zeros(12))
+    assert_allclose(gram[:-1, :-1], rows.T @ rows, atol=1e-7)
+    assert gram[-1, -1] == len(rows)
+
+
+@given(generators, st.integers(1, 200), st.integers(1, 20), st.integers(1, 6))
+def test_each_cell_sums_its_own_rows(rng, n, d, k):
+    features, targets, shifts = (
+        rng.normal(size=(n, d)),
+        rng.normal(size=(n, 2)),
+        rng.normal(size=(k, d + 2)),
+    )
+    cells = rng.integers(-1, k, (n, 1))
+    grams = cell_grams(features, targets, shifts, *group_rows(cells, k))
+    for cell in range(k):
+        own = cells[:, 0] == cell
+        assert_allclose(
+            grams[cell], naive.gram(features[own], targets[own], shifts[cell]), atol=1e-10
+        )
