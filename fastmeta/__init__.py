@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from fastmeta._inference.assessment import Assessment
 from fastmeta._inference.errors import (
     ConvergenceWarning,
+    IdentifiabilityWarning,
     MisfitWarning,
+    MissingDataWarning,
     MultimodalWarning,
     SimulationError,
     SimulationWarning,
@@ -14,8 +16,10 @@ from fastmeta._inference.errors import (
 from fastmeta._inference.estimate import Estimate
 from fastmeta._inference.estimator import Estimator
 from fastmeta._inference.external import from_simulations
+from fastmeta._inference.loading import load
 from fastmeta._inference.model import Model
 from fastmeta._inference.moments import Moments
+from fastmeta._inference.planning import Report
 from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
@@ -28,14 +32,18 @@ __all__ = [
     "ConvergenceWarning",
     "Estimate",
     "Estimator",
+    "IdentifiabilityWarning",
     "MisfitWarning",
+    "MissingDataWarning",
     "Model",
     "Moments",
     "MultimodalWarning",
+    "Report",
     "SimulationError",
     "SimulationWarning",
     "examples",
     "from_simulations",
+    "load",
     "train",
 ]
 

@@ -1,9 +1,10 @@
 """How an estimator did on simulations whose parameters are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastmeta._inference.checks import as_count
 from fastmeta._inference.tables import Table, Tabular
 from fastmeta._kernels.compile import Array
 
@@ -24,6 +25,8 @@ class Assessment(Tabular):
         Their intervals.
     prior_sd : ndarray of shape (p,)
         The unit of `error` and `bias`.
+    sizes : ndarray of shape (n,) or None
+        The length of each data set, for a model with a range of sizes.
     """
 
     names: tuple[str, ...]
@@ -32,6 +35,7 @@ class Assessment(Tabular):
     mean: Array
     interval: Array
     prior_sd: Array
+    sizes: Array | None = None
 
     @property
     def rmse(self) -> Array:
@@ -62,16 +66,52 @@ class Assessment(Tabular):
             [part.mean(axis=0) if len(part) else np.nan * self.bias for part in fifths]
         )
 
+    def by_size(self, n_groups: int = 5) -> dict[tuple[int, int], "Assessment"]:
+        """Split the simulations by the length of their data, to see the error against length.
+
+        Parameters
+        ----------
+        n_groups : int, default=5
+            The most groups to make. They hold about equally many simulations.
+
+        Returns
+        -------
+        dict
+            From a group's shortest and longest length to its own `Assessment`.
+        """
+        if self.sizes is None:
+            raise ValueError("by_size needs a Model with size=(low, high).")
+        cuts = np.quantile(self.sizes, np.linspace(0, 1, as_count(n_groups, "n_groups") + 1)[1:-1])
+        group = cuts.searchsorted(self.sizes)
+        return {
+            (int(self.sizes[rows].min()), int(self.sizes[rows].max())): replace(
+                self,
+                theta=self.theta[rows],
+                mean=self.mean[rows],
+                interval=self.interval[rows],
+                sizes=self.sizes[rows],
+            )
+            for rows in (group == label for label in np.unique(group))
+        }
+
     @property
     def _covered(self) -> Array:
         return (self.interval[..., 0] <= self.theta) & (self.theta <= self.interval[..., 1])
 
-    def _table(self) -> Table:
+    def _rows(self, suffix: str = "") -> list[list[str]]:
         columns = self.error, self.bias, self.coverage, self.coverage_by_fifth.min(axis=1)
-        rows = [
-            [name, f"{error:.3f}", f"{bias:+.3f}", f"{coverage:.1%}", f"{worst:.1%}"]
+        return [
+            [name + suffix, f"{error:.3f}", f"{bias:+.3f}", f"{coverage:.1%}", f"{worst:.1%}"]
             for name, error, bias, coverage, worst in zip(self.names, *columns, strict=True)
         ]
+
+    def _table(self) -> Table:
+        rows = self._rows()
+        if self.sizes is not None and np.ptp(self.sizes):
+            groups = [
+                part._rows(f", n = {low} to {high}") for (low, high), part in self.by_size().items()
+            ]
+            rows = [row for parameter in zip(rows, *groups, strict=True) for row in parameter]
         note = f"{len(self.theta):,} simulations; error and bias in prior sds; "
         note += f"{100 * self.level:g}% intervals"
         return Table(["parameter", "error", "bias", "coverage", "worst fifth"], rows, note)

@@ -116,7 +116,9 @@ class CompiledCaller(PlainCaller):
         super().__init__(model, layout)
         # A parallel simulator has the cores already, and Numba may abort if two threads enter it.
         self.threaded = not getattr(model.simulate, "targetoptions", {}).get("parallel")
-        rng, theta = copy.deepcopy(example.rng), example.theta
+        if not model.simulate.signatures:  # type: ignore[attr-defined]
+            example()  # On a worker nothing has compiled it yet.
+        rng, theta = copy.deepcopy(example.rng), np.array(example.theta)
         extra = [model.inputs(rng, example.size)] if model.inputs else [1] * bool(model.size)
         calls: list[Any] = [(None, ())] * 3 + [(model.inputs, (rng, 1))]
         calls[2 if model.inputs else len(extra)] = model.simulate, (theta, rng, *extra)

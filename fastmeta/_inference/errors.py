@@ -6,9 +6,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import cloudpickle
-
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.pickling import reduce_by_value
 
 
 class MisfitWarning(UserWarning):
@@ -17,6 +16,14 @@ class MisfitWarning(UserWarning):
 
 class MultimodalWarning(UserWarning):
     """The posterior has several modes, so its mean and interval describe it poorly."""
+
+
+class IdentifiabilityWarning(UserWarning):
+    """The data tell almost nothing about a parameter, or about a combination of parameters."""
+
+
+class MissingDataWarning(UserWarning):
+    """Observations with NaN were left out of a sample of independent draws."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -47,11 +54,7 @@ class SimulationError(RuntimeError):
         return self._call()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_error, (cloudpickle.dumps((self.args[0], self.theta, self._call)),)
-
-
-def _unpickle_error(payload: bytes) -> SimulationError:
-    return SimulationError(*cloudpickle.loads(payload))
+        return reduce_by_value(SimulationError, self.args[0], self.theta, self._call)
 
 
 class ShapeError(ValueError):

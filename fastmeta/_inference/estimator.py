@@ -1,5 +1,6 @@
 """A trained estimator: the facade over estimating, refining and assessing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,19 +8,26 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.assessment import Assessment
-from fastmeta._inference.checks import as_count, as_level, require_finite
+from fastmeta._inference.checks import as_count, as_level
 from fastmeta._inference.diagnostics import warn_about
 from fastmeta._inference.estimate import Estimate
-from fastmeta._inference.fitting import fit_posterior, require_enough
+from fastmeta._inference.failures import Simulations
+from fastmeta._inference.fitting import Problem, fit_posterior, require_enough
 from fastmeta._inference.layout import Layout
 from fastmeta._inference.model import Model
+from fastmeta._inference.observations import summarise_observed
+from fastmeta._inference.planning import Report, name_carriers, smallest_size
 from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.probing import probe
 from fastmeta._inference.refinement import refine_by_cuts
 from fastmeta._inference.region import Region
-from fastmeta._inference.simulation import Simulations, Simulator
+from fastmeta._inference.saving import save_estimator
+from fastmeta._inference.simulation import Simulator
 from fastmeta._inference.statistics import Statistics
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath
+from fastmeta._runs.executors import check_executor
+from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 
 
@@ -53,6 +61,7 @@ class Estimator:
     prior_sd: Array
     _layout: Layout
     _statistics: Statistics
+    _comparison: dict[str, float]
     _posterior: Posterior
     _prior_draws: Array
     _region: Region | None = None
@@ -92,7 +101,8 @@ class Estimator:
         Parameters
         ----------
         datasets : array-like or sequence
-            n data sets, along a leading axis or one by one.
+            n data sets, along a leading axis or one by one. With a range of sizes, their lengths
+            may differ.
 
         Returns
         -------
@@ -108,6 +118,7 @@ class Estimator:
         n_rounds: int | None = None,
         n_simulations: int = 20_000,
         random_state: RandomState = None,
+        executor: Any = None,
         progress: bool | None = None,
     ) -> Estimate:
         """Sharpen the estimate for one data set, with new simulations near it.
@@ -126,6 +137,8 @@ class Estimator:
             The number of simulations in each round.
         random_state : int, Generator or None
             The seed.
+        executor : dask.distributed.Client or concurrent.futures.Executor, optional
+            Where to simulate.
         progress : bool, optional
             Whether to show a progress bar. By default one appears on long work.
 
@@ -140,14 +153,19 @@ class Estimator:
         require_enough(n_simulations, self._statistics.width)
         statistics = self._summarise(data, many=False)
         seed = root_seed(random_state, "refine")
-        return warn_about(refine_by_cuts(self, statistics, n_rounds, n_simulations, seed, progress))
+        check_executor(executor)
+        return warn_about(
+            refine_by_cuts(self, statistics, n_rounds, n_simulations, seed, executor, progress)
+        )
 
     def assess(
         self,
         *,
         n_simulations: int = 2_000,
         level: float = 0.9,
+        size: int | None = None,
         random_state: RandomState = None,
+        executor: Any = None,
         progress: bool | None = None,
     ) -> Assessment:
         """Measure accuracy and coverage on fresh simulations.
@@ -160,8 +178,12 @@ class Estimator:
             The number of data sets to test on.
         level : float, default=0.9
             The level of the intervals.
+        size : int, optional
+            The length of the data sets. By default they span the model's range of sizes.
         random_state : int, Generator or None
             The seed. The simulations differ from those of `train` with the same seed.
+        executor : dask.distributed.Client or concurrent.futures.Executor, optional
+            Where to simulate.
         progress : bool, optional
             Whether to show a progress bar. By default one appears on long work.
 
@@ -172,18 +194,79 @@ class Estimator:
         """
         self._require_model("assess")
         n, level = as_count(n_simulations, "n_simulations"), as_level(level)
-        fresh = self._simulate(
-            self._region, n, root_seed(random_state, "assess"), "Assessing", progress
-        )
+        layout, seed = self._layout, root_seed(random_state, "assess")
+        own = int(self._posterior.curve.sizes[0]) if self._region and layout.sized else None
+        size = own if size is None else as_count(size, "size")
+        if size and not layout.min_rows <= size <= layout.max_rows:
+            raise ValueError(f"size is {size:,}, but the data sets have shape {layout.describe()}.")
+        fresh = self._simulate(self._region, n, seed, "Assessing", executor, progress, size)
         estimate = self._estimate(fresh.statistics, many=True)
+        sizes = np.exp(fresh.statistics[:, -1]).round().astype(int) if layout.sized else None
         return Assessment(
-            self.names, level, fresh.theta, estimate.mean, estimate.interval(level), self.prior_sd
+            self.names,
+            level,
+            fresh.theta,
+            estimate.mean,
+            estimate.interval(level),
+            self.prior_sd,
+            sizes,
         )
 
+    def sample_size(self, rmse: Mapping[str, float]) -> int:
+        """Find how many observations a study needs. It runs no simulation.
+
+        Parameters
+        ----------
+        rmse : dict
+            From a parameter's name to the root mean squared error that it may have, in its own
+            units and on average over the prior.
+
+        Returns
+        -------
+        int
+            The smallest length in the model's range of sizes that meets every target.
+
+        Raises
+        ------
+        ValueError
+            If no length in the range is enough.
+        """
+        if not self._layout.sized and not (self.model and self.model.size):
+            raise ValueError("sample_size needs an estimator of a Model with size=(low, high).")
+        return smallest_size(self._posterior.curve, self.names, rmse)
+
+    def report(self) -> Report:
+        """Say how much data can tell about each parameter, and which statistics carry that.
+
+        Returns
+        -------
+        Report
+            Measured on simulations that were held out in training.
+        """
+        known = self._posterior.knowledge
+        identified = ~known.unidentified & ~known.confounded
+        carriers = name_carriers(known, self._statistics.names)
+        return Report(
+            self.names,
+            known.explained.copy(),
+            identified,
+            carriers,
+            self.statistics,
+            dict(self._comparison),
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the estimator to one file, with no pickle and no code. `load` reads it.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. If the write fails, an earlier file there stays whole.
+        """
+        save_estimator(self, path)
+
     def _summarise(self, data: Any, *, many: bool) -> Array:
-        statistics = self._statistics(self._layout.observed(data, many=many))
-        require_finite(statistics if many else statistics[0], "The statistics of the data")
-        return np.require(statistics, requirements=["C", "W"])
+        return summarise_observed(data, self._layout, self._statistics, many=many)
 
     def _estimate(self, statistics: Array, *, many: bool) -> Estimate:
         return Estimate(self, self._posterior.summarise(statistics), many)
@@ -191,34 +274,47 @@ class Estimator:
     def _require_model(self, action: str) -> Model:
         if self.model is None:
             raise ValueError(
-                f"{action} runs new simulations, but this estimator has no model: it was made "
-                "from simulations that were run elsewhere. Use estimate, or train a Model."
+                f"{action} runs new simulations, but this estimator has no model. Use estimate; or "
+                "train a Model; or, for a saved estimator, pass it: load(path, model)."
             )
         return self.model
 
     def _simulate(
-        self, region: Region | None, n: int, seed: SeedSequence, label: str, progress: bool | None
+        self,
+        region: Region | None,
+        n: int,
+        seed: SeedSequence,
+        label: str,
+        executor: Any,
+        progress: bool | None,
+        size: int | None,
     ) -> Simulations:
         model = self._require_model(label)
         prior, rng = model._prior, stream(seed, "theta")
         theta = region.sample(prior, n, rng) if region else prior.sample(n, rng)
-        call = probe(model, child(seed, "probe")).call
+        call = probe(model, root_seed(0, "probe")).call
         simulator = Simulator(model, self._layout, self._statistics, call)
-        return simulator.run(theta, child(seed, "simulate"), label, progress)
+        with progress_bar(n, label, progress) as bar:
+            results = simulator.run(theta, child(seed, "simulate"), bar.update, executor, size=size)
+        return Simulations.of_finite(theta, *results).reported()
 
     def _retrained(
-        self, region: Region, local: Simulations, seed: SeedSequence, progress: bool | None
+        self,
+        region: Region,
+        local: Simulations,
+        size: int | None,
+        seed: SeedSequence,
+        progress: bool | None,
     ) -> "Estimator":
+        """Fit to simulations from a region, which all have the observed length."""
         support = self._posterior.support.including(local.theta)
-        posterior = fit_posterior(
-            local.theta, local.statistics, support, self.method, seed, progress, refining=True
-        )
+        problem = Problem(support, self.method, (size or self._layout.max_rows,) * 2, refining=True)
         return replace(
             self,
-            _posterior=posterior,
-            _region=region,
             n_simulations=len(local.theta),
             n_failed=local.n_failed,
+            _posterior=fit_posterior(local, problem, seed, progress),
+            _region=region,
         )
 
     def __repr__(self) -> str:

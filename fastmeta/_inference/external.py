@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.checks import as_floats, require_finite
+from fastmeta._inference.choosing import PILOT_SIMULATIONS, choose, pilot_statistics
 from fastmeta._inference.errors import SimulationWarning, warn
 from fastmeta._inference.estimator import Estimator
+from fastmeta._inference.failures import Simulations
+from fastmeta._inference.fitting import fit_posterior
 from fastmeta._inference.layout import Batch, Layout, Part
 from fastmeta._inference.prior import Prior, PriorSpec
-from fastmeta._inference.simulation import Simulations
 from fastmeta._inference.statistics import (
     Statistics,
     StatisticsSpec,
@@ -18,9 +20,9 @@ from fastmeta._inference.statistics import (
     check_statistics,
     summarise_finite,
 )
-from fastmeta._inference.training import build_estimator
+from fastmeta._inference.training import assemble, describe_problem
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 
 
 def from_simulations(
@@ -41,7 +43,7 @@ def from_simulations(
     theta : array-like of shape (n, p)
         Draws from the prior, in any order. A DataFrame or dict is matched to the prior by name.
     data : array-like or sequence
-        The n data sets. Those with NaN or inf are dropped and reported.
+        The n data sets, whose lengths may differ. Those with NaN or inf are dropped and reported.
     prior, statistics, constraint
         As for `Model`.
     random_state : int, Generator or None
@@ -52,11 +54,11 @@ def from_simulations(
     Estimator
     """
     checked = Prior(prior, constraint)
-    check_statistics(statistics)
+    statistics = check_statistics(statistics)
     seed = root_seed(random_state, "from_simulations")
     draws = _checked_theta(theta, checked)
     layout, batch = _checked_data(data, len(draws))
-    bound = _bind(statistics, layout, batch)
+    candidates = _bind(statistics, layout, batch)
     # Folds are runs of rows, so a sorted table or a grid must be shuffled.
     rows = stream(seed, "shuffle").permutation(len(draws))
     allowed = checked.support.allows(draws[rows])
@@ -68,9 +70,28 @@ def from_simulations(
             SimulationWarning,
         )
     rows = rows[allowed]
-    simulations = Simulations.of_finite(draws[rows], summarise_finite(bound, batch)[rows])
+    pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 0]
+    table = summarise_finite(
+        pilot_statistics(candidates), Batch(batch.values[pilot], batch.lengths[pilot])
+    )
+    choice = choose(
+        candidates,
+        draws[pilot],
+        table,
+        checked.support,
+        len(rows),
+        layout.sized,
+        stream(seed, "choose"),
+    )
+    used = Simulations.of_finite(
+        draws[rows], summarise_finite(choice.statistics, batch)[rows]
+    ).reported()
     _warn_if_unlike_prior(draws[rows], checked, stream(seed, "compare"))
-    return build_estimator(simulations, checked, layout, bound, seed)
+    problem = describe_problem(used, checked, layout, "local", seed)
+    posterior = fit_posterior(used, problem, child(seed, "fit"), None)
+    return assemble(
+        None, checked, "local", layout, choice, used, posterior, len(used.theta), used.n_failed
+    )
 
 
 def _checked_theta(theta: Any, prior: Prior) -> Array:
@@ -103,12 +124,15 @@ def _checked_data(data: Any, n: int) -> tuple[Layout, Batch]:
         raise ValueError(f"theta has {n:,} rows, but data has {len(datasets):,} data sets.")
     if isinstance(datasets, np.ndarray) and datasets.dtype == object and datasets.ndim == 1:
         datasets = list(datasets)
-    part, rows = Part.of(datasets[0], "data[0]"), len(np.atleast_1d(datasets[0]))
-    layout = Layout((part,), rows, rows)
+    lengths = {
+        len(np.atleast_1d(one))
+        for one in (datasets if isinstance(datasets, list) else datasets[:1])
+    }
+    layout = Layout((Part.of(datasets[0], "data[0]"),), max(min(lengths), 1), max(lengths))
     return layout, layout.batch(datasets, "data")
 
 
-def _bind(spec: StatisticsSpec, layout: Layout, batch: Batch) -> Statistics:
+def _bind(spec: StatisticsSpec, layout: Layout, batch: Batch) -> list[Statistics]:
     for table, length in zip(*batch, strict=True):
         if np.isfinite(table).all() and (bound := bind_statistics(spec, layout, table[:length])):
             return bound

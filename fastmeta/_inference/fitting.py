@@ -1,10 +1,14 @@
-"""Fitting a posterior to simulations, and calibrating it by cross-fitting."""
+"""Fitting a posterior to simulations, and calibrating it on ones that were held out."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.copula import Copula
-from fastmeta._inference.location import plan_layers
+from fastmeta._inference.failures import Simulations
+from fastmeta._inference.knowledge import ErrorCurve, Knowledge
+from fastmeta._inference.location import Plan, plan_layers
 from fastmeta._inference.marginals import Marginal
 from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.regression import Prediction, Regression
@@ -16,15 +20,40 @@ from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import one_blas_thread
 
 METHODS = ("local", "linear")
+HELD_OUT_WANTED = 20_000
 
 _N_FOLDS = 4
-_HELD_OUT_WANTED = 20_000
+
+
+class Problem(NamedTuple):
+    """What a fit must know besides its simulations."""
+
+    support: Support
+    method: str
+    sizes: tuple[int, int]  # If they differ, the last statistic is the log of the length.
+    refining: bool = False
+
+    def plan(self, n_rows: int, n_statistics: int) -> Plan:
+        """Size the regression."""
+        sized = self.sizes[0] < self.sizes[1]
+        plan = plan_layers(
+            n_rows, n_statistics, len(self.support.low), sized=sized, refining=self.refining
+        )
+        return plan if self.method == "local" else plan._replace(products=())
+
+    def warp(self, theta: Array) -> Warp:
+        """Choose the parameters' scale. The paper's map works on their own."""
+        return Warp.fit(theta, self.support, may_bend=self.method == "local")
+
+
+def minimum_simulations(n_statistics: int) -> int:
+    """Return the fewest simulations that can be fitted and calibrated."""
+    return max(100, 3 * (n_statistics + 1))
 
 
 def require_enough(n_simulations: int, n_statistics: int, what: str = "n_simulations") -> None:
-    """Raise if there are too few simulations to fit and to calibrate."""
-    needed = max(100, 3 * (n_statistics + 1))
-    if n_simulations < needed:
+    """Raise if there are too few simulations."""
+    if n_simulations < (needed := minimum_simulations(n_statistics)):
         raise ValueError(
             f"Too few simulations: {what} is {n_simulations:,}, and {n_statistics:,} statistics "
             f"need at least {needed:,}. Simulate more, or use fewer statistics."
@@ -32,27 +61,21 @@ def require_enough(n_simulations: int, n_statistics: int, what: str = "n_simulat
 
 
 def fit_posterior(
-    theta: Array,
-    statistics: Array,
-    support: Support,
-    method: str,
-    seed: SeedSequence,
-    progress: bool | None,
-    *,
-    refining: bool = False,
+    simulations: Simulations, problem: Problem, seed: SeedSequence, progress: bool | None
 ) -> Posterior:
-    """Fit to ``(n, p)`` parameters and ``(n, d)`` statistics, whose rows are in random order.
+    """Fit to simulations that are all in memory, in random order.
 
     Whole regressions are fitted without a quarter of the rows and tried on that quarter, until
     there are enough honest errors to calibrate with. The regression that is kept sees every row.
     """
-    (n, d), p = statistics.shape, theta.shape[1]
+    theta, statistics = simulations.theta, simulations.statistics
+    n, d = statistics.shape
     require_enough(n, d, "the number that succeeded")
-    plan = plan_layers(n, d, p, refining=refining) if method == "local" else None
+    plan = problem.plan(n, d)
     edges = np.arange(_N_FOLDS + 1) * n // _N_FOLDS
-    n_folds = min(_N_FOLDS, int(edges.searchsorted(_HELD_OUT_WANTED)))
+    n_folds = min(_N_FOLDS, int(edges.searchsorted(HELD_OUT_WANTED)))
     with one_blas_thread(), progress_bar(n_folds + 1, "Fitting", progress, "fit") as bar:
-        warp = Warp.fit(theta, support, may_bend=method == "local")
+        warp = problem.warp(theta)
         targets = warp(theta)
         held_out = []
         for fold in range(n_folds):
@@ -61,23 +84,34 @@ def fit_posterior(
             held_out.append(Regression.fit(*others, plan, stream(seed, fold))(statistics[rows]))
             bar.update()
         regression = Regression.fit(statistics, targets, plan, stream(seed, "all"))
-        tried = Prediction.join(held_out)
-        return calibrate(regression, warp, support, tried, targets[: edges[n_folds]], stream(seed))
+        tried = Simulations(theta[: edges[n_folds]], statistics[: edges[n_folds]], 0)
+        return calibrate(regression, warp, problem, tried, Prediction.join(held_out), stream(seed))
 
 
 def calibrate(
     regression: Regression,
     warp: Warp,
-    support: Support,
-    held_out: Prediction,
-    targets: Array,
+    problem: Problem,
+    held_out: Simulations,
+    prediction: Prediction,
     rng: np.random.Generator,
 ) -> Posterior:
-    """Learn the distribution of the errors from held-out predictions of ``(n, p)`` targets."""
-    location, log_scale, distance = held_out
+    """Learn the distribution of the errors, from predictions that did not see their own rows."""
+    (location, log_scale, distance), support = prediction, problem.support
+    targets = warp(held_out.theta)
     errors = (targets - location) / np.exp(log_scale)
     bounds = warp(np.array([support.low, support.high]))
     columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
-    marginals = tuple(Marginal.fit(*column, rng) for column in columns)
-    copula = Copula.fit(location, log_scale, errors, rng)
-    return Posterior(regression, warp, support, marginals, copula, np.sort(distance))
+    scores = regression.scores.clip(regression.scores(held_out.statistics[:4000]))
+    misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
+    sizes = np.exp(held_out.statistics[:, -1]) if regression.sized else np.empty(0)
+    return Posterior(
+        regression,
+        warp,
+        support,
+        tuple(Marginal.fit(*column, rng) for column in columns),
+        Copula.fit(location, log_scale, errors, rng),
+        np.sort(distance),
+        Knowledge.fit(targets, location, log_scale, scores),
+        ErrorCurve.fit(sizes, misses, *problem.sizes),
+    )

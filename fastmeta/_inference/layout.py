@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.checks import as_floats, require_finite
+from fastmeta._inference.checks import as_floats
 from fastmeta._inference.errors import ShapeError
 from fastmeta._kernels.compile import Array
 
@@ -70,6 +70,7 @@ class Layout:
     parts: tuple[Part, ...]
     min_rows: int
     max_rows: int
+    shown: str = ""  # The shape for messages, where lengths are checked later.
 
     @property
     def width(self) -> int:
@@ -77,9 +78,25 @@ class Layout:
         return sum(part.width for part in self.parts)
 
     @property
+    def sized(self) -> bool:
+        """Whether the length varies."""
+        return self.min_rows < self.max_rows
+
+    @property
     def n_inputs(self) -> int:
         """The number of those columns that hold inputs."""
         return self.width - self.parts[-1].width
+
+    @property
+    def labels(self) -> list[str]:
+        """What to call each column. A lone one needs no name."""
+        prefixes = ["x", "t"] if len(self.parts) == 2 else ["column "]
+        labels = [
+            part.columns[j] if part.columns else f"{prefix}{j}"
+            for prefix, part in zip(prefixes, self.parts, strict=True)
+            for j in range(part.width)
+        ]
+        return labels if len(labels) > 1 else [""]
 
     @property
     def batch_size(self) -> int:
@@ -91,7 +108,7 @@ class Layout:
         fixed = rows or self.min_rows == self.max_rows
         length = str(rows or self.max_rows) if fixed else f"{self.min_rows} to {self.max_rows}"
         shapes = [f"({length},{f' {part.width}' * (part.ndim - 1)})" for part in self.parts]
-        return " and ".join(shapes)
+        return self.shown or " and ".join(shapes)
 
     def pack(self, data: Any, name: str) -> Array:
         """Check the shape of one data set, and return it as ``(rows, columns)``."""
@@ -144,12 +161,3 @@ class Layout:
                 f"shape {self.describe()}."
             )
         return Batch(padded, np.full(len(padded), padded.shape[1]))
-
-    def observed(self, datasets: Any, *, many: bool) -> Batch:
-        """Check a user's data set, or many, before estimating from them."""
-        batch = (
-            self.batch(datasets, "datasets") if many else self.pad([self.pack(datasets, "data")])
-        )
-        values = batch.values if self.width > 1 else batch.values[..., 0]
-        require_finite(values if many else values[0], "datasets" if many else "data")
-        return batch

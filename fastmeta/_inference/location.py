@@ -1,6 +1,6 @@
 """Point estimates from statistics: the default local regression, and the paper's linear map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,25 +12,28 @@ from fastmeta._kernels.cells import blend_experts
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import Products, count_terms
 
-_MAX_SCORES_FOR_PRODUCTS = 24
+MAX_SCORES_FOR_PRODUCTS = 24
 _MAX_SCORES_FOR_SQUARES = 300
 _MIN_CELLS_FOR_PRODUCTS = 30
 
 
 class Plan(NamedTuple):
-    """The size of a local regression: the products of each layer, and how full its cells are."""
+    """The shape of a regression."""
 
-    products: tuple[Products, ...]
+    products: tuple[Products, ...]  # of the scores, in each layer; the linear map has no layers
     rows_per_coefficient: int
+    sized: bool  # whether the last statistic is the data's length
 
 
-def plan_layers(n_rows: int, n_scores: int, n_parameters: int, *, refining: bool) -> Plan:
+def plan_layers(
+    n_rows: int, n_scores: int, n_parameters: int, *, sized: bool, refining: bool = False
+) -> Plan:
     """Choose what the global pilot and the two local layers can afford.
 
     A refinement's region is nearly flat, so larger cells lose little there and are steadier.
     """
     rows_per_coefficient = 60 if refining else 25
-    few = n_scores <= _MAX_SCORES_FOR_PRODUCTS
+    few = n_scores <= MAX_SCORES_FOR_PRODUCTS
     pilot: Products = "none"
     if few and 4 * count_terms(n_scores, "unique") <= n_rows:
         pilot = "unique"
@@ -38,7 +41,12 @@ def plan_layers(n_rows: int, n_scores: int, n_parameters: int, *, refining: bool
         pilot = "squares"
     n_features = count_features(n_scores, n_parameters, "unique")
     rich = few and count_cells(n_rows, n_features, rows_per_coefficient) >= _MIN_CELLS_FOR_PRODUCTS
-    return Plan((pilot, "unique" if rich else "none", "none"), rows_per_coefficient)
+    return Plan((pilot, "unique" if rich else "none", "none"), rows_per_coefficient, sized)
+
+
+def guide_from(estimate: Array, scores: Array, sized: bool) -> Array:
+    """Return what a layer is gated on: the estimate so far, and the length where that varies."""
+    return np.hstack([estimate, scores[:, -1:]]) if sized else estimate
 
 
 @dataclass(frozen=True)
@@ -49,40 +57,64 @@ class LocalLocation:
     """
 
     layers: tuple[Layer, ...]
-    limits: (
-        Array  # (2, p): a polynomial can run far off in a corner, and would lead the gate astray
-    )
+    limits: Array  # (2, p): a polynomial can run far off in a corner, and mislead the next gate
+    sized: bool
 
     @classmethod
     def fit(
         cls, scores: Array, targets: Array, plan: Plan, rng: np.random.Generator
     ) -> tuple["LocalLocation", Array]:
         """Fit ``(n, p)`` targets, and also return the estimates for these rows."""
-        n, p = targets.shape
         limits = np.array([targets.min(axis=0), targets.max(axis=0)])
         limits += np.outer([-0.05, 0.05], limits[1] - limits[0])
-        layers: list[Layer] = []
-        estimate, guide = np.zeros((n, p)), np.empty((n, 0))
+        location, estimate = cls((), limits, plan.sized), np.zeros(targets.shape)
         for products in plan.products:
-            n_features = count_features(scores.shape[1], p, products)
-            n_cells = count_cells(n, n_features, plan.rows_per_coefficient) if layers else 1
-            design = Design.fit(guide, products, n_cells, np.ones(guide.shape[1]), rng)
+            guide = location.guide(estimate, scores)
+            design = design_layer(guide, scores.shape[1], products, len(scores), plan, rng)
             placed = design(scores, guide)
-            layers.append(Layer.solve(design, design.grams(placed, targets - estimate), p))
-            estimate = guide = (estimate + layers[-1](placed)).clip(*limits)
-        return cls(tuple(layers), limits), estimate
+            location = location.extended(design, design.grams(placed, targets - estimate))
+            estimate = (estimate + location.layers[-1](placed)).clip(*limits)
+        return location, estimate
 
     @property
     def n_features(self) -> int:
         """The size of the largest regression."""
         return max(layer.coef.shape[2] for layer in self.layers)
 
+    def guide(self, estimate: Array, scores: Array, depth: int | None = None) -> Array:
+        """Return the guide of the layer at ``depth``, or of a next layer. The pilot has none."""
+        has_guide = len(self.layers) if depth is None else depth
+        return guide_from(estimate, scores, self.sized) if has_guide else np.empty((len(scores), 0))
+
+    def extended(self, design: Design, grams: Array) -> "LocalLocation":
+        """Add a layer, solved from the moments of what the present ones leave."""
+        return replace(
+            self, layers=(*self.layers, Layer.solve(design, grams, self.limits.shape[1]))
+        )
+
     def __call__(self, statistics: Array, scores: Array) -> Array:
         """Return ``(n, p)`` estimates."""
-        estimate, guide = np.zeros((len(scores), self.limits.shape[1])), np.empty((len(scores), 0))
-        for layer in self.layers:
-            estimate = guide = (estimate + layer(layer.design(scores, guide))).clip(*self.limits)
+        estimate = np.zeros((len(scores), self.limits.shape[1]))
+        for depth, layer in enumerate(self.layers):
+            estimate += layer(layer.design(scores, self.guide(estimate, scores, depth)))
+            np.minimum(
+                np.maximum(estimate, self.limits[0], out=estimate), self.limits[1], out=estimate
+            )
         return estimate
+
+
+def design_layer(
+    guide: Array,
+    n_scores: int,
+    products: Products,
+    n_rows: int,
+    plan: Plan,
+    rng: np.random.Generator,
+) -> Design:
+    """Cut the guides' space into as many cells as ``n_rows`` simulations will fill."""
+    g = guide.shape[1]
+    n_cells = count_cells(n_rows, count_features(n_scores, g, products), plan.rows_per_coefficient)
+    return Design.fit(guide, products, n_cells if g else 1, np.ones(g), rng)
 
 
 @dataclass(frozen=True)
@@ -105,8 +137,6 @@ class LinearLocation:
 
     def __call__(self, statistics: Array, scores: Array) -> Array:
         """Return ``(n, p)`` estimates, by a kernel whose rounding is the same for any threads."""
-        cells = Gate(np.zeros((1, 0)))(statistics[:, :0].copy())
+        cells = Gate(np.zeros((1, 0)))(np.empty((len(statistics), 0)))
         estimate = blend_experts(statistics, *cells, self.coef[None], self.intercept[None])
-        return estimate.clip(
-            -1e6, 1e6
-        )  # In prior sds; it keeps the squares of later layers finite.
+        return estimate.clip(-1e6, 1e6)  # In prior sds; it keeps later layers' squares finite.

@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 
 from fastmeta._inference.checks import as_count, require_choice
 from fastmeta._inference.prior import Prior, PriorSpec
 from fastmeta._inference.statistics import StatisticsSpec, check_statistics
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.pickling import reduce_by_value
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 
@@ -31,9 +31,11 @@ class Model:
     prior : dict
         From a name to ``(low, high)`` or to a SciPy distribution. A tuple of names maps to a
         ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``.
-    statistics : {"auto", "raw"} or callable, default="auto"
-        What the estimator sees of a data set. ``"raw"`` is the values as they are, and is what
-        ``"auto"`` picks. A function takes one data set as a NumPy array and returns shape (d,).
+    statistics : str, callable or a list of them, default="auto"
+        What the estimator sees of a data set: ``"raw"`` (the values as they are), ``"iid"`` (for
+        independent draws), ``"series"`` (for time series) or ``"moments"`` (Zelinka's).
+        ``"auto"`` tries the first three on pilot simulations, and keeps the best. A function takes
+        one data set as a NumPy array and returns shape (d,). A list joins its entries.
     constraint : callable, optional
         ``constraint(theta) -> bool`` cuts the prior to a region that is not a box.
     inputs : callable, optional
@@ -63,7 +65,7 @@ class Model:
         object.__setattr__(self, "_prior", Prior(self.prior, self.constraint))
         object.__setattr__(self, "prior", MappingProxyType(dict(self.prior)))
         object.__setattr__(self, "size", _checked_size(self.size))
-        check_statistics(self.statistics)
+        object.__setattr__(self, "statistics", check_statistics(self.statistics))
         require_choice(self.on_error, "on_error", ("raise", "skip"))
         if self.batched and (self.inputs or isinstance(self.size, tuple)):
             raise ValueError("batched=True cannot be used with inputs or with a range of sizes.")
@@ -96,13 +98,12 @@ class Model:
         return self._prior.sample(as_count(n, "n"), stream(root_seed(random_state, "sample_prior")))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # cloudpickle carries lambdas, closures and functions from a notebook.
         arguments = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
-        return _unpickle_model, (cloudpickle.dumps({**arguments, "prior": dict(self.prior)}),)
+        return reduce_by_value(_model_from, {**arguments, "prior": dict(self.prior)})
 
 
-def _unpickle_model(payload: bytes) -> Model:
-    return Model(**cloudpickle.loads(payload))
+def _model_from(arguments: dict[str, Any]) -> Model:
+    return Model(**arguments)
 
 
 def _checked_size(size: Any) -> int | tuple[int, int] | None:

@@ -75,8 +75,7 @@ class Moments:
             require_finite(features, "X")
             require_finite(targets, "T")
             raise ValueError("X or T has values so large that their squares overflow.")
-        offset = gram[-1, :-1] / n
-        return self._add(n, origin, offset, gram[:-1, :-1] - n * np.outer(offset, offset))
+        return self._add_gram(origin, gram)
 
     def merge(self, other: "Moments") -> "Moments":
         """Add all the rows that another object has seen, and leave it unchanged.
@@ -121,6 +120,11 @@ class Moments:
         with one_blas_thread():
             coef = _least_norm(self._scatter[:d, :d] + ridge * np.eye(d), self._scatter[:d, d:]).T
             return np.ascontiguousarray(coef), mean[d:] - coef @ mean[:d]
+
+    def _add_gram(self, origin: Array, gram: Array) -> "Moments":
+        n = int(gram[-1, -1])
+        offset = gram[-1, :-1] / n
+        return self._add(n, origin, offset, gram[:-1, :-1] - n * np.outer(offset, offset))
 
     def _add(self, n: int, origin: Array, offset: Array, scatter: Array) -> "Moments":
         if n:

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from fastmeta._inference.copula import Copula
 from fastmeta._inference.gate import Cells
+from fastmeta._inference.knowledge import ErrorCurve, Knowledge
 from fastmeta._inference.location import LinearLocation
 from fastmeta._inference.marginals import MASSES, Marginal
 from fastmeta._inference.regression import Prediction, Regression
@@ -17,6 +18,8 @@ from fastmeta._kernels.compile import Array
 from fastmeta._kernels.posterior import quantile_moments
 
 _REDRAWS = 10
+# Errors this far under the prior's sd are the regression's own, and their shape means nothing.
+_LOG_SCALE_OF_ROUNDING = np.log(1e-4)
 _DRAWS_PER_CHUNK = 1 << 16
 
 
@@ -40,6 +43,8 @@ class Posterior:
     marginals: tuple[Marginal, ...]
     copula: Copula
     null_distances: Array  # (m,), sorted
+    knowledge: Knowledge
+    curve: ErrorCurve
 
     def summarise(self, statistics: Array) -> Summary:
         """Estimate from ``(n, d)`` statistics."""
@@ -71,7 +76,7 @@ class Posterior:
             self.support.project(mean, whole=False),
             warp.width * moments[..., 1],
             (1 + n_null - self.null_distances.searchsorted(distance)) / (1 + n_null),
-            multimodal & ~self.support.discrete,
+            multimodal & ~self.support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING),
         )
 
     def interval(self, prediction: Prediction, level: float) -> Array:

@@ -63,7 +63,7 @@ class Prior:
         propose: Callable[[int, np.random.Generator], Array] | None = None,
     ) -> Array:
         """Draw ``(n, p)`` values that meet the constraint. ``propose`` may thin its own draws."""
-        kept: list[Array] = []
+        kept = [np.empty((0, len(self.names)))]
         n_kept = n_tried = n_asked = 0
         while n_kept < n:
             wanted = (n - n_kept) * (n_asked + 1) / (n_kept + 1)

@@ -12,7 +12,7 @@ from fastmeta._inference.callers import Call, call_simulator, is_failure, unbatc
 from fastmeta._inference.errors import ShapeError, SimulationError, SimulationWarning, warn
 from fastmeta._inference.layout import Layout, Part
 from fastmeta._inference.model import Model
-from fastmeta._inference.statistics import Statistics, bind_statistics
+from fastmeta._inference.statistics import Statistics, bind_statistics, entries_of
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import stream
 
@@ -23,7 +23,7 @@ class Probe(NamedTuple):
     """What one good simulation showed."""
 
     layout: Layout
-    statistics: Statistics
+    candidates: list[Statistics]
     call: Call
 
 
@@ -42,8 +42,8 @@ def probe(model: Model, seed: SeedSequence) -> Probe:
         table: Any = None
         try:
             layout, table = _simulate_once(call) or (None, None)
-            if layout and (statistics := bind_statistics(model.statistics, layout, table)):
-                return Probe(layout, statistics, call)
+            if layout and (candidates := bind_statistics(model.statistics, layout, table)):
+                return Probe(layout, candidates, call)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
@@ -109,10 +109,12 @@ def simulation_error(call: Call, error: Exception) -> SimulationError:
 
 def statistics_error(model: Model, theta: Array, data: Any, error: Exception) -> SimulationError:
     """Wrap the error of a statistics function on one simulated data set."""
-    function: Any = model.statistics
-    return _wrap(
-        "The statistics function", model, theta, error, lambda: function(copy.deepcopy(data))
-    )
+    functions = [entry for entry in entries_of(model.statistics) if callable(entry)]
+
+    def replay() -> Any:
+        return np.hstack([function(copy.deepcopy(data)) for function in functions])
+
+    return _wrap("The statistics function", model, theta, error, replay)
 
 
 def _wrap(

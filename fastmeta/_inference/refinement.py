@@ -4,15 +4,15 @@ Drawing from the last posterior instead would count the data again in every roun
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.errors import ConvergenceWarning, warn
 from fastmeta._inference.estimate import Estimate
+from fastmeta._inference.failures import Simulations
 from fastmeta._inference.region import Region
-from fastmeta._inference.simulation import Simulations
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import child, stream
 
@@ -31,6 +31,7 @@ def refine_by_cuts(
     n_rounds: int | None,
     n_simulations: int,
     seed: SeedSequence,
+    executor: Any,
     progress: bool | None,
 ) -> Estimate:
     """Refine the estimate for ``(1, d)`` observed statistics."""
@@ -39,6 +40,7 @@ def refine_by_cuts(
     history: list[Estimate] = []
     local: Simulations | None = None
     n_pooled = 0
+    size = round(np.exp(statistics[0, -1])) if estimator._layout.sized else None
     while True:
         round_seed = child(seed, len(history))
         rng = stream(round_seed, "region")
@@ -51,9 +53,11 @@ def refine_by_cuts(
             break
         region = (estimator._region if pool else None) or region
         label = f"Refining, round {len(history) + 1}"
-        fresh = estimator._simulate(region, n_simulations, round_seed, label, progress)
+        fresh = estimator._simulate(
+            region, n_simulations, round_seed, label, executor, progress, size
+        )
         local = local.joined(fresh) if pool and local else fresh
-        estimator = estimator._retrained(region, local, child(round_seed, "fit"), progress)
+        estimator = estimator._retrained(region, local, size, child(round_seed, "fit"), progress)
         estimate = estimator._estimate(statistics, many=False)
         history.append(estimate)
     if not converged and n_rounds is None:

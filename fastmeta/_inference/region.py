@@ -35,8 +35,7 @@ class Region:
         spacing = np.quantile(np.abs(prior_draws - draws[0]), 0.01, axis=0)
         blur = np.where(support.discrete, 0.3, 1e-7 * spacing + 1e-13 * np.abs(draws[0]))
         points = warp(draws + blur * rng.standard_normal(draws.shape))
-        free = np.ones(draws.shape[1], bool)
-        free[support.simplexes.argmax(axis=1)] = False  # The other shares fix this one.
+        free = support.free
         q = int(free.sum())
         centre, sd = points.mean(axis=0), points.std(axis=0) + 1e-15
         with one_blas_thread():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.layers import Design, Layer, count_cells, count_features
-from fastmeta._inference.location import LinearLocation, LocalLocation, Plan
+from fastmeta._inference.location import LinearLocation, LocalLocation, Plan, guide_from
 from fastmeta._inference.misfit import Misfit
 from fastmeta._inference.scores import Scores
 from fastmeta._kernels.compile import Array
@@ -38,38 +38,50 @@ class Regression:
     typical_log_scale: Array  # (p,)
     spread_limits: Array  # (2, p)
     misfit: Misfit
+    sized: bool
 
     @classmethod
     def fit(
-        cls,
-        statistics: Array,
-        targets: Array,
-        plan: Plan | None,
-        rng: np.random.Generator,
+        cls, statistics: Array, targets: Array, plan: Plan, rng: np.random.Generator
     ) -> "Regression":
-        """Fit ``(n, p)`` targets with a plan's layers, or with the linear map if it is None."""
-        (n, d), p = statistics.shape, targets.shape[1]
+        """Fit ``(n, p)`` targets to ``(n, d)`` statistics."""
         to_scores = Scores.fit(statistics)
         scores = to_scores.clip(to_scores(statistics))
         location: LocalLocation | LinearLocation
-        if plan is None:
+        if plan.products:
+            location, estimate = LocalLocation.fit(scores, targets, plan, rng)
+        else:
             location = LinearLocation.fit(statistics, targets)
             estimate = location(statistics, scores)
-        else:
-            location, estimate = LocalLocation.fit(scores, targets, plan, rng)
+        return cls.around(to_scores, location, scores, estimate, targets, plan.sized, rng)
 
+    @classmethod
+    def around(
+        cls,
+        to_scores: Scores,
+        location: LocalLocation | LinearLocation,
+        scores: Array,
+        estimate: Array,
+        targets: Array,
+        sized: bool,
+        rng: np.random.Generator,
+    ) -> "Regression":
+        """Fit the scale and the misfit around a location's estimates for these rows."""
+        (n, d), p, guide = scores.shape, targets.shape[1], guide_from(estimate, scores, sized)
         errors = np.abs(targets - estimate) + 1e-14
         typical = np.log(errors).mean(axis=0)
         # The offset keeps an error near zero from becoming an outlier in the logarithm.
         log_errors = np.log(errors / np.exp(typical) + 0.03)
-        n_cells = count_cells(n, count_features(d, p, "none"), _ROWS_PER_SCALE_COEFFICIENT)
+        n_cells = count_cells(
+            n, count_features(d, guide.shape[1], "none"), _ROWS_PER_SCALE_COEFFICIENT
+        )
         # Even an estimate that hardly moves can tell the scale, so each gets the same weight.
-        design = Design.fit(estimate, "none", n_cells, 1 / (estimate.std(axis=0) + 1e-9), rng)
-        placed = design(scores, estimate)
+        design = Design.fit(guide, "none", n_cells, 1 / (guide.std(axis=0) + 1e-9), rng)
+        placed = design(scores, guide)
         grams = design.grams(placed, log_errors)
         spread = Layer.solve(design, grams, p)
         limits = np.sort(spread(placed).T)[:, [n // 2000, -1 - n // 2000]].T
-        return cls(to_scores, location, spread, typical, limits, Misfit.fit(grams, d))
+        return cls(to_scores, location, spread, typical, limits, Misfit.fit(grams, d), sized)
 
     def __call__(self, statistics: Array) -> Prediction:
         """Predict from ``(n, d)`` statistics, a cache-sized chunk at a time."""
@@ -83,6 +95,6 @@ class Regression:
         unclipped = self.scores(statistics)
         scores = self.scores.clip(unclipped)
         location = self.location(statistics, scores)
-        placed = self.spread.design(scores, location)
+        placed = self.spread.design(scores, guide_from(location, scores, self.sized))
         log_scale = self.typical_log_scale + self.spread(placed).clip(*self.spread_limits)
         return Prediction(location, log_scale, self.misfit(unclipped, placed.cells))

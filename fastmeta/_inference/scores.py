@@ -58,7 +58,8 @@ def _score_knots(ordered: Array, knots: Array) -> tuple[Array, Array]:
     squares = centred * centred
     variance = squares.mean()
     skewness, kurtosis = squares @ centred / variance**1.5, squares @ squares / variance**2
-    if abs(skewness) < _MAX_SKEWNESS * len(unit) and kurtosis < _MAX_KURTOSIS * len(unit):
+    light = abs(skewness) < _MAX_SKEWNESS * len(unit) and kurtosis < _MAX_KURTOSIS * len(unit)
+    if light and np.diff(knots).max() < span / 3:  # Far-apart clusters would each be squashed flat.
         scores = ((knots - knots[0]) / span - unit.mean()) / variance**0.5
     inner_low = max(2, knots.searchsorted(knots[0], "right"))
     inner_high = min(len(knots) - 3, knots.searchsorted(knots[-1], "left") - 1)

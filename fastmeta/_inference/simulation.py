@@ -1,112 +1,130 @@
 """The simulation loop: from parameters to statistics, in blocks with streams of their own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.callers import Call, Job, choose_caller
-from fastmeta._inference.errors import SimulationWarning, warn
 from fastmeta._inference.layout import Batch, Layout
 from fastmeta._inference.model import Model
 from fastmeta._inference.probing import simulation_error, statistics_error
 from fastmeta._inference.statistics import Statistics, summarise_finite
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import stream
-from fastmeta._runs.threads import map_blocks
+from fastmeta._runs.executors import map_tasks
+from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import iterate_blocks, one_blas_thread
 
-_MAX_FAILED_SHARE = 0.95
+Tick = Callable[[int], Any]
+
 _MAX_BLOCK = 1024
 _MIN_BLOCKS = 64
 
 
-@dataclass(frozen=True)
-class Simulations:
-    """The simulations that succeeded, and a count of the others."""
+class Block(NamedTuple):
+    """Simulations that share one random stream. Which they are depends on the run's size alone."""
 
-    theta: Array  # (n, p)
-    statistics: Array  # (n, d)
-    n_failed: int
+    theta: Array
+    sizes: Array
+    seed: SeedSequence
 
-    @classmethod
-    def of_finite(cls, theta: Array, statistics: Array, first_error: str = "") -> "Simulations":
-        """Drop the rows whose statistics are not finite, and report them."""
-        good = np.isfinite(statistics).all(axis=1)
-        n_failed = int((~good).sum())
-        if n_failed == 0:
-            return cls(theta, statistics, 0)
-        cause = (
-            f"gave NaN or inf, or raised (first {first_error})"
-            if first_error
-            else "gave NaN or inf"
-        )
-        report = f"{n_failed:,} of {len(theta):,} simulations {cause}"
-        if n_failed >= _MAX_FAILED_SHARE * len(theta):
-            raise ValueError(
-                f"Nearly all simulations failed: {report}. Check the model and the prior."
-            )
-        warn(
-            f"{report}, such as at theta={theta[~good][0].tolist()}. They were dropped, so "
-            "estimates assume that a simulation succeeds.",
-            SimulationWarning,
-        )
-        return cls(theta[good], statistics[good], n_failed)
 
-    def joined(self, other: "Simulations") -> "Simulations":
-        """Pool with more simulations from the same distribution."""
-        return Simulations(
-            np.concatenate([self.theta, other.theta]),
-            np.concatenate([self.statistics, other.statistics]),
-            self.n_failed + other.n_failed,
-        )
+class Watch(NamedTuple):
+    """A task's links to the thread that started it. On another machine it has none."""
+
+    stop: Array
+    tick: Tick = int
 
 
 class Simulator:
-    """A model that is ready to run."""
+    """A model that is ready to run. ``example`` is a call that succeeded."""
 
     def __init__(self, model: Model, layout: Layout, statistics: Statistics, example: Call) -> None:
         self.model = model
         self.layout = layout
         self.statistics = statistics
+        self.example = example
         self._caller = choose_caller(model, layout, example)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Simulator, (self.model, self.layout, self.statistics, self.example)
+
     def run(
-        self, theta: Array, seed: SeedSequence, label: str, progress: bool | None
-    ) -> Simulations:
-        """Simulate a data set for each row of ``(n, p)`` parameters, and keep its statistics."""
+        self,
+        theta: Array,
+        seed: SeedSequence,
+        tick: Tick = int,
+        executor: Any = None,
+        *,
+        size: int | None = None,
+        done: Array | None = None,
+        on_block: Callable[[Array], None] | None = None,
+    ) -> tuple[Array, str]:
+        """Return the statistics for ``(n, p)`` parameters, NaN for failures, and the first error.
+
+        ``done`` holds the first rows from an earlier try, and ``on_block`` sees the rows so far.
+        """
         n = len(theta)
-        sizes = self._draw_sizes(n, stream(seed, "sizes"))
-        out = np.empty((n, self.statistics.width))
+        sizes = self.draw_sizes(n, stream(seed, "sizes")) if size is None else np.full(n, size)
         # A vectorised simulator wants few large calls. Others want enough blocks to share out.
-        step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, -(-n // _MIN_BLOCKS))
-        with progress_bar(n, label, progress) as bar:
+        step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
+        out, first_error = np.empty((n, self.statistics.width)), ""
+        n_done = 0 if done is None else n if len(done) >= n else len(done) // step * step
+        if done is not None:
+            out[:n_done] = done[:n_done]
+            tick(n_done)
+        starts = range(n_done, n, step)
+        blocks = (Block(theta[i : i + step], sizes[i : i + step], child(seed, i)) for i in starts)
+        with self.map(Simulator.run_block, self, blocks, tick, executor) as results:
+            for start, (statistics, error) in zip(starts, results, strict=True):
+                out[start : start + step], first_error = statistics, first_error or error
+                tick(len(statistics) if executor else 0)
+                if on_block:
+                    on_block(out[: start + step])
+        return out, first_error
 
-            def run_block(start: int, stop: Array) -> list[str]:
-                rng, end = stream(seed, start), min(start + step, n)
-                errors: list[str] = []
-                for first in range(start, end, self.layout.batch_size):
-                    rows = slice(first, min(first + self.layout.batch_size, end))
-                    out[rows] = self._run_batch(
-                        theta[rows], sizes[rows], rng, stop, errors, bar.update
-                    )
-                    if stop[0]:
-                        break
-                return errors[:1]
+    @contextlib.contextmanager
+    def map(
+        self, work: Callable[..., Any], shared: Any, tasks: Iterable[Any], tick: Tick, executor: Any
+    ) -> Generator[Iterable[Any], None, None]:
+        """Run ``work(shared, task, watch)`` in order, where this model's simulator can run."""
+        if executor is None:
+            results = iterate_blocks(
+                lambda task, stop: work(shared, task, Watch(stop, tick)),
+                tasks,
+                threaded=self._caller.threaded,
+            )
+        else:
+            results = map_tasks(functools.partial(_unwatched, work), shared, tasks, executor)
+        with one_blas_thread(), contextlib.closing(results):
+            yield results
 
-            errors = map_blocks(run_block, range(0, n, step), threaded=self._caller.threaded)
-        return Simulations.of_finite(theta, out, next((first[0] for first in errors if first), ""))
-
-    def _draw_sizes(self, n: int, rng: np.random.Generator) -> Array:
+    def draw_sizes(self, n: int, rng: np.random.Generator) -> Array:
         """Spread lengths evenly in the logarithm, as errors fall with a power of the length."""
         low, high = self.layout.min_rows, self.layout.max_rows
         if low == high:
             return np.full(n, low, np.int64)
-        return (
-            np.exp(rng.uniform(np.log(low), np.log(high + 1), n)).astype(np.int64).clip(low, high)
-        )
+        # Drawing past both ends gives the shortest and longest data a share of their own.
+        logs = np.log(low) + np.log((high + 1) / low) * rng.uniform(-0.04, 1.04, n)
+        return np.exp(logs).astype(np.int64).clip(low, high)
+
+    def run_block(self, block: Block, watch: Watch) -> tuple[Array, str]:
+        """Simulate and summarise a batch at a time, so that raw data are never kept."""
+        rng, step = stream(block.seed), self.layout.batch_size
+        out = np.empty((len(block.theta), self.statistics.width))
+        errors: list[str] = []
+        for start in range(0, len(out), step):
+            if watch.stop[0]:
+                break
+            rows = slice(start, start + step)
+            theta = np.array(block.theta[rows])  # A worker may have been sent it read-only.
+            out[rows] = self._run_batch(
+                theta, np.array(block.sizes[rows]), rng, watch.stop, errors, watch.tick
+            )
+        return out, "".join(errors[:1])
 
     def _run_batch(
         self,
@@ -115,7 +133,7 @@ class Simulator:
         rng: np.random.Generator,
         stop: Array,
         errors: list[str],
-        tick: Callable[[int], Any],
+        tick: Tick,
     ) -> Array:
         batch = Batch(np.zeros((len(theta), self.layout.max_rows, self.layout.width)), sizes.copy())
 
@@ -136,3 +154,7 @@ class Simulator:
 
         self._caller.fill(Job(theta, sizes, batch.values, rng, stop, simulator_failed, tick))
         return summarise_finite(self.statistics, batch, statistics_failed, stop)
+
+
+def _unwatched(work: Callable[..., Any], shared: Any, task: Any) -> Any:
+    return work(shared, task, Watch(np.zeros(1, np.bool_)))

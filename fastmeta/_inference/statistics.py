@@ -1,22 +1,28 @@
 """Statistics: from a batch of data sets to one row of numbers each."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from numba.core.errors import TypingError
 
-from fastmeta._inference.checks import as_floats, require_choice
+from fastmeta._inference.checks import require_choice
 from fastmeta._inference.errors import ShapeError
+from fastmeta._inference.iid import Block, iid_blocks
 from fastmeta._inference.layout import Batch, Layout
-from fastmeta._inference.resuming import OnError, reraise, run_resuming
+from fastmeta._inference.resuming import OnError, reraise
+from fastmeta._inference.series import series_blocks
+from fastmeta._inference.user_statistics import UserStatistics
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.loops import is_compiled, link, summarise_rows
 
-StatisticsSpec = str | Callable[[Any], Any]
+Entry = str | Callable[[Any], Any]
+StatisticsSpec = Entry | Sequence[Entry]
 
 MAX_STATISTICS = 2_000
+_FAMILIES = {"iid": iid_blocks, "series": series_blocks}
+_MAX_COLUMNS = {"iid": 36, "series": 16}  # Statistics of pairs grow with the square of this.
+_MIN_ROWS_FOR_AUTO = {"iid": 5, "series": 10}
 
 
 class Statistics(Protocol):
@@ -27,12 +33,12 @@ class Statistics(Protocol):
         """What to call it in a report."""
 
     @property
-    def width(self) -> int:
-        """The number of statistics."""
+    def names(self) -> list[str]:
+        """What to call each of its numbers."""
 
     @property
-    def compiled(self) -> bool:
-        """Whether it runs without the GIL."""
+    def width(self) -> int:
+        """The number of statistics."""
 
     def __call__(self, batch: Batch, on_error: OnError = ..., stop: Array | None = ...) -> Array:
         """Return ``(n, width)`` statistics. Rows of failed simulations hold anything."""
@@ -42,9 +48,19 @@ class Statistics(Protocol):
 class Raw:
     """The values as they are."""
 
-    width: int
+    layout: Layout
     name = "raw"
-    compiled = True
+
+    @property
+    def width(self) -> int:
+        """The number of values."""
+        return self.layout.max_rows * self.layout.width
+
+    @property
+    def names(self) -> list[str]:
+        """Their places in a data set."""
+        columns = [f", {label}" * bool(label) for label in self.layout.labels]
+        return [f"data[{row}{column}]" for row in range(self.layout.max_rows) for column in columns]
 
     def __call__(
         self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
@@ -53,99 +69,162 @@ class Raw:
         return batch.values.reshape(len(batch.values), self.width)
 
 
-class UserStatistics:
-    """A user's function of one data set."""
+@dataclass(frozen=True)
+class Family:
+    """The built-in statistics for independent draws, or for series."""
 
-    def __init__(self, function: Callable[[Any], Any], layout: Layout, width: int) -> None:
-        self.function = function
-        self.layout = layout
-        self.width = width
-        self.name: str = getattr(function, "__name__", type(function).__name__)
-        self.compiled = is_compiled(function) and len(layout.parts) == 1
-        self._loops: dict[np.dtype[Any], Callable[..., bool]] = {}
+    name: str
+    layout: Layout
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return UserStatistics, (self.function, self.layout, self.width)
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Read the names off a batch of no data sets, so that they cannot drift from the values."""
+        nothing = Batch(np.empty((0, 2, self.layout.width)), np.empty(0, np.int64))
+        return [name for block in self._blocks(nothing) for name in block.names]
+
+    @property
+    def width(self) -> int:
+        """The number of statistics."""
+        return len(self.names)
 
     def __call__(
         self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
     ) -> Array:
-        """Apply the function to each data set."""
-        out = np.full((len(batch.values), self.width, 1), np.nan)
-        stop = np.zeros(1, np.bool_) if stop is None else stop
-        run = self._run_compiled if self.compiled and len(out) > 1 else self._run_plain
-        run_resuming(lambda cursor: run(batch, out, cursor, stop), len(out), on_error)
-        return out[..., 0]
+        """Summarise, in pieces that stay in cache."""
+        out, step = np.empty((len(batch.values), self.width)), self.layout.batch_size
+        # The padding is infinite. A result that is not finite is caught by the caller.
+        with np.errstate(all="ignore"):
+            for start in range(0, len(out), step):
+                rows = slice(start, start + step)
+                blocks = self._blocks(Batch(batch.values[rows], batch.lengths[rows]))
+                np.concatenate([block.values for block in blocks], axis=1, out=out[rows])
+        return out
 
-    def _run_plain(self, batch: Batch, out: Array, cursor: Array, stop: Array) -> None:
-        for i in range(cursor[0], len(out)):
-            cursor[0] = i
-            if batch.lengths[i]:
-                values = _evaluate(self.function, self.layout, batch.values[i, : batch.lengths[i]])
-                if len(values) == self.width:
-                    out[i, :, 0] = values
-                elif np.isfinite(values).any():
-                    raise self._changed_length(len(values))
-
-    def _run_compiled(self, batch: Batch, out: Array, cursor: Array, stop: Array) -> None:
-        datasets = self.layout.parts[0].restore(batch.values)
-        arguments = (datasets, batch.lengths, out, cursor, stop)
-        if datasets.dtype not in self._loops:
-            try:
-                calls = [(self.function, (datasets[0],))]
-                self._loops[datasets.dtype] = link(summarise_rows, calls, *arguments)
-            except TypingError:  # It returns something that only Python can make an array of.
-                self.compiled = False
-                return self._run_plain(batch, out, cursor, stop)
-        if not self._loops[datasets.dtype](*arguments):
-            raise self._changed_length(cursor[1] * cursor[2])
-
-    def _changed_length(self, length: int) -> ShapeError:
-        return ShapeError(
-            f"The statistics changed shape: the function returned {self.width} values for one "
-            f"data set, and {length} for another."
+    def _blocks(self, batch: Batch) -> Iterator[Block]:
+        columns = np.array(batch.values.transpose(2, 0, 1), order="C")
+        return _FAMILIES[self.name](
+            columns, batch.lengths, self.layout.max_rows, self.layout.labels
         )
 
 
-def _evaluate(function: Callable[[Any], Any], layout: Layout, table: Array) -> Array:
-    result = function(layout.unpack(table))
-    if result is None:
-        raise ShapeError("The statistics function returned None. It must return a 1-D array.")
-    try:
-        values = np.atleast_1d(as_floats(result, "The statistics function's result"))
-    except ValueError as error:
-        raise ShapeError(str(error)) from error
-    if values.ndim != 1 or len(values) == 0:
+@dataclass(frozen=True)
+class Length:
+    """The length of a data set. Where it varies, this is the last statistic."""
+
+    name = ""
+    width = 1
+
+    @property
+    def names(self) -> list[str]:
+        """Its one name."""
+        return ["log length"]
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Take the logarithm."""
+        return np.log(np.maximum(batch.lengths, 1))[:, None]
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Several kinds of statistics, side by side."""
+
+    members: tuple[Statistics, ...]
+
+    @property
+    def name(self) -> str:
+        """The members' names."""
+        return " + ".join(member.name for member in self.members if member.name)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all their statistics."""
+        return [name for member in self.members for name in member.names]
+
+    @property
+    def width(self) -> int:
+        """The number of all their statistics."""
+        return sum(member.width for member in self.members)
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Compute each member."""
+        return np.hstack([member(batch, on_error, stop) for member in self.members])
+
+
+def entries_of(spec: StatisticsSpec) -> tuple[Entry, ...]:
+    """List the families and functions that a choice joins."""
+    return tuple(spec) if isinstance(spec, list | tuple) else (spec,)  # type: ignore[return-value]
+
+
+def check_statistics(spec: Any) -> StatisticsSpec:
+    """Check a user's choice, and return it in a form that cannot change."""
+    several = isinstance(spec, list | tuple)
+    if several and not spec:
+        raise ValueError("statistics is an empty list. Name a family or a function.")
+    for entry in entries_of(spec):
+        if not callable(entry):
+            choices = ["auto"] * (not several) + ["raw", *_FAMILIES]
+            require_choice(entry, "statistics, unless it is a function,", choices)
+    return tuple(spec) if several else spec
+
+
+def built_in(name: str, layout: Layout) -> Statistics:
+    """Fit a family to a layout."""
+    if name == "raw":
+        if layout.sized:
+            raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
+        return Raw(layout)
+    if layout.width > _MAX_COLUMNS[name]:
         raise ShapeError(
-            f"The statistics function must return a 1-D array, but returned shape {values.shape}."
+            f"The {name!r} statistics serve up to {_MAX_COLUMNS[name]} columns, but the data have "
+            f"{layout.width:,}. Rows must be observations. Otherwise pass a function as statistics=."
         )
-    return values
+    return Family(name, layout)
 
 
-def check_statistics(spec: Any) -> None:
-    """Raise unless ``spec`` is a family's name or a function."""
-    if not callable(spec):
-        require_choice(spec, "statistics, unless it is a function,", ("auto", "raw"))
-
-
-def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> Statistics | None:
-    """Fit a choice of statistics to a layout, or return None if the packed example gives none."""
-    statistics: Statistics
-    if callable(spec):
-        values = _evaluate(spec, layout, example)
-        if not np.isfinite(values).any():
-            return None
-        statistics = UserStatistics(spec, layout, len(values))
-    elif layout.min_rows < layout.max_rows:
-        raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
-    else:
-        statistics = Raw(layout.max_rows * layout.width)
-    if statistics.width > MAX_STATISTICS:
+def join(members: Sequence[Statistics], layout: Layout) -> Statistics:
+    """Put statistics side by side, followed by the length where that varies."""
+    members = [*members, Length()] if layout.sized else members
+    joined = members[0] if len(members) == 1 else Joined(tuple(members))
+    if joined.width > MAX_STATISTICS:
         raise ShapeError(
-            f"There are {statistics.width:,} statistics, and the limit is {MAX_STATISTICS:,}. "
+            f"There are {joined.width:,} statistics, and the limit is {MAX_STATISTICS:,}. "
             "Pass a function as statistics= that summarises a data set in fewer numbers."
         )
-    return statistics
+    return joined
+
+
+def members_of(statistics: Statistics) -> list[Statistics]:
+    """Undo `join`."""
+    members = statistics.members if isinstance(statistics, Joined) else [statistics]
+    return [member for member in members if not isinstance(member, Length)]
+
+
+def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> list[Statistics]:
+    """Fit a choice to a layout. ``"auto"`` gives several candidates, from the simplest on.
+
+    There are none if a user's function gives nothing finite for the packed example.
+    """
+    if spec == "auto":
+        names = [
+            name
+            for name in _FAMILIES
+            if layout.width <= _MAX_COLUMNS[name] and layout.max_rows >= _MIN_ROWS_FOR_AUTO[name]
+        ]
+        if layout.sized:
+            names = names or ["iid"]
+        elif Raw(layout).width <= MAX_STATISTICS or not names:
+            names.insert(0, "raw")
+        return [join([built_in(name, layout)], layout) for name in names]
+    members = [
+        UserStatistics.bind(entry, layout, example) if callable(entry) else built_in(entry, layout)
+        for entry in entries_of(spec)
+    ]
+    failed = any(isinstance(m, UserStatistics) and not np.isfinite(m.values).any() for m in members)
+    return [] if failed else [join(members, layout)]
 
 
 def summarise_finite(
@@ -154,6 +233,7 @@ def summarise_finite(
     """Compute the statistics of simulations, with NaN for those that failed or are not finite."""
     values, lengths = batch
     failed = ~np.isfinite(values).all(axis=(1, 2)) | (lengths == 0)
-    if failed.any():
-        batch = Batch(np.where(failed[:, None, None], 0.0, values), np.where(failed, 0, lengths))
+    if not failed.any():
+        return statistics(batch, on_error, stop)
+    batch = Batch(np.where(failed[:, None, None], 0.0, values), np.where(failed, 0, lengths))
     return np.where(failed[:, None], np.nan, statistics(batch, on_error, stop))

@@ -9,6 +9,7 @@ import numpy as np
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.loops import accept_rows, is_compiled, link
 from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._runs.pickling import reduce_by_value
 
 _MAX_ANCHORS = 2048
 _BISECTIONS = 10
@@ -39,7 +40,7 @@ class Constraint:
         return bool(verdict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Constraint, (self.function,)
+        return reduce_by_value(Constraint, self.function)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,13 @@ class Support:
     simplexes: Array  # (s, p): each row marks parameters that sum to one
     constraint: Callable[[Array], Array] | None
     anchors: Array  # (a, p): accepted draws
+
+    @property
+    def free(self) -> Array:
+        """Mark all but one share of each simplex, which the others fix."""
+        free = np.ones(len(self.low), bool)
+        free[self.simplexes.argmax(axis=1)] = False
+        return free
 
     def including(self, draws: Array) -> "Support":
         """Take accepted ``(n, p)`` draws as the anchors, and widen the box to hold them."""

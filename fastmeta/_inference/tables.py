@@ -13,13 +13,18 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str
+    text_last: bool = False  # Whether the last column is prose, and so aligned left.
 
     def text(self) -> str:
         """Align the columns."""
         lines = [self.header, *self.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        left = {0, len(widths) - 1} if self.text_last else {0}
         aligned = [
-            "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
+            "  ".join(
+                cell.ljust(width) if j in left else cell.rjust(width)
+                for j, (cell, width) in enumerate(zip(line, widths, strict=True))
+            ).rstrip()
             for line in lines
         ]
         return "\n".join([*aligned, self.note])

@@ -1,6 +1,5 @@
 """Running tasks in order: here, on a ``concurrent.futures`` executor, or on Dask."""
 
-import collections
 import functools
 import os
 import uuid
@@ -9,13 +8,11 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from fastmeta._runs.threads import as_worker
+from fastmeta._runs.threads import as_worker, in_order
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-
-_TASKS_IN_FLIGHT_PER_WORKER = 4
 
 
 def check_executor(executor: Any) -> None:
@@ -47,20 +44,8 @@ def map_tasks(
         # As a task's result it is sent once per worker, and unlike scattered data it can be
         # made again when a worker dies.
         payload = executor.submit(bytes, payload, key=f"fastmeta-job-{uuid.uuid4().hex}")
-    pending: collections.deque[Any] = collections.deque()
-    window = 0
-    try:
-        for count, task in enumerate(tasks):
-            if count % 16 == 0:  # A cluster may grow while it works.
-                window = _TASKS_IN_FLIGHT_PER_WORKER * _count_workers(executor, is_dask)
-            pending.append(submit(_run_task, payload, task))
-            while len(pending) >= window:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
+    futures = (submit(_run_task, payload, task) for task in tasks)
+    yield from in_order(futures, lambda: _count_workers(executor, is_dask))
 
 
 def _count_workers(executor: Any, is_dask: bool) -> int:

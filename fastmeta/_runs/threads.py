@@ -1,10 +1,11 @@
 """Threads: spreading GIL-free blocks over them, and holding BLAS to one."""
 
+import collections
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -17,26 +18,49 @@ from fastmeta._kernels.compile import Array
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+_IN_FLIGHT_PER_WORKER = 3
 _this_thread = threading.local()
 
 
-def map_blocks(
-    work: Callable[[Block, Array], Result], blocks: Sequence[Block], *, threaded: bool
-) -> list[Result]:
-    """Call ``work(block, stop)`` for each block, and return the results in order.
+def iterate_blocks(
+    work: Callable[[Block, Array], Result], blocks: Iterable[Block], *, threaded: bool
+) -> Generator[Result, None, None]:
+    """Yield ``work(block, stop)`` for each block, in order, with a bounded number in flight.
 
     ``stop[0]`` turns true after an error or Ctrl-C, and compiled loops poll it. They run off the
     calling thread even with one core, because only that thread can hear Ctrl-C.
     """
     stop = np.zeros(1, np.bool_)
     if not threaded or getattr(_this_thread, "is_worker", False):
-        return [work(block, stop) for block in blocks]
-    pool = ThreadPoolExecutor(numba.get_num_threads(), thread_name_prefix="fastmeta")
+        yield from (work(block, stop) for block in blocks)
+        return
+    n_threads = numba.get_num_threads()
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastmeta")
     try:
-        return list(pool.map(lambda block: work(block, stop), blocks))
+        yield from in_order((pool.submit(work, block, stop) for block in blocks), lambda: n_threads)
     finally:
         stop[0] = True
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_order(
+    futures: Iterator[Any], count_workers: Callable[[], int]
+) -> Generator[Any, None, None]:
+    """Yield the results of futures that are submitted as they are drawn, a few ahead per worker."""
+    pending: collections.deque[Any] = collections.deque()
+    window = 0
+    try:
+        for count, future in enumerate(futures):
+            pending.append(future)
+            if count % 16 == 0:  # A cluster may grow while it works.
+                window = _IN_FLIGHT_PER_WORKER * count_workers()
+            while len(pending) >= window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 class _BlasLimit:

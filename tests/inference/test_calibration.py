@@ -117,8 +117,6 @@ def test_500_statistics_in_modest_memory():
 
 def test_data_that_tell_nothing_give_back_the_prior():
     model = fm.Model(lambda theta, rng: [1.0], {"a": (0, 1)})
-    assert_allclose(
-        fm.train(model, n_simulations=5_000, random_state=0).estimate([1]).interval(),
-        [[0.05, 0.95]],
-        atol=0.03,
-    )
+    with pytest.warns(fm.IdentifiabilityWarning):
+        estimator = fm.train(model, n_simulations=5_000, random_state=0)
+    assert_allclose(estimator.estimate([1]).interval(), [[0.05, 0.95]], atol=0.03)

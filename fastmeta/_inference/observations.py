@@ -1,0 +1,57 @@
+"""Checking a user's data, and turning them into statistics."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastmeta._inference.checks import require_finite
+from fastmeta._inference.errors import MissingDataWarning, ShapeError, warn
+from fastmeta._inference.layout import Batch, Layout
+from fastmeta._inference.statistics import Family, Statistics, members_of
+from fastmeta._kernels.compile import Array
+
+
+def summarise_observed(data: Any, layout: Layout, statistics: Statistics, *, many: bool) -> Array:
+    """Return the ``(n, d)`` statistics of one data set, or of many."""
+    name = "datasets" if many else "data"
+    independent = any(
+        isinstance(m, Family) and m.name == "iid" for m in members_of(statistics)
+    ) and not any(m.name in ("raw", "series") for m in members_of(statistics))
+    # Gaps may shorten a sample into the range, so its length is checked once they are gone.
+    loose = (
+        dataclasses.replace(layout, min_rows=1, max_rows=2**62, shown=layout.describe())
+        if independent
+        else layout
+    )
+    batch = loose.batch(data, name) if many else loose.pad([loose.pack(data, name)])
+    if independent:
+        batch = _without_gaps(batch, layout, many)
+    values = batch.values if layout.width > 1 else batch.values[..., 0]
+    require_finite(values if many else values[0], name)
+    table = statistics(batch)
+    require_finite(table if many else table[0], "The statistics of the data")
+    return np.require(table, requirements=["C", "W"])
+
+
+def _without_gaps(batch: Batch, layout: Layout, many: bool) -> Batch:
+    gaps = np.asarray(np.isnan(batch.values).any(axis=2))
+    lengths = batch.lengths - gaps.sum(axis=1)
+    for i in np.flatnonzero((lengths < layout.min_rows) | (lengths > layout.max_rows))[:1]:
+        name, n_gaps = f"datasets[{i}]" if many else "data", gaps[i].sum()
+        raise ShapeError(
+            f"{name} has {lengths[i]:,} rows"
+            + f" once {n_gaps:,} with NaN are left out" * bool(n_gaps)
+            + f", but the model's data sets have shape {layout.describe()}. A Model with "
+            "size=(low, high) serves every length in that range."
+        )
+    if not gaps.any():
+        return batch
+    where = f" of {gaps.any(axis=1).sum():,} data sets" * many
+    warn(
+        f"{gaps.sum():,} rows with NaN were left out{where}. "
+        "That is right only if they are missing at random.",
+        MissingDataWarning,
+    )
+    tables = [table[:n][~gap[:n]] for table, n, gap in zip(*batch, gaps, strict=True)]
+    return layout.pad(tables)
