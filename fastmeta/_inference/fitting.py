@@ -10,6 +10,7 @@ from fastmeta._inference.failures import Simulations
 from fastmeta._inference.knowledge import ErrorCurve, Knowledge
 from fastmeta._inference.location import Plan, plan_layers
 from fastmeta._inference.marginals import Marginal
+from fastmeta._inference.misfit import NullDistances
 from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.regression import Prediction, Regression
 from fastmeta._inference.support import Support
@@ -104,14 +105,14 @@ def calibrate(
     columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
     scores = regression.scores.clip(regression.scores(held_out.statistics[:4000]))
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
-    sizes = np.exp(held_out.statistics[:, -1]) if regression.sized else np.empty(0)
+    log_lengths = held_out.statistics[:, -1] if regression.sized else None
     return Posterior(
         regression,
         warp,
         support,
         tuple(Marginal.fit(*column, rng) for column in columns),
         Copula.fit(location, log_scale, errors, rng),
-        np.sort(distance),
+        NullDistances.fit(distance, log_lengths),
         Knowledge.fit(targets, location, log_scale, scores),
-        ErrorCurve.fit(sizes, misses, *problem.sizes),
+        ErrorCurve.fit(log_lengths, misses, *problem.sizes),
     )

@@ -86,12 +86,14 @@ class ErrorCurve:
     rmse: Array  # (m, p), never rising
 
     @classmethod
-    def fit(cls, sizes: Array, errors: Array, low: int, high: int) -> "ErrorCurve":
+    def fit(cls, log_lengths: Array | None, errors: Array, low: int, high: int) -> "ErrorCurve":
         """Smooth ``(n, p)`` errors at ``(n,)`` lengths. RMSE is near a power law, so use logs."""
-        if low == high:
+        if log_lengths is None:
             return cls(np.array([float(low)]), np.sqrt(np.mean(errors**2, axis=0, keepdims=True)))
-        groups = np.array_split(sizes.argsort(kind="stable"), min(24, max(2, len(sizes) // 50)))
-        centres = np.array([np.log(sizes[group]).mean() for group in groups])
+        groups = np.array_split(
+            log_lengths.argsort(kind="stable"), min(24, max(2, len(errors) // 50))
+        )
+        centres = np.array([log_lengths[group].mean() for group in groups])
         log_rmse = np.log([np.mean(errors[group] ** 2, axis=0) + 1e-300 for group in groups]) / 2
         degree = min(int(np.log(high / low)), 3, len(set(centres.round(6))) - 2)
         grid = np.geomspace(low, high, _N_SIZES)

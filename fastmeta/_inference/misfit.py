@@ -12,6 +12,7 @@ from fastmeta._kernels.compile import Array
 # Added to the scores' variances, which are about 1 overall. Constant and duplicated statistics
 # then keep a finite distance, and data that break their pattern get a very large one.
 _VARIANCE_FLOOR = 1e-4
+_ROWS_PER_GROUP = 2000
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,30 @@ class Misfit:
     def __call__(self, scores: Array, cells: Cells) -> Array:
         """Return the squared Mahalanobis distances of ``(n, d)`` scores that are not clipped."""
         return cell_distances(scores, *cells, self.means, self.whiteners)
+
+
+@dataclass(frozen=True)
+class NullDistances:
+    """The distances of held-out simulations. Short data stray further, so lengths are kept apart."""
+
+    edges: Array  # (g - 1,): the log lengths between the groups
+    distances: Array  # (g, m), each row sorted
+
+    @classmethod
+    def fit(cls, distances: Array, log_lengths: Array | None) -> "NullDistances":
+        """Sort ``(n,)`` distances into groups of equal size."""
+        if log_lengths is None:
+            return cls(np.empty(0), np.sort(distances)[None])
+        n_groups = max(1, len(distances) // _ROWS_PER_GROUP)
+        order = log_lengths.argsort(kind="stable")
+        rows = order[len(order) % n_groups :].reshape(n_groups, -1)
+        return cls(log_lengths[rows[:-1, -1]] + 1e-9, np.sort(distances[rows]))
+
+    def p_values(self, distances: Array, log_lengths: Array) -> Array:
+        """Return the share of simulations that lie as far out or further, counting the data too."""
+        group, m = self.edges.searchsorted(log_lengths), self.distances.shape[1]
+        nearer = np.empty(len(distances))
+        for i, null in enumerate(self.distances):
+            rows = group == i if len(self.edges) else slice(None)
+            nearer[rows] = null.searchsorted(distances[rows])
+        return (1 + m - nearer) / (1 + m)

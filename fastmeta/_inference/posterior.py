@@ -11,6 +11,7 @@ from fastmeta._inference.gate import Cells
 from fastmeta._inference.knowledge import ErrorCurve, Knowledge
 from fastmeta._inference.location import LinearLocation
 from fastmeta._inference.marginals import MASSES, Marginal
+from fastmeta._inference.misfit import NullDistances
 from fastmeta._inference.regression import Prediction, Regression
 from fastmeta._inference.support import Support
 from fastmeta._inference.warp import MAX_BENT, Warp
@@ -42,7 +43,7 @@ class Posterior:
     support: Support
     marginals: tuple[Marginal, ...]
     copula: Copula
-    null_distances: Array  # (m,), sorted
+    null: NullDistances
     knowledge: Knowledge
     curve: ErrorCurve
 
@@ -70,12 +71,11 @@ class Posterior:
             mean = warp.inverse(location)  # The paper's estimate is the map's own output.
         else:
             mean = warp.centre + warp.width * moments[..., 0]
-        n_null = len(self.null_distances)
         return Summary(
             prediction,
             self.support.project(mean, whole=False),
             warp.width * moments[..., 1],
-            (1 + n_null - self.null_distances.searchsorted(distance)) / (1 + n_null),
+            self.null.p_values(distance, statistics[:, -1]),
             multimodal & ~self.support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING),
         )
 

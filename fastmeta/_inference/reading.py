@@ -12,7 +12,7 @@ from fastmeta._inference.knowledge import N_CARRIERS, ErrorCurve, Knowledge
 from fastmeta._inference.layers import Design, Layer, count_features
 from fastmeta._inference.location import LinearLocation, LocalLocation
 from fastmeta._inference.marginals import NODES, Marginal
-from fastmeta._inference.misfit import Misfit
+from fastmeta._inference.misfit import Misfit, NullDistances
 from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.region import Region
 from fastmeta._inference.regression import Regression
@@ -59,13 +59,14 @@ class Reader:
         flags = (
             self.take(f"knowledge/{name}", p, dtype=bool) for name in ("unidentified", "confounded")
         )
+        null = self.take("null/distances", None, None)
         return Posterior(
             self._regression(d, p, products, sized),
             self._warp("warp", p),
             self._support(p),
             tuple(self._marginal(f"marginals/{j}") for j in range(p)),
             self._copula(p),
-            self.take("null_distances", None),
+            NullDistances(self.take("null/edges", len(null) - 1), null),
             Knowledge(
                 self.take("knowledge/explained", p),
                 *flags,

@@ -43,7 +43,19 @@ def solve_ridge(grams: Array, n_features: int) -> tuple[Array, Array]:
     penalty = _PENALTIES[score.argmin(axis=2)]
 
     coef = (axes @ (projected / (spectrum + penalty[:, None])) / scale).swapaxes(1, 2)
-    intercept = means[:, f:] - (coef @ means[:, :f, None])[..., 0]
+    intercept = (
+        _shrunk(means[:, f:], variances[:, f:], counts) - (coef @ means[:, :f, None])[..., 0]
+    )
     thin = counts < 10
     coef[thin], intercept[thin] = 0, 0
     return np.ascontiguousarray(coef), intercept
+
+
+def _shrunk(means: Array, variances: Array, counts: Array) -> Array:
+    """Pull the cells' ``(k, t)`` mean targets towards zero, by as much as looks like noise.
+
+    The targets are what earlier layers left, so zero is the fallback. A cell keeps its mean if
+    the means stand out across all cells, or if its own does.
+    """
+    evidence = means**2 * counts[:, None] / np.maximum(variances, 1e-100) + 1e-100
+    return means * np.maximum(np.maximum(1 - 1 / evidence.mean(axis=0), 1 - 4 / evidence), 0)

@@ -118,7 +118,10 @@ def _first_sample(
     executor: Any,
     saved: Checkpoint,
 ) -> tuple[Simulations, Choice, Simulator]:
-    """Run a pilot if there are statistics to choose among, and then the rest of what is kept."""
+    """Run the pilot, and then the rest of what is kept in memory.
+
+    The pilot runs even with nothing to choose, so "auto" gives the same bits as naming its choice.
+    """
     layout, candidates, call = probed
 
     def run(stage: str, simulator: Simulator, count: int) -> tuple[Array, Array, str]:
@@ -136,7 +139,7 @@ def _first_sample(
             theta, child(seed, stage), tick, executor, done=done, on_block=keep
         )
 
-    n_pilot = min(n, PILOT_SIMULATIONS) if len(candidates) > 1 else 0
+    n_pilot = min(n, PILOT_SIMULATIONS)
     theta, table, error = run(
         "pilot", Simulator(model, layout, pilot_statistics(candidates), call), n_pilot
     )
