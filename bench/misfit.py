@@ -28,7 +28,7 @@ def main() -> None:
     report = Report()
     for name, build in TASKS.items():
         _, own = simulate(build(), 20_000, 1)
-        for statistics in ("textbook",):
+        for statistics in ("textbook", "auto"):
             model, label = build(statistics), f"{name}, {statistics}"
             estimator = fm.train(model, random_state=0, progress=False)
             report.check(f"{label}: false alarms", alarm_rate(estimator, own), 0.005, 0.015)

@@ -71,3 +71,44 @@ def quantile_moments(location, scale, cells, weights, table, masses, bounds, ben
     nodes = np.sinh(nodes) if bent else nodes
     mean = nodes @ masses
     return np.column_stack([mean, np.sqrt((nodes - mean[:, None]) ** 2 @ masses)])
+
+
+def moments(row):
+    z = (row - row.mean()) / row.std()
+    return row.mean(), row.std(), np.abs(row - row.mean()).mean(), (z**3).mean(), (z**4).mean()
+
+
+def lagged_products(earlier, later, edges):
+    n = len(earlier)
+    lags = [
+        sum(earlier[t] * later[t + lag] for t in range(n - lag)) / n for lag in range(edges[-1])
+    ]
+    return [np.mean(lags[edges[k] : edges[k + 1]]) for k in range(len(edges) - 1)]
+
+
+def burg(row, order):
+    """Return the reflection coefficients and the last prediction-error filter."""
+    reflections, taps = [], np.ones(1)
+    for _ in range(order):
+        taps = np.append(taps, 0)
+        forward, backward = np.convolve(row, taps, "valid"), np.convolve(row, taps[::-1], "valid")
+        reflections.append(2 * forward @ backward / (forward @ forward + backward @ backward))
+        taps = taps - reflections[-1] * taps[::-1]
+    return reflections, taps
+
+
+def autocorrelations(row):
+    return np.correlate(row, row, "full")[len(row) - 1 :] / (row @ row)
+
+
+def step_regression(logs, standard, used):
+    x, y = np.column_stack([logs, standard])[:-1][used[:-1]], logs[1:][used[:-1]]
+    dx, dy = x - x.mean(axis=0), y - y.mean()
+    slopes = np.linalg.solve(dx.T @ dx * (1 + 0.001 * np.eye(2)), dx.T @ dy)
+    return y.mean() - x.mean(axis=0) @ slopes, *slopes, np.sqrt(np.mean(dy * (dy - dx @ slopes)))
+
+
+def taper(row):
+    t = np.arange(len(row))
+    share = np.minimum((np.minimum(t, t[::-1]) + 0.5) / (len(row) // 10), 1)
+    return row * share**2 * (3 - 2 * share)

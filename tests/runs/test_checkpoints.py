@@ -1,0 +1,90 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fastmeta as fm
+from bench.resuming import kill_and_resume
+from fastmeta._runs import checkpoints
+from tests import models
+
+UNIT = {"a": (0, 1)}
+
+
+class Counted:
+    """A batched simulator that counts its rows, and is interrupted after ``limit`` of them."""
+
+    def __init__(self, limit=10**9, noise=0.1):
+        self.limit, self.noise, self.n_rows = limit, noise, 0
+
+    def __call__(self, theta, rng):
+        if self.n_rows > self.limit:
+            raise KeyboardInterrupt
+        self.n_rows += len(theta)
+        return rng.normal(theta, self.noise)
+
+
+def run(simulate, path, prior=UNIT, **options):
+    options = {"n_simulations": 3_000, "random_state": 0, "progress": False, **options}
+    return models.bits(
+        fm.train(fm.Model(simulate, prior, batched=True), checkpoint=path, **options).estimate(
+            [0.5]
+        )
+    )
+
+
+@pytest.mark.parametrize("limit", [3_000, 100_000, 270_000])
+def test_resuming_repeats_no_saved_work(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(checkpoints, "_MIN_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(checkpoints, "_WORK_PER_SAVE", 0)
+    with pytest.raises(KeyboardInterrupt):
+        run(first := Counted(limit), tmp_path / "run", n_simulations=320_000)
+    assert run(second := Counted(), tmp_path / "run", n_simulations=320_000) == run(
+        Counted(), None, n_simulations=320_000
+    )
+    assert first.n_rows + second.n_rows < 320_100
+
+
+def test_a_killed_driver_resumes(tmp_path):
+    assert kill_and_resume(tmp_path, n_kills=2, n_simulations=1_500).same_bits
+
+
+def test_no_seed_resumes_with_the_stored_one(tmp_path):
+    assert run(Counted(), tmp_path / "run", random_state=None) == run(
+        Counted(100), tmp_path / "run", random_state=None
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"random_state": 1}, "random_state \\(0 there, 1 here\\)"),
+        ({"n_simulations": 4_000}, "n_simulations"),
+        ({"method": "linear"}, "method"),
+        ({"prior": {"a": (0, 2)}}, "prior or constraint"),
+        ({"simulate": Counted(noise=0.11)}, "differs in simulator or statistics"),
+    ],
+)
+def test_another_run_is_refused(tmp_path, change, reason):
+    run(Counted(), tmp_path / "run")
+    before = (tmp_path / "run").read_bytes()
+    with pytest.raises(ValueError, match=reason):
+        run(**{"simulate": Counted(), "path": tmp_path / "run", **change})
+    assert (tmp_path / "run").read_bytes() == before
+
+
+def test_a_bad_path_fails_before_the_work(tmp_path):
+    (tmp_path / "notes").write_text("my notes")
+    with pytest.raises(ValueError, match="Cannot read"):
+        run(Counted(100), tmp_path / "notes")
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        run(Counted(100), tmp_path / "absent" / "run")
+    assert (tmp_path / "notes").read_text() == "my notes"
+
+
+def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
+    path = shutil.copy(
+        Path(__file__).parents[1] / "fixtures" / "training-checkpoint-v1.zip", tmp_path
+    )
+    assert run(rest := Counted(), path) == run(Counted(), None)
+    assert rest.n_rows < 1_000

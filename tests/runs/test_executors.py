@@ -1,0 +1,134 @@
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import njit
+from threadpoolctl import threadpool_info
+
+import fastmeta as fm
+from fastmeta._runs.executors import map_tasks
+from tests import models
+
+UNIT = {"a": (0, 1)}
+
+
+def closure_model(noise=0.1):
+    return fm.Model(
+        njit(lambda theta, rng: rng.normal(theta[0], noise, 2)),
+        UNIT,
+        statistics=njit(lambda y: y.mean()),
+        constraint=njit(lambda theta: theta[0] > 0.1),
+    )
+
+
+def everything(model, executor):
+    options = {"random_state": 0, "executor": executor, "progress": False}
+    estimator = fm.train(model, n_simulations=300_000, **options)  # Long enough to stream.
+    refined = estimator.refine([0.5, 0.6], n_simulations=1_000, **options)
+    result = estimator.assess(n_simulations=500, **options)
+    return (
+        models.bits(estimator.estimate([0.5, 0.6])),
+        models.bits(refined),
+        result.interval.tobytes(),
+    )
+
+
+def test_every_executor_gives_the_same_bits(client):
+    model = closure_model()
+    expected = everything(model, None)
+    with (
+        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as processes,
+        ThreadPoolExecutor(3) as threads,
+    ):
+        for executor in processes, threads, client:
+            assert everything(model, executor) == expected
+    client.cluster.scale(1)
+    client.cluster.sync(client.cluster._correct_state)
+    assert len(client.nthreads()) == 1
+    assert everything(model, client) == expected
+    client.cluster.scale(2)
+    client.wait_for_workers(2)
+
+
+def test_a_killed_worker_changes_nothing(client, tmp_path):
+    driver, marker = os.getpid(), tmp_path / "killed"
+
+    def simulate(theta, rng):
+        if 0.5 < theta[0] < 0.51 and os.getpid() != driver and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rng.normal(theta, 0.1)
+
+    here, there = (
+        fm.train(fm.Model(simulate, UNIT), n_simulations=2_000, random_state=0, executor=executor)
+        for executor in (None, client)
+    )
+    assert marker.exists()
+    assert models.bits(there.estimate([0.5])) == models.bits(here.estimate([0.5]))
+    client.wait_for_workers(2)
+
+
+def test_a_small_run_reaches_every_worker_on_one_thread(client, tmp_path):
+    def simulate(theta, rng):
+        time.sleep(0.002)
+        with open(tmp_path / str(os.getpid()), "a") as log:
+            log.write(".")
+        return rng.normal(theta, 0.1)
+
+    def blas_threads(_shared, _task):
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    assert set(map_tasks(blas_threads, None, range(8), client)) == {1}
+    fm.train(
+        fm.Model(simulate, UNIT),
+        n_simulations=1_000,
+        random_state=0,
+        executor=client,
+        progress=False,
+    )
+    assert sum(log.stat().st_size > 200 for log in tmp_path.iterdir()) == 2
+
+
+def test_an_error_on_a_worker_replays_here(client):
+    model = fm.Model(lambda theta, rng: [rng.normal() / int(theta[0] < 0.99)], UNIT)
+    with pytest.raises(fm.SimulationError) as caught:
+        fm.train(model, n_simulations=1_000, random_state=0, executor=client)
+    assert caught.value.theta[0] > 0.99
+    with pytest.raises(ZeroDivisionError):
+        caught.value.replay()
+
+
+def test_work_in_flight_is_bounded():
+    drawn = []
+    with ThreadPoolExecutor(2) as pool:
+        for result in map_tasks(
+            lambda _, task: task, None, (drawn.append(i) or i for i in range(100)), pool
+        ):
+            assert len(drawn) - result <= 6
+    with pytest.raises(TypeError, match="executor must be"):
+        fm.train(models.normal(), executor=2)
+
+
+@pytest.mark.parametrize("method", ["local", "linear"])
+def test_streaming_is_calibrated_and_counts_failures(method):
+    model = fm.Model(
+        njit(
+            lambda theta, rng: np.array(
+                [rng.normal(theta[0], 0.1) if rng.random() < 0.9 else np.nan]
+            )
+        ),
+        UNIT,
+    )
+    with pytest.warns(fm.SimulationWarning, match="of 400,000"):
+        estimator = fm.train(
+            model, n_simulations=400_000, method=method, random_state=0, progress=False
+        )
+    with pytest.warns(fm.SimulationWarning):
+        result = estimator.assess(n_simulations=20_000, random_state=0)
+    assert estimator.n_failed == pytest.approx(40_000, rel=0.03)
+    assert result.rmse[0] < 0.095
+    assert result.coverage[0] == pytest.approx(0.9, abs=0.012)
