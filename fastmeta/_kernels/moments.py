@@ -106,7 +106,7 @@ def _sum_rows(
             for j in range(n_targets):
                 panel[i, uint64(d + j)] = targets[uint64(row), j] - shift[uint64(d + j)]
             panel[i, uint64(d + n_targets)] = 1
-        add_panel(panel, height, d + n_targets + 1, gram)
+        add_panel(panel, panel, height, d + n_targets + 1, gram)
 
 
 @inline
@@ -118,32 +118,34 @@ def aligned_table(n_rows: int, n_columns: int) -> Array:
 
 
 @kernel
-def add_panel(panel: Array, height: int, width: int, gram: Array) -> None:
-    """Add ``panel[:height].T @ panel[:height]`` to the upper triangle's first ``width`` rows."""
+def add_panel(factors: Array, panel: Array, height: int, width: int, gram: Array) -> None:
+    """Add ``factors[:height].T @ panel[:height]`` to the upper triangle's first ``width`` rows."""
     padded = len(gram)
     for top in range(0, width, 4):
         left = top - top % LANES
         while padded - left >= 3 * LANES and padded - left != 4 * LANES:
-            _add_tile(panel, height, top, left, load(gram, top * padded + left, 3), gram)
+            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 3), gram)
             left += 3 * LANES
         while padded - left >= 2 * LANES:
-            _add_tile(panel, height, top, left, load(gram, top * padded + left, 2), gram)
+            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 2), gram)
             left += 2 * LANES
         if left < padded:
-            _add_tile(panel, height, top, left, load(gram, top * padded + left, 1), gram)
+            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 1), gram)
 
 
 @inline
-def _add_tile(panel: Array, height: int, top: int, left: int, like: Any, gram: Array) -> None:
+def _add_tile(
+    factors: Array, panel: Array, height: int, top: int, left: int, like: Any, gram: Array
+) -> None:
     padded = len(gram)
     sum0 = sum1 = sum2 = sum3 = splat(0.0, like)
     for i in range(height):
         values = load(panel, i * padded + left, like)
         column = uint64(top)
-        sum0 = sum0 + splat(panel[i, column], like) * values
-        sum1 = sum1 + splat(panel[i, column + uint64(1)], like) * values
-        sum2 = sum2 + splat(panel[i, column + uint64(2)], like) * values
-        sum3 = sum3 + splat(panel[i, column + uint64(3)], like) * values
+        sum0 = sum0 + splat(factors[i, column], like) * values
+        sum1 = sum1 + splat(factors[i, column + uint64(1)], like) * values
+        sum2 = sum2 + splat(factors[i, column + uint64(2)], like) * values
+        sum3 = sum3 + splat(factors[i, column + uint64(3)], like) * values
     for offset, total in enumerate((sum0, sum1, sum2, sum3)):
         corner = (top + offset) * padded + left
         store(gram, corner, load(gram, corner, like) + total)
