@@ -43,6 +43,13 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return count
 
 
+def as_positive(value: Any, name: str) -> float:
+    """Accept a finite number above zero."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive number, but is {value!r}.")
+    return float(value)
+
+
 def as_level(level: Any) -> float:
     """Accept a probability strictly between 0 and 1."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
