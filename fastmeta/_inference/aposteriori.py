@@ -1,0 +1,177 @@
+"""Refinement by Zelinka's Algorithm 2, for any model with a linear estimator."""
+
+import itertools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from fastmeta._inference.checks import as_count, as_positive
+from fastmeta._inference.errors import ConvergenceWarning, warn
+from fastmeta._inference.estimate import Estimate
+from fastmeta._inference.iteration import TOLERANCE, Fit, LinearMap, iterate, whitener_of
+from fastmeta._inference.location import LinearLocation
+from fastmeta._inference.moment_statistics import MomentStatistics
+from fastmeta._inference.resampling import resampler_for
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.progress import progress_bar
+from fastmeta._runs.seeds import RandomState, child, root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from fastmeta._inference.estimator import Estimator
+
+_DEFAULT_ROUNDS = 50
+_MIN_PILOT = 500
+_MIN_REPLICATES, _MAX_REPLICATES = 50, 1000
+_MAX_DRAW_VALUES = 1 << 28
+
+
+def refine_by_iteration(
+    estimator: "Estimator",
+    data: Any,
+    radius: float | None,
+    n_rounds: int | None,
+    n_simulations: int,
+    literal: bool,
+    random_state: RandomState,
+    progress: bool | None,
+) -> Estimate:
+    """Check the arguments of `Estimator.refine`, and run Algorithm 2."""
+    if radius is None or estimator.method != "linear":
+        raise ValueError(
+            "radius and literal belong to Zelinka's Algorithm 2, which needs both a radius and an "
+            'estimator from train(model, method="linear").'
+        )
+    radius, n_draws = as_positive(radius, "radius"), as_count(n_simulations, "n_simulations", 2)
+    limit = _DEFAULT_ROUNDS if n_rounds is None else as_count(n_rounds, "n_rounds")
+    n_values = n_draws * (estimator._statistics.width + len(estimator.names))
+    if n_values > _MAX_DRAW_VALUES:
+        raise ValueError(f"A round would need {8e-9 * n_values:,.0f} GB. Lower n_simulations.")
+    seed = root_seed(random_state, "refine")
+    statistics = estimator._summarise(data, many=False)
+    start = estimator._estimate(statistics, many=False).mean[None]
+    history: list[Estimate] = []
+    with one_blas_thread(), progress_bar(limit, "Refining", progress, "round") as bar:
+        problem = ModelProblem(estimator, data, statistics, radius, seed)
+        problem.prepare(start, n_draws, select=not literal)
+        rounds = iterate(problem, start, n_draws, child(seed, "rounds"), literal=literal)
+        for result in itertools.islice(rounds, limit):
+            refined = _with_map(estimator, result.map, problem.columns, n_draws)
+            estimate = refined._estimate(statistics, many=False)
+            history.append(replace(estimate, converged=result.converged))
+            bar.update()
+            if result.converged and n_rounds is None:
+                break
+    if not history[-1].converged and n_rounds is None:
+        warn(
+            f"Algorithm 2 has not converged after {limit} rounds. Raise n_rounds or n_simulations, "
+            "try another radius, and check that some θ within the prior fits the data.",
+            ConvergenceWarning,
+        )
+    return replace(history[-1], history=tuple(history))
+
+
+class ModelProblem:
+    """Algorithm 2's view of a model. The loss is the squared length of the whitened residual."""
+
+    shared = True
+
+    def __init__(
+        self,
+        estimator: "Estimator",
+        data: Any,
+        statistics: Array,
+        radius: float,
+        seed: SeedSequence,
+    ) -> None:
+        model, layout = estimator._require_model("refine"), estimator._layout
+        table = estimator._observed(data, many=False).values[0]
+        self._simulator = resampler_for(model, layout, estimator._statistics, table, seed)
+        self._statistics, self._support = estimator._statistics, estimator._posterior.support
+        self._radius, self._seed, self._n_rows = radius, seed, len(table)
+        self._n_replicates = 1
+        self.columns = slice(None)
+        self.observed = statistics
+        self.whitener = np.eye(statistics.shape[1])
+        self.tolerance = TOLERANCE
+
+    def prepare(self, start: Array, n_draws: int, *, select: bool) -> None:
+        """Choose the statistics, their scale and the tolerance, from a pilot near ``start``."""
+        n, rng = max(_MIN_PILOT, 5 * self.observed.size), stream(self._seed, "pilot")
+        if select and isinstance(self._statistics, MomentStatistics) and self._statistics.degrees:
+            offsets, changes = (a[:, 0] for a in self.simulate_near(start, n, rng, centred=True))
+            enough = (w for w in self._statistics.degrees if _identifies(changes[:, :w], offsets))
+            self.columns = slice(next(enough, None))
+            self.observed = self.observed[:, self.columns]
+        statistics = self.simulate_near(start, n, rng, centred=False)[1][:, 0]
+        statistics = statistics - statistics[0]  # Exact for a constant column.
+        self.whitener = whitener_of(np.atleast_2d(np.cov(statistics.T)))
+
+        repeats = self._replicate(self._allowed(start), 8)
+        if np.ptp(repeats, axis=0).any():
+            # A random simulator has no exact statistic. A mean with fixed random numbers stands
+            # in, and there is no sense in matching it more closely than its own error.
+            affordable = n_draws * self._simulator.size // self._n_rows
+            self._n_replicates = int(np.clip(affordable, _MIN_REPLICATES, _MAX_REPLICATES))
+            variance = (repeats @ self.whitener).var(axis=0, ddof=1).sum()
+            self.tolerance = float(np.sqrt(variance / self._n_replicates) / 2)
+
+    def evaluate(self, theta: Array) -> Fit:
+        """Move ``(1, p)`` parameters into the prior's support, and compare their statistics."""
+        theta = self._allowed(theta)
+        replicates = self._replicate(theta, self._n_replicates)
+        if len(replicates) == 0:
+            return Fit(theta, np.full_like(self.observed, 1e50), np.inf)
+        residual = self.observed - replicates.mean(axis=0)
+        return Fit(theta, residual, float(np.sum((residual @ self.whitener) ** 2)))
+
+    def simulate_near(
+        self, theta: Array, n: int, rng: np.random.Generator, *, centred: bool
+    ) -> tuple[Array, Array]:
+        """Draw parameters near ``theta`` within the support, and simulate their statistics."""
+        centre = self._allowed(theta)
+        draws = self._allowed(
+            self._support.reflect(centre + self._radius * rng.standard_normal((n, theta.shape[1])))
+        )
+        seed = root_seed(rng, "draws")
+        draws, statistics = self._simulator.resampled(draws, seed, centre if centred else None)
+        if len(draws) < 2:
+            raise ValueError(
+                f"Nearly all simulations failed within radius={self._radius:g} of theta="
+                f"{centre[0].tolist()}. Check that the simulator can take the observed inputs."
+            )
+        return (draws - centre if centred else draws)[:, None], statistics[:, None, self.columns]
+
+    def _allowed(self, theta: Array) -> Array:
+        return self._support.project(theta, whole=True)
+
+    def _replicate(self, theta: Array, n: int) -> Array:
+        statistics = self._simulator.whole(theta.repeat(n, axis=0), child(self._seed, "whole"))
+        return statistics[:, self.columns]
+
+
+def _identifies(changes: Array, offsets: Array) -> bool:
+    """Tell whether these statistics follow every direction of θ, well beyond chance.
+
+    Using no more moments than that makes the fixed point the least-squares or maximum-likelihood
+    fit of the paper's units. More would make it a compromise between them.
+    """
+    statistics, parameters = (a @ whitener_of(a.T @ a) for a in (changes, offsets))
+    if statistics.shape[1] < parameters.shape[1] or parameters.size == 0:
+        return False
+    weakest = np.linalg.svd(statistics.T @ parameters, compute_uv=False)[-1]
+    spare = statistics.shape[1] - parameters.shape[1]
+    return bool(weakest**2 * len(offsets) > 25 + 3 * spare)
+
+
+def _with_map(estimator: "Estimator", linear: LinearMap, columns: slice, n: int) -> "Estimator":
+    """Swap in a new map. The spread around it and the misfit test stay those of Algorithm 1."""
+    posterior = estimator._posterior
+    warp = posterior.warp  # The linear method never bends it.
+    coef = np.zeros((len(estimator.names), estimator._statistics.width))
+    coef[:, columns] = linear.coef / (warp.width * warp.sd)[:, None]
+    intercept = warp(linear.theta)[0] - coef[:, columns] @ linear.statistics[0]
+    regression = replace(posterior.regression, location=LinearLocation(coef, intercept))
+    return replace(estimator, n_simulations=n, _posterior=replace(posterior, regression=regression))

@@ -1,0 +1,102 @@
+"""Several classifiers' probabilities: checking them, matching labels, and the fixed rules.
+
+Views are held as one array of shape ``(n, v, k)``: rows, views and classes.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import entr, softmax
+
+from fastmeta._kernels.compile import Array
+
+_SUM_TOLERANCE = 0.05  # Lets through probabilities that were rounded to two places.
+_TINY = np.finfo(float).tiny
+
+
+def split_views(X: Array, n_views: int) -> Array:
+    """Check ``(n, v k)`` probabilities, and return them as views whose rows sum to exactly 1."""
+    if X.min() < 0:
+        row, column = np.argwhere(X < 0)[0]
+        raise ValueError(
+            f"Negative values in data: X must hold probabilities, but X[{row}, {column}] is "
+            f"{X[row, column]:.3g}. Pass predict_proba's output, not scores or logarithms."
+        )
+    if X.shape[1] % n_views or X.shape[1] < 2 * n_views:
+        raise ValueError(
+            f"X has {X.shape[1]} feature(s), which do not split into n_views={n_views} arrays of "
+            "probabilities over the same two or more classes."
+        )
+    views = X.reshape(len(X), n_views, -1)
+    sums = views.sum(axis=2, keepdims=True)
+    if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+        row, view, _ = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"Each view's probabilities must sum to 1, but in row {row} those of view {view} sum "
+            f"to {sums[row, view, 0]:.3g}. Check that X is n_views={n_views} arrays side by side."
+        )
+    return views / sums
+
+
+def match_classes(views: Array, y: Array | None, classes: Any) -> tuple[Array, Array]:
+    """Return the classes, and the column of a view that holds each."""
+    k = views.shape[2]
+    columns = np.arange(k)
+    if classes is not None:
+        classes = np.array(classes)
+        if classes.shape != (k,) or len(np.unique(classes)) != k:
+            raise ValueError(f"classes must name each of a view's {k} columns once: {classes}.")
+        if y is not None and (unknown := set(y.tolist()) - set(classes.tolist())):
+            raise ValueError(f"y holds labels that are not in classes: {sorted(unknown)}.")
+        return classes, columns
+    if y is None:
+        return columns, columns
+    seen, labels = np.unique(y, return_inverse=True)
+    if len(seen) > k:
+        raise ValueError(f"y has {len(seen)} classes, but each view has only {k} columns.")
+    if len(seen) == k:
+        return seen, columns
+    if seen.dtype.kind in "iuf" and np.isin(seen, columns).all():
+        return columns.astype(seen.dtype), columns
+    # The missing classes have no names, so only the views can tell which columns were theirs.
+    votes = np.zeros((len(seen), k))
+    np.add.at(votes, labels, views.mean(axis=1))
+    surplus = votes - np.outer(np.bincount(labels), views.mean(axis=(0, 1)))
+    return seen, np.sort(linear_sum_assignment(surplus, maximize=True)[1])
+
+
+def net_inputs(views: Array) -> Array:
+    """Return equation 7: the views, then the class-wise product of each pair of them."""
+    n, v, k = views.shape
+    pairs = list(itertools.combinations(range(v), 2))
+    out = np.empty((n, v + len(pairs), k))
+    out[:, :v] = views
+    for place, (first, second) in enumerate(pairs, v):
+        np.multiply(views[:, first], views[:, second], out=out[:, place])
+    return out.reshape(n, -1)
+
+
+def count_net_inputs(n_views: int, n_classes: int) -> int:
+    """Return the length of equation 7's vector."""
+    return n_classes * n_views * (n_views + 1) // 2
+
+
+def average(views: Array) -> Array:
+    """Return the mean of the views."""
+    return views.mean(axis=1)
+
+
+def product(views: Array) -> Array:
+    """Multiply the views. If every class is ruled out, those with the fewest zeros win."""
+    return softmax(np.log(np.maximum(views, _TINY)).sum(axis=1), axis=1)
+
+
+def entropy(views: Array) -> Array:
+    """Weigh each view by the inverse of its entropy in that row."""
+    weights = 1 / np.maximum(entr(views).sum(axis=2, keepdims=True), 1e-12)
+    return (weights * views).sum(axis=1) / weights.sum(axis=1)
+
+
+RULES = {"average": average, "product": product, "entropy": entropy}
