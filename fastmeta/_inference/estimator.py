@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.aposteriori import refine_by_iteration
 from fastmeta._inference.assessment import Assessment
 from fastmeta._inference.checks import as_count, as_level, require_finite
 from fastmeta._inference.diagnostics import warn_about
 from fastmeta._inference.estimate import Estimate
 from fastmeta._inference.fitting import fit_posterior, require_enough
-from fastmeta._inference.layout import Layout
+from fastmeta._inference.layout import Batch, Layout
 from fastmeta._inference.model import Model
+from fastmeta._inference.moment_statistics import MomentStatistics
 from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.probing import probe
 from fastmeta._inference.refinement import refine_by_cuts
@@ -107,6 +109,8 @@ class Estimator:
         *,
         n_rounds: int | None = None,
         n_simulations: int = 20_000,
+        radius: float | None = None,
+        literal: bool = False,
         random_state: RandomState = None,
         progress: bool | None = None,
     ) -> Estimate:
@@ -124,6 +128,13 @@ class Estimator:
             The most rounds to run. By default it runs up to 8, and warns if those were too few.
         n_simulations : int, default=20_000
             The number of simulations in each round.
+        radius : float, optional
+            For ``method="linear"``, run Zelinka's Algorithm 2 instead: draw each parameter with
+            this standard deviation around the estimate, resample the observed inputs, and learn the
+            map again. It runs exactly ``n_rounds`` rounds, or by default up to 50. It moves the
+            estimate; the spread around it stays that of this estimator.
+        literal : bool, default=False
+            Run Algorithm 2 exactly as published, with no guard against noise or divergence.
         random_state : int, Generator or None
             The seed.
         progress : bool, optional
@@ -135,6 +146,9 @@ class Estimator:
             With ``converged`` and ``history`` set.
         """
         self._require_model("refine")
+        if radius is not None or literal:
+            options = radius, n_rounds, n_simulations, literal, random_state, progress
+            return warn_about(refine_by_iteration(self, data, *options))
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, self._statistics.width)
@@ -180,8 +194,14 @@ class Estimator:
             self.names, level, fresh.theta, estimate.mean, estimate.interval(level), self.prior_sd
         )
 
+    def _observed(self, data: Any, *, many: bool) -> Batch:
+        any_length = isinstance(self._statistics, MomentStatistics) and self._layout.n_inputs > 0
+        return (self._layout.of_any_length() if any_length else self._layout).observed(
+            data, many=many
+        )
+
     def _summarise(self, data: Any, *, many: bool) -> Array:
-        statistics = self._statistics(self._layout.observed(data, many=many))
+        statistics = self._statistics(self._observed(data, many=many))
         require_finite(statistics if many else statistics[0], "The statistics of the data")
         return np.require(statistics, requirements=["C", "W"])
 

@@ -1,7 +1,7 @@
 """The shape of a model's data sets, and their packing into one array."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastmeta._inference.errors import ShapeError
 from fastmeta._kernels.compile import Array
 
 _VALUES_PER_BATCH = 1 << 18
+_ANY_LENGTH = 1 << 62
 
 
 class Batch(NamedTuple):
@@ -86,10 +87,15 @@ class Layout:
         """How many data sets to hold at once, so that a batch stays in cache."""
         return max(1, _VALUES_PER_BATCH // (self.max_rows * self.width))
 
+    def of_any_length(self) -> "Layout":
+        """Return this layout with no limit on the number of rows."""
+        return replace(self, min_rows=1, max_rows=_ANY_LENGTH)
+
     def describe(self, rows: int | None = None) -> str:
         """Write the expected shape for a message."""
         fixed = rows or self.min_rows == self.max_rows
         length = str(rows or self.max_rows) if fixed else f"{self.min_rows} to {self.max_rows}"
+        length = "n" if self.max_rows == _ANY_LENGTH else length
         shapes = [f"({length},{f' {part.width}' * (part.ndim - 1)})" for part in self.parts]
         return " and ".join(shapes)
 

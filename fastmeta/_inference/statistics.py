@@ -10,6 +10,7 @@ from numba.core.errors import TypingError
 from fastmeta._inference.checks import as_floats, require_choice
 from fastmeta._inference.errors import ShapeError
 from fastmeta._inference.layout import Batch, Layout
+from fastmeta._inference.moment_statistics import MomentStatistics
 from fastmeta._inference.resuming import OnError, reraise, run_resuming
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.loops import is_compiled, link, summarise_rows
@@ -125,7 +126,7 @@ def _evaluate(function: Callable[[Any], Any], layout: Layout, table: Array) -> A
 def check_statistics(spec: Any) -> None:
     """Raise unless ``spec`` is a family's name or a function."""
     if not callable(spec):
-        require_choice(spec, "statistics, unless it is a function,", ("auto", "raw"))
+        require_choice(spec, "statistics, unless it is a function,", ("auto", "raw", "moments"))
 
 
 def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> Statistics | None:
@@ -136,6 +137,8 @@ def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> Sta
         if not np.isfinite(values).any():
             return None
         statistics = UserStatistics(spec, layout, len(values))
+    elif spec == "moments" or (spec == "auto" and layout.n_inputs):
+        statistics = MomentStatistics.of(layout, MAX_STATISTICS)
     elif layout.min_rows < layout.max_rows:
         raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
     else:
