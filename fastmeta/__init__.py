@@ -20,10 +20,14 @@ from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
     from fastmeta import examples
+    from fastmeta._learners.apriori import AprioriClassifier
+    from fastmeta._learners.fusion import PosteriorFusion
+    from fastmeta._learners.quadratic import QuadraticFeatures
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AprioriClassifier",
     "Assessment",
     "ConvergenceWarning",
     "Estimate",
@@ -32,6 +36,8 @@ __all__ = [
     "Model",
     "Moments",
     "MultimodalWarning",
+    "PosteriorFusion",
+    "QuadraticFeatures",
     "SimulationError",
     "SimulationWarning",
     "examples",
@@ -40,7 +46,12 @@ __all__ = [
 ]
 
 # These need scipy.stats or scikit-learn, which take longer to import than all the rest.
-_LAZY = {"examples": "fastmeta.examples"}
+_LAZY = {
+    "AprioriClassifier": "fastmeta._learners.apriori",
+    "PosteriorFusion": "fastmeta._learners.fusion",
+    "QuadraticFeatures": "fastmeta._learners.quadratic",
+    "examples": "fastmeta.examples",
+}
 
 
 def __getattr__(name: str) -> Any:
