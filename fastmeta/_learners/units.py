@@ -24,6 +24,7 @@ MAX_FEATURES = 2_500
 _ROWS_PER_CHUNK = 2048
 _MAX_DENSE_WEIGHTS = 120
 _DRAWS_PER_WEIGHT = 4
+_MAX_HALVINGS = 20
 _MAX_DRAW_VALUES = 1 << 27
 
 
@@ -115,7 +116,13 @@ class UnitProblem:
         self, theta: Array, n: int, rng: np.random.Generator, *, centred: bool
     ) -> tuple[Array, Array]:
         """Draw weights near ``theta``, and their statistics on resampled features."""
-        offsets = self.radius * rng.standard_normal((n, *theta.shape))
+        if centred:
+            # Each direction moves the scores alike, so rare features are learned as fast as others.
+            rank = self.whitener.shape[1]
+            draws = rng.standard_normal((n, len(theta), rank))
+            offsets = draws @ (self.radius / np.sqrt(rank) * self.whitener.T)
+        else:
+            offsets = self.radius * rng.standard_normal((n, *theta.shape))
         if centred and self.unit == "softmax":
             offsets -= offsets.mean(axis=1, keepdims=True)
         statistics, activate = np.empty_like(offsets), UNITS[self.unit]
@@ -143,12 +150,26 @@ def _outputs_and_potential(scores: Array, unit: str) -> tuple[Array, float]:
     return weights / sums, (top + np.log(sums)).sum()
 
 
+def _shrunk(problem: UnitProblem, theta: Array) -> Array:
+    """Halve the weights while that lowers the loss.
+
+    Algorithm 1 never saw these inputs. Its weights may saturate a unit, which then has no slope.
+    """
+    loss = problem.evaluate(theta).loss
+    for _ in range(_MAX_HALVINGS):
+        if not (halved := problem.evaluate(theta / 2).loss) < loss:
+            break
+        theta, loss = theta / 2, halved
+    return theta
+
+
 def run_rounds(
     features: Array, observed: Array, start: Array, schedule: Schedule, random_state: RandomState
 ) -> list[Round]:
     """Run Algorithm 2 from ``(k, p)`` weights, and warn if it ends short of its fixed point."""
     problem = UnitProblem(features, observed, schedule)
     seed = root_seed(random_state, "rounds")
+    start = start if schedule.literal else _shrunk(problem, start)
     endless = iterate(problem, start, problem.n_draws, seed, literal=schedule.literal)
     rounds = list(itertools.islice(endless, schedule.n_rounds))
     if not rounds[-1].converged:
