@@ -73,7 +73,9 @@ def net_scores(X: Floats, y: NDArray[np.int64], unit: str) -> tuple[Floats, Floa
     if unit == "linear":
         return x, basis @ (basis.T @ t)
     basis = basis * np.sqrt(len(x))
-    fits = [maximum_likelihood(basis, c, intercept=False) for c in (t.T if unit == "sigmoid" else [y])]
+    fits = [
+        maximum_likelihood(basis, c, intercept=False) for c in (t.T if unit == "sigmoid" else [y])
+    ]
     return x, np.column_stack([fit.decision_function(basis) for fit in fits])
 
 
@@ -93,7 +95,9 @@ def main() -> None:
                 n_rounds.append(len(fit.history) if fit.converged else np.inf)
                 if not fit.converged:
                     before = np.abs(estimator.estimate(data).mean - best).max()
-                    report.check("  not converged: its gap over Algorithm 1's", gaps.pop() / before, high=1)
+                    report.check(
+                        "  not converged: its gap over Algorithm 1's", gaps.pop() / before, high=1
+                    )
             label = f"refine, {unit}, radius {radius}, {n} draws"
             report.check(f"{label}: gap", max(gaps, default=0), high=1e-6)
             report.check(f"{label}: rounds", n_rounds, high=50 if n > 5 and radius <= 1 else np.inf)

@@ -1,6 +1,6 @@
 """Zelinka's Table 1: one map, learned with no data, trains a neuron for all 16 truth tables."""
 
-import sys
+import warnings
 
 import numpy as np
 from numba import njit
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 import fastmeta as fm
+from bench.report import Report
 
 Floats = NDArray[np.float64]
 
@@ -61,20 +62,22 @@ MODEL = fm.Model(
 def outputs(n_simulations: int, seed: int) -> Floats:
     """Return the trained neurons' outputs, of shape (16, 4)."""
     estimator = fm.train(MODEL, n_simulations=n_simulations, method="linear", random_state=seed)
-    theta = estimator.estimate_many([(INPUTS, t) for t in TARGETS]).mean
+    # Four rows that hold each input once are an unusual sample of 20 random ones.
+    with warnings.catch_warnings(action="ignore", category=fm.MisfitWarning):
+        theta = estimator.estimate_many([(INPUTS, t) for t in TARGETS]).mean
     terms = fm.QuadraticFeatures(cross_terms="all").fit_transform(INPUTS)
     return expit(theta[:, :-1] @ terms.T + theta[:, -1:])
 
 
-def main() -> bool:
-    passed = True
-    for seed in range(10):
-        y = outputs(81_000, seed)
-        n_right, gaps = ((y > 0.5) == TARGETS).all(axis=1).sum(), np.abs(y - PRINTED)
-        print(f"seed {seed}: {n_right} of 16 right, gap {gaps.max():.3f}, mean {gaps.mean():.4f}")
-        passed &= n_right == 16 and gaps.max() <= 0.09 and gaps.mean() <= 0.035
-    return passed
+def main() -> None:
+    report = Report()
+    y = np.array([outputs(81_000, seed) for seed in range(10)])
+    gaps = np.abs(y - PRINTED)
+    report.check("Truth tables right", ((y > 0.5) == TARGETS).all(axis=2).sum(axis=1), low=16)
+    report.check("Largest gap to the printed outputs", gaps.max(axis=(1, 2)), high=0.09)
+    report.check("Mean gap", gaps.mean(axis=(1, 2)), high=0.035)
+    report.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    main()

@@ -50,10 +50,27 @@ def _expand_rows(
     """Write each run of terms a register at a time.
 
     A run's last store spills into the next run, which then overwrites it. Only the end of a row
-    needs single values.
+    needs single values. Rows that T(x) fills from the start may spill into the next row too.
     """
     d, width = inputs.shape[1], out.shape[1]
     lanes = REGISTER_BYTES // inputs.itemsize
+    if first_column == 0 and kind >= _UNIQUE and d > 0:
+        safe = max(start, stop - lanes)  # The last rows must not reach past this block.
+        for row in range(start, safe):
+            source, target = row * d, row * width
+            for j in range(0, d, lanes):
+                store(out, target + j, load(inputs, source + j, 1))
+            target += d
+            for i in range(d):
+                first = 0 if kind == _ALL else i
+                factors = splat(inputs[uint64(row), i], load(inputs, source, 1))
+                store(out, target, factors * load(inputs, source + first, 1))
+                j = lanes
+                while j < d - first:
+                    store(out, target + j, factors * load(inputs, source + first + j, 1))
+                    j += lanes
+                target += d - first
+        start = safe
     for row in range(start, stop):
         column = first_column
         for i in range(-1, 0 if kind == _NONE else d):
