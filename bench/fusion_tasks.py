@@ -22,7 +22,7 @@ def digits(seed: int) -> tuple[Labelled, Labelled]:
 
 
 def phonemes(seed: int, n: int = 100_000, n_classes: int = 55) -> tuple[Labelled, Labelled]:
-    """Simulate a task of the paper's size, whose views score about 61% and 38% as its own do.
+    """Simulate a task of the paper's size, whose views score about 60% and 40% as its own do.
 
     Each view is a 12-dimensional Gaussian around its class's centre. The views' noises are
     correlated, and their posteriors are slightly too sharp or too flat.

@@ -55,7 +55,7 @@ def refine_by_iteration(
     history: list[Estimate] = []
     with one_blas_thread(), progress_bar(limit, "Refining", progress, "round") as bar:
         problem = ModelProblem(estimator, data, statistics, radius, seed)
-        problem.prepare(start, n_draws, select=not literal)
+        problem.prepare(start, n_draws)
         rounds = iterate(problem, start, n_draws, child(seed, "rounds"), literal=literal)
         for result in itertools.islice(rounds, limit):
             refined = _with_map(estimator, result.map, problem.columns, n_draws)
@@ -97,10 +97,10 @@ class ModelProblem:
         self.whitener = np.eye(statistics.shape[1])
         self.tolerance = TOLERANCE
 
-    def prepare(self, start: Array, n_draws: int, *, select: bool) -> None:
+    def prepare(self, start: Array, n_draws: int) -> None:
         """Choose the statistics, their scale and the tolerance, from a pilot near ``start``."""
         n, rng = max(_MIN_PILOT, 5 * self.observed.size), stream(self._seed, "pilot")
-        if select and isinstance(self._statistics, MomentStatistics) and self._statistics.degrees:
+        if isinstance(self._statistics, MomentStatistics) and self._statistics.degrees:
             offsets, changes = (a[:, 0] for a in self.simulate_near(start, n, rng, centred=True))
             enough = (w for w in self._statistics.degrees if _identifies(changes[:, :w], offsets))
             self.columns = slice(next(enough, None))

@@ -98,7 +98,7 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, order="C")
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
-        _require_room(*X.shape, len(classes), schedule.n_rounds)
+        _require_room(len(X), X.shape[1], len(classes), schedule.n_rounds)
         with one_blas_thread():
             self.mean_, self._whitener, statistics = _whitened_statistics(X, labels, len(classes))
             statistics = statistics[1:] if len(classes) == 2 else statistics

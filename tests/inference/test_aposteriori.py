@@ -55,6 +55,13 @@ def test_literal_keeps_its_noise(units):
     assert 1e-3 < np.abs(fit.mean - best).max() < np.inf
 
 
+def test_literal_nears_the_fixed_point_with_many_draws(units):
+    data, best = unit_problem("linear", 0)
+    options = {"radius": 2, "n_rounds": 10, "n_simulations": 5_000, "literal": True}
+    fit = units["linear"].refine(data, random_state=0, **options)
+    np.testing.assert_allclose(fit.mean, best, atol=0.2)
+
+
 def test_a_noisy_python_simulator():
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1, 500)
