@@ -6,11 +6,12 @@ import numpy as np
 from numba import prange, uint64
 
 from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
-from fastmeta._kernels.vectors import REGISTER_BYTES, load, splat, store
+from fastmeta._kernels.vectors import REGISTER_BYTES, load, prefetch, splat, store
 
 Products = Literal["none", "squares", "unique", "all"]
 _KINDS = ("none", "squares", "unique", "all")
 _NONE, _SQUARES, _UNIQUE, _ALL = range(4)
+_AHEAD = 512  # Values. Asking for a line early hides the wait for it, which a store also has.
 
 
 def count_terms(n_inputs: int, products: Products) -> int:
@@ -64,9 +65,11 @@ def _expand_rows(
             for i in range(d):
                 first = 0 if kind == _ALL else i
                 factors = splat(inputs[uint64(row), i], load(inputs, source, 1))
+                prefetch(out, target + _AHEAD)
                 store(out, target, factors * load(inputs, source + first, 1))
                 j = lanes
                 while j < d - first:
+                    prefetch(out, target + j + _AHEAD)
                     store(out, target + j, factors * load(inputs, source + first + j, 1))
                     j += lanes
                 target += d - first
