@@ -82,12 +82,13 @@ def simulate_and_accumulate(n_draws: int = 81_000, size: int = 100) -> Case:
     prior = dict.fromkeys(["w1", "w2", "w11", "w12", "w22", "b"], (-6, 6))
     model = fm.Model(_fire, prior, inputs=_normal_inputs, size=size, statistics="moments")
     seed = root_seed(0, "speed")
-    simulator = Simulator(model, *probe(model, seed))
+    layout, (statistics,), call = probe(model, seed)
+    simulator = Simulator(model, layout, statistics, call)
     theta = model.sample_prior(n_draws, random_state=0)
 
     def ours() -> Floats:
-        done = simulator.run(theta, seed, "", False)
-        return fm.Moments(11, 6).update(done.statistics[:, :11], theta).solve()[0]
+        moments = simulator.run(theta, seed)[0]
+        return fm.Moments(11, 6).update(moments[:, :11], theta).solve()[0]
 
     def batched() -> Floats:
         rng, statistics = np.random.Generator(np.random.SFC64(0)), np.empty((n_draws, 11))

@@ -13,7 +13,9 @@ from fastmeta._inference.estimate import Estimate
 from fastmeta._inference.iteration import TOLERANCE, Fit, LinearMap, iterate, whitener_of
 from fastmeta._inference.location import LinearLocation
 from fastmeta._inference.moment_statistics import MomentStatistics
+from fastmeta._inference.observations import pack_observed
 from fastmeta._inference.resampling import resampler_for
+from fastmeta._inference.statistics import members_of
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
@@ -87,7 +89,7 @@ class ModelProblem:
         seed: SeedSequence,
     ) -> None:
         model, layout = estimator._require_model("refine"), estimator._layout
-        table = estimator._observed(data, many=False).values[0]
+        table = pack_observed(data, layout, estimator._statistics, many=False).values[0]
         self._simulator = resampler_for(model, layout, estimator._statistics, table, seed)
         self._statistics, self._support = estimator._statistics, estimator._posterior.support
         self._radius, self._seed, self._n_rows = radius, seed, len(table)
@@ -100,9 +102,10 @@ class ModelProblem:
     def prepare(self, start: Array, n_draws: int) -> None:
         """Choose the statistics, their scale and the tolerance, from a pilot near ``start``."""
         n, rng = max(_MIN_PILOT, 5 * self.observed.size), stream(self._seed, "pilot")
-        if isinstance(self._statistics, MomentStatistics) and self._statistics.degrees:
+        moments, *others = members_of(self._statistics)
+        if isinstance(moments, MomentStatistics) and moments.degrees and not others:
             offsets, changes = (a[:, 0] for a in self.simulate_near(start, n, rng, centred=True))
-            enough = (w for w in self._statistics.degrees if _identifies(changes[:, :w], offsets))
+            enough = (w for w in moments.degrees if _identifies(changes[:, :w], offsets))
             self.columns = slice(next(enough, None))
             self.observed = self.observed[:, self.columns]
         statistics = self.simulate_near(start, n, rng, centred=False)[1][:, 0]

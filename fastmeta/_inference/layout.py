@@ -1,17 +1,16 @@
 """The shape of a model's data sets, and their packing into one array."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.checks import as_floats, require_finite
+from fastmeta._inference.checks import as_floats
 from fastmeta._inference.errors import ShapeError
 from fastmeta._kernels.compile import Array
 
 _VALUES_PER_BATCH = 1 << 18
-_ANY_LENGTH = 1 << 62
 
 
 class Batch(NamedTuple):
@@ -71,6 +70,7 @@ class Layout:
     parts: tuple[Part, ...]
     min_rows: int
     max_rows: int
+    shown: str = ""  # The shape for messages, where lengths are checked later.
 
     @property
     def width(self) -> int:
@@ -78,26 +78,37 @@ class Layout:
         return sum(part.width for part in self.parts)
 
     @property
+    def sized(self) -> bool:
+        """Whether the length varies."""
+        return self.min_rows < self.max_rows
+
+    @property
     def n_inputs(self) -> int:
         """The number of those columns that hold inputs."""
         return self.width - self.parts[-1].width
+
+    @property
+    def labels(self) -> list[str]:
+        """What to call each column. A lone one needs no name."""
+        prefixes = ["x", "t"] if len(self.parts) == 2 else ["column "]
+        labels = [
+            part.columns[j] if part.columns else f"{prefix}{j}"
+            for prefix, part in zip(prefixes, self.parts, strict=True)
+            for j in range(part.width)
+        ]
+        return labels if len(labels) > 1 else [""]
 
     @property
     def batch_size(self) -> int:
         """How many data sets to hold at once, so that a batch stays in cache."""
         return max(1, _VALUES_PER_BATCH // (self.max_rows * self.width))
 
-    def of_any_length(self) -> "Layout":
-        """Return this layout with no limit on the number of rows."""
-        return replace(self, min_rows=1, max_rows=_ANY_LENGTH)
-
     def describe(self, rows: int | None = None) -> str:
         """Write the expected shape for a message."""
         fixed = rows or self.min_rows == self.max_rows
         length = str(rows or self.max_rows) if fixed else f"{self.min_rows} to {self.max_rows}"
-        length = "n" if self.max_rows == _ANY_LENGTH else length
         shapes = [f"({length},{f' {part.width}' * (part.ndim - 1)})" for part in self.parts]
-        return " and ".join(shapes)
+        return self.shown or " and ".join(shapes)
 
     def pack(self, data: Any, name: str) -> Array:
         """Check the shape of one data set, and return it as ``(rows, columns)``."""
@@ -150,12 +161,3 @@ class Layout:
                 f"shape {self.describe()}."
             )
         return Batch(padded, np.full(len(padded), padded.shape[1]))
-
-    def observed(self, datasets: Any, *, many: bool) -> Batch:
-        """Check a user's data set, or many, before estimating from them."""
-        batch = (
-            self.batch(datasets, "datasets") if many else self.pad([self.pack(datasets, "data")])
-        )
-        values = batch.values if self.width > 1 else batch.values[..., 0]
-        require_finite(values if many else values[0], "datasets" if many else "data")
-        return batch

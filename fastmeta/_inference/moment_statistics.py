@@ -24,7 +24,6 @@ class MomentStatistics:
     n_targets: int
     products: bool = True  # If not, T(x) is x.
     name = "moments"
-    compiled = True
 
     @classmethod
     def of(cls, layout: Layout, max_width: int) -> "MomentStatistics":
@@ -39,6 +38,13 @@ class MomentStatistics:
         """The number of statistics."""
         n_powers = 3 * self.n_targets + 2 * self.n_inputs * self.products
         return self.n_targets * (1 + self._n_terms) + self._n_terms + n_powers
+
+    @property
+    def names(self) -> list[str]:
+        """What to call each, such as ``mean t0·x1``."""
+        labels = [f"x{i}" for i in range(self.n_inputs)] + [f"t{i}" for i in range(self.n_targets)]
+        terms = _factors(self.n_inputs, self.n_targets, self.products)
+        return ["mean " + "·".join(labels[i] for i in term if i < len(labels)) for term in terms]
 
     @property
     def degrees(self) -> tuple[int, ...]:

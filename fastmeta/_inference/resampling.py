@@ -34,8 +34,6 @@ class Unsupervised:
         self, model: Model, layout: Layout, statistics: Statistics, data: Array, seed: SeedSequence
     ) -> None:
         self.size = len(data)
-        if layout.min_rows <= self.size <= layout.max_rows:
-            layout = replace(layout, min_rows=self.size, max_rows=self.size)
         self._simulator = Simulator(model, layout, statistics, probe(model, seed).call)
 
     def whole(self, theta: Array, seed: SeedSequence) -> Array:
@@ -46,13 +44,13 @@ class Unsupervised:
         self, theta: Array, seed: SeedSequence, centre: Array | None = None
     ) -> tuple[Array, Array]:
         """Return the parameters that succeed and their statistics, less those of ``centre``."""
-        done = self._simulator.run(theta, seed, "Refining", False)
-        if centre is None:
-            return done.theta, done.statistics
-        # The same seed gives the same noise to both, so most of it cancels.
-        base = self.whole(np.broadcast_to(centre, theta.shape).copy(), seed)
-        paired = len(base) == len(done.theta) == len(theta)
-        return done.theta, done.statistics - (base if paired else base.mean(axis=0))
+        statistics = self._simulator.run(theta, seed, size=self.size)[0]
+        if centre is not None:  # The same seed gives the same noise to both, so most cancels.
+            base = self._simulator.run(np.tile(centre, (len(theta), 1)), seed, size=self.size)[0]
+            with np.errstate(invalid="ignore"):
+                statistics = statistics - base
+        good = np.isfinite(statistics).all(axis=1)
+        return theta[good], statistics[good]
 
 
 class Supervised:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,16 @@ def test_a_noisy_python_simulator():
     fit = estimator.refine((x, t), radius=0.1, n_simulations=300, random_state=0)
     assert fit.converged
     np.testing.assert_allclose(fit.mean, [1.5, 0.7], atol=0.1)
+
+
+def test_a_range_of_sizes_and_a_saved_map(units, tmp_path):
+    data, best = unit_problem("linear", 0)
+    model = dataclasses.replace(units["linear"].model, size=(20, 100))
+    estimator = fm.train(model, n_simulations=2_000, method="linear", random_state=0)
+    fit = estimator.refine(data, radius=1, n_simulations=100, random_state=0)
+    np.testing.assert_allclose(fit.mean, best, atol=1e-6)
+    fit.estimator.save(tmp_path / "map")
+    np.testing.assert_array_equal(fm.load(tmp_path / "map").estimate(data).mean, fit.mean)
 
 
 def test_a_model_with_no_inputs():
