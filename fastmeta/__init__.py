@@ -24,10 +24,14 @@ from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
     from fastmeta import examples
+    from fastmeta._learners.apriori import AprioriClassifier
+    from fastmeta._learners.fusion import PosteriorFusion
+    from fastmeta._learners.quadratic import QuadraticFeatures
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AprioriClassifier",
     "Assessment",
     "ConvergenceWarning",
     "Estimate",
@@ -38,6 +42,8 @@ __all__ = [
     "Model",
     "Moments",
     "MultimodalWarning",
+    "PosteriorFusion",
+    "QuadraticFeatures",
     "Report",
     "SimulationError",
     "SimulationWarning",
@@ -48,7 +54,12 @@ __all__ = [
 ]
 
 # These need scipy.stats or scikit-learn, which take longer to import than all the rest.
-_LAZY = {"examples": "fastmeta.examples"}
+_LAZY = {
+    "AprioriClassifier": "fastmeta._learners.apriori",
+    "PosteriorFusion": "fastmeta._learners.fusion",
+    "QuadraticFeatures": "fastmeta._learners.quadratic",
+    "examples": "fastmeta.examples",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.aposteriori import refine_by_iteration
 from fastmeta._inference.assessment import Assessment
 from fastmeta._inference.checks import as_count, as_level
 from fastmeta._inference.diagnostics import warn_about
@@ -117,6 +118,8 @@ class Estimator:
         *,
         n_rounds: int | None = None,
         n_simulations: int = 20_000,
+        radius: float | None = None,
+        literal: bool = False,
         random_state: RandomState = None,
         executor: Any = None,
         progress: bool | None = None,
@@ -135,6 +138,13 @@ class Estimator:
             The most rounds to run. By default it runs up to 8, and warns if those were too few.
         n_simulations : int, default=20_000
             The number of simulations in each round.
+        radius : float, optional
+            For ``method="linear"``, run Zelinka's Algorithm 2 instead: draw each parameter with
+            this standard deviation around the estimate, resample the observed inputs, and learn the
+            map again. It runs exactly ``n_rounds`` rounds, or by default up to 50. It moves the
+            estimate; the spread around it stays that of this estimator.
+        literal : bool, default=False
+            Run Algorithm 2 exactly as published, with no guard against noise or divergence.
         random_state : int, Generator or None
             The seed.
         executor : dask.distributed.Client or concurrent.futures.Executor, optional
@@ -148,6 +158,11 @@ class Estimator:
             With ``converged`` and ``history`` set.
         """
         self._require_model("refine")
+        if radius is not None or literal:
+            if executor is not None:
+                raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")
+            options = radius, n_rounds, n_simulations, literal, random_state, progress
+            return warn_about(refine_by_iteration(self, data, *options))
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, self._statistics.width)

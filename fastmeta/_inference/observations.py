@@ -8,20 +8,31 @@ import numpy as np
 from fastmeta._inference.checks import require_finite
 from fastmeta._inference.errors import MissingDataWarning, ShapeError, warn
 from fastmeta._inference.layout import Batch, Layout
+from fastmeta._inference.moment_statistics import MomentStatistics
 from fastmeta._inference.statistics import Family, Statistics, members_of
 from fastmeta._kernels.compile import Array
 
 
 def summarise_observed(data: Any, layout: Layout, statistics: Statistics, *, many: bool) -> Array:
     """Return the ``(n, d)`` statistics of one data set, or of many."""
+    table = statistics(pack_observed(data, layout, statistics, many=many))
+    require_finite(table if many else table[0], "The statistics of the data")
+    return np.require(table, requirements=["C", "W"])
+
+
+def pack_observed(data: Any, layout: Layout, statistics: Statistics, *, many: bool) -> Batch:
+    """Check one data set, or many. The moments of supervised data serve any length."""
     name = "datasets" if many else "data"
+    any_length = layout.n_inputs > 0 and all(
+        isinstance(m, MomentStatistics) for m in members_of(statistics)
+    )
     independent = any(
         isinstance(m, Family) and m.name == "iid" for m in members_of(statistics)
     ) and not any(m.name in ("raw", "series") for m in members_of(statistics))
     # Gaps may shorten a sample into the range, so its length is checked once they are gone.
     loose = (
         dataclasses.replace(layout, min_rows=1, max_rows=2**62, shown=layout.describe())
-        if independent
+        if independent or any_length
         else layout
     )
     batch = loose.batch(data, name) if many else loose.pad([loose.pack(data, name)])
@@ -29,9 +40,7 @@ def summarise_observed(data: Any, layout: Layout, statistics: Statistics, *, man
         batch = _without_gaps(batch, layout, many)
     values = batch.values if layout.width > 1 else batch.values[..., 0]
     require_finite(values if many else values[0], name)
-    table = statistics(batch)
-    require_finite(table if many else table[0], "The statistics of the data")
-    return np.require(table, requirements=["C", "W"])
+    return batch
 
 
 def _without_gaps(batch: Batch, layout: Layout, many: bool) -> Batch:

@@ -11,6 +11,7 @@ from fastmeta._inference.checks import require_choice
 from fastmeta._inference.errors import ShapeError
 from fastmeta._inference.iid import Block, iid_blocks
 from fastmeta._inference.layout import Batch, Layout
+from fastmeta._inference.moment_statistics import MomentStatistics
 from fastmeta._inference.resuming import OnError, reraise
 from fastmeta._inference.series import series_blocks
 from fastmeta._inference.user_statistics import UserStatistics
@@ -166,7 +167,7 @@ def check_statistics(spec: Any) -> StatisticsSpec:
         raise ValueError("statistics is an empty list. Name a family or a function.")
     for entry in entries_of(spec):
         if not callable(entry):
-            choices = ["auto"] * (not several) + ["raw", *_FAMILIES]
+            choices = ["auto"] * (not several) + ["raw", "moments", *_FAMILIES]
             require_choice(entry, "statistics, unless it is a function,", choices)
     return tuple(spec) if several else spec
 
@@ -177,6 +178,8 @@ def built_in(name: str, layout: Layout) -> Statistics:
         if layout.sized:
             raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
         return Raw(layout)
+    if name == "moments":
+        return MomentStatistics.of(layout, MAX_STATISTICS - layout.sized)
     if layout.width > _MAX_COLUMNS[name]:
         raise ShapeError(
             f"The {name!r} statistics serve up to {_MAX_COLUMNS[name]} columns, but the data have "
@@ -208,6 +211,8 @@ def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> lis
 
     There are none if a user's function gives nothing finite for the packed example.
     """
+    if spec == "auto" and layout.n_inputs:
+        spec = "moments"
     if spec == "auto":
         names = [
             name
