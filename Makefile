@@ -1,5 +1,5 @@
 PYTHON ?= python3
-.PHONY: demo test lint
+.PHONY: demo test lint bench bench-check bench-record bench-once docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m fastmeta
@@ -15,6 +15,26 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: .venv/bench-installed
+	.venv/bin/python -m bench.speed one all avx2
+
+bench-check: .venv/bench-installed
+	.venv/bin/python -m bench.speed check
+
+bench-record: .venv/bench-installed
+	.venv/bin/python -m bench.speed one record
+
+bench-once: .venv/bench-installed
+	.venv/bin/python -m pytest bench/speed --benchmark-disable
+
+docs: .venv/installed
+	.venv/bin/python -m bench.tables
+	.venv/bin/python docs/write_api.py
+
+.venv/bench-installed: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable ".[bench]"
+	touch $@
 
 .venv/installed: EXTRAS = [dev]
 %/installed: pyproject.toml

@@ -18,7 +18,7 @@ from fastmeta._kernels.summaries import (
 
 TINY = 1e-300
 _SAME_ROW = np.arange(2)
-_MAX_COLUMNS_FOR_PROJECTIONS = 4
+_MAX_COLUMNS_FOR_SHAPES = 4
 
 
 class Block(NamedTuple):
@@ -94,43 +94,63 @@ def quantile_block(ordered: Array, lengths: Array, n_quantiles: int) -> Block:
     )
 
 
+class _Column(NamedTuple):
+    label: str
+    standard: Array  # (n, rows), at mean 0 and sd 1
+    ranks: Array  # (n, rows), standardised too
+    mean: Array  # (n, 1)
+    sd: Array  # (n, 1)
+
+    @classmethod
+    def of(cls, values: Array, lengths: Array, label: str) -> "_Column":
+        standard, moments = standardise(values, lengths)
+        ranks = mid_ranks(values, _padded_high(values, lengths).argsort(axis=1), lengths)
+        return cls(label, standard, standardise(ranks, lengths)[0], moments[:, :1], moments[:, 1:2])
+
+
 def dependence_blocks(columns: Array, lengths: Array, labels: list[str]) -> Iterator[Block]:
-    """Describe each pair of columns; for a few columns, also the shape of their joint ranks."""
+    """Describe each pair of columns; for a few columns, also the shape of their joint law."""
     if len(columns) == 1:
         return
-    few = len(columns) <= _MAX_COLUMNS_FOR_PROJECTIONS
-    standard, moments = zip(*(standardise(column, lengths) for column in columns), strict=True)
-    ranks = [
-        standardise(
-            mid_ranks(column, _padded_high(column, lengths).argsort(axis=1), lengths), lengths
-        )[0]
-        for column in columns
+    prepared = [
+        _Column.of(values, lengths, label) for values, label in zip(columns, labels, strict=True)
     ]
-    for i, j in itertools.combinations(range(len(columns)), 2):
-        a, b = ranks[i], ranks[j]
-        pairs = {"correlation": (standard[i], standard[j]), "rank correlation": (a, b)}
-        if few:
-            pairs |= {
-                "left bend": (a * a, b),
-                "right bend": (a, b * b),
-                "joint tails": (a * a, b * b),
-            }
-        values = np.hstack([lagged_products(*pair, lengths, _SAME_ROW) for pair in pairs.values()])
-        yield Block(list(pairs), values).of(f"{labels[i]} and {labels[j]}")
-        if few:
-            correlation, ratio = values[:, :1], moments[j][:, 1:2] / (moments[i][:, 1:2] + TINY)
-            residual = standard[j] - correlation * standard[i]
-            slope = correlation * ratio
-            line = (
-                slope,
-                moments[j][:, :1] - slope * moments[i][:, :1],
-                moments[j][:, 1:2] * standardise(residual, lengths)[1][:, 1:2],
+    for x, y in itertools.combinations(prepared, 2):
+        pairs = {"correlation": (x.standard, y.standard), "rank correlation": (x.ranks, y.ranks)}
+        correlations = _mean_products(pairs, lengths)
+        yield correlations.of(f"{x.label} and {y.label}")
+        if len(columns) <= _MAX_COLUMNS_FOR_SHAPES:
+            yield from _joint_shape(
+                x, y, correlations.values[:, :1], lengths, 9 if len(columns) == 2 else 3
             )
-            yield Block(["slope", "intercept", "residual sd"], np.hstack(line)).of(
-                f"{labels[j]} on {labels[i]}"
-            )
-            for sign, symbol in ((1, "+"), (-1, "-")):
-                projected = sort_rows(standard[i] + sign * standard[j], lengths)
-                yield quantile_block(projected, lengths, 9 if len(columns) == 2 else 3).of(
-                    f"{labels[i]} {symbol} {labels[j]}"
-                )
+
+
+def _joint_shape(
+    x: _Column, y: _Column, correlation: Array, lengths: Array, n_quantiles: int
+) -> Iterator[Block]:
+    a, b, u, v = x.standard, y.standard, x.ranks, y.ranks
+    cross = a * b
+    pairs = {
+        "moment (2, 1)": (cross, a),
+        "moment (1, 2)": (cross, b),
+        "moment (3, 1)": (cross, a * a),
+        "moment (2, 2)": (cross, cross),
+        "moment (1, 3)": (cross, b * b),
+        "rank moment (2, 1)": (u * u, v),
+        "rank moment (1, 2)": (u, v * v),
+        "rank moment (2, 2)": (u * u, v * v),
+    }
+    yield _mean_products(pairs, lengths).of(f"{x.label} and {y.label}")
+    slope = correlation * y.sd / (x.sd + TINY)
+    line = slope, y.mean - slope * x.mean, y.sd * np.sqrt(np.maximum(1 - correlation**2, 0))
+    yield Block(["slope", "intercept", "residual sd"], np.hstack(line)).of(
+        f"{y.label} on {x.label}"
+    )
+    for projected, sign in (a + b, "+"), (a - b, "-"):
+        quantiles = quantile_block(sort_rows(projected, lengths), lengths, n_quantiles)
+        yield quantiles.of(f"{x.label} {sign} {y.label}")
+
+
+def _mean_products(pairs: dict[str, tuple[Array, Array]], lengths: Array) -> Block:
+    values = [lagged_products(*pair, lengths, _SAME_ROW) for pair in pairs.values()]
+    return Block(list(pairs), np.hstack(values))

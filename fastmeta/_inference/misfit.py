@@ -39,7 +39,7 @@ class Misfit:
 
 @dataclass(frozen=True)
 class NullDistances:
-    """The distances of held-out simulations. Short data stray further, so lengths are kept apart."""
+    """The distances of held-out simulations. Short data stray further, so lengths differ."""
 
     edges: Array  # (g - 1,): the log lengths between the groups
     distances: Array  # (g, m), each row sorted

@@ -34,8 +34,9 @@ class Model:
     statistics : str, callable or a list of them, default="auto"
         What the estimator sees of a data set: ``"raw"`` (the values as they are), ``"iid"`` (for
         independent draws), ``"series"`` (for time series) or ``"moments"`` (Zelinka's).
-        ``"auto"`` tries the first three on pilot simulations, and keeps the best. A function takes
-        one data set as a NumPy array and returns shape (d,). A list joins its entries.
+        ``"auto"`` tries the first three on pilot simulations, and keeps the best; with ``inputs``
+        it is ``"moments"``. A function takes one data set as a NumPy array and returns shape
+        (d,). A list joins its entries.
     constraint : callable, optional
         ``constraint(theta) -> bool`` cuts the prior to a region that is not a box.
     inputs : callable, optional

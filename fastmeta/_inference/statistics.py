@@ -93,7 +93,7 @@ class Family:
     ) -> Array:
         """Summarise, in pieces that stay in cache."""
         out, step = np.empty((len(batch.values), self.width)), self.layout.batch_size
-        # The padding is infinite. A result that is not finite is caught by the caller.
+        # The padding is infinite. The caller catches a result that is not finite.
         with np.errstate(all="ignore"):
             for start in range(0, len(out), step):
                 rows = slice(start, start + step)
@@ -183,7 +183,7 @@ def built_in(name: str, layout: Layout) -> Statistics:
     if layout.width > _MAX_COLUMNS[name]:
         raise ShapeError(
             f"The {name!r} statistics serve up to {_MAX_COLUMNS[name]} columns, but the data have "
-            f"{layout.width:,}. Rows must be observations. Otherwise pass a function as statistics=."
+            f"{layout.width:,}. Rows must be observations. Or pass a function as statistics=."
         )
     return Family(name, layout)
 

@@ -1,0 +1,1 @@
+"""Speed beside the best peers, as ratios in one run."""

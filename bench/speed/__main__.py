@@ -1,0 +1,103 @@
+"""Run the speed suite and store its results, or compare one core's ratios with their record."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from bench.report import Report
+
+RESULTS = Path(__file__).parents[1] / "results"
+RECORDS = RESULTS / "records.json"
+ALLOWED_LOSS = 0.3
+
+_ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+SETTINGS = {
+    "one": _ONE_THREAD,
+    "all": {},
+    "avx2": {
+        **_ONE_THREAD,
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+        "FAISS_OPT_LEVEL": "avx2",
+        "FAISS_SIMD_LEVEL": "AVX2",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    },
+}
+
+
+def run(setting: str) -> dict[str, Any]:
+    """Time every case in a new process, from an empty Numba cache."""
+    slowing = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"
+    environment = {
+        key: value for key, value in os.environ.items() if key not in slowing
+    } | SETTINGS[setting]
+    # JAX has no setting for its threads, so one core is enforced by affinity.
+    python = [*["taskset", "-c", "0"] * (setting != "all"), sys.executable, "-m"]
+    machine = json.loads(subprocess.check_output([*python, "bench.speed.machine"], env=environment))
+    # The OpenBLAS inside faiss is too old to know newer processors by itself.
+    environment.setdefault("OPENBLAS_CORETYPE", machine["blas_kernel"])
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "times.json"
+        command = [
+            *python,
+            "pytest",
+            "-q",
+            "bench/speed",
+            "--benchmark-quiet",
+            f"--benchmark-json={output}",
+        ]
+        subprocess.run(command, env=environment | {"NUMBA_CACHE_DIR": folder}, check=True)
+        cases = json.loads(output.read_text())["benchmarks"]
+    return {
+        "machine": machine,
+        "cases": {
+            c["params"]["name"]: {"ours": c["stats"]["min"], **c["extra_info"]} for c in cases
+        },
+    }
+
+
+def baseline_ratios(result: dict[str, Any]) -> dict[str, float]:
+    """Divide NumPy's time by ours. Where a case has no NumPy peer, its first one stands in."""
+    return {
+        name: round(
+            case["peers"].get("NumPy", next(iter(case["peers"].values()))) / case["ours"], 2
+        )
+        for name, case in result["cases"].items()
+    }
+
+
+def check(result: dict[str, Any], records: dict[str, dict[str, float]]) -> Report:
+    report, processor = Report(), result["machine"]["processor"]
+    for name, ratio in baseline_ratios(result).items():
+        if name not in records.get(processor, {}):
+            sys.exit(
+                f"There is no record of {name!r} for {processor}. Run `make bench-record` on main."
+            )
+        report.check(name, ratio, (1 - ALLOWED_LOSS) * records[processor][name])
+    return report
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
+    parser.add_argument("actions", nargs="+", choices=[*SETTINGS, "check", "record"])
+    records = json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
+    for action in parser.parse_args().actions:
+        if action == "check":
+            check(run("one"), records).finish()
+        elif action == "record":
+            result = json.loads((RESULTS / "speed-one.json").read_text())
+            records[result["machine"]["processor"]] = baseline_ratios(result)
+            RECORDS.write_text(json.dumps(records, indent=1) + "\n")
+        else:
+            (RESULTS / f"speed-{action}.json").write_text(json.dumps(run(action), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

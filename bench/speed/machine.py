@@ -1,0 +1,40 @@
+"""Print this machine's description and measured limits, as JSON."""
+
+import importlib.metadata
+import json
+import os
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+from threadpoolctl import threadpool_info
+
+from fastmeta._kernels.vectors import REGISTER_BYTES
+
+PACKAGES = "numba", "numpy", "scikit-learn", "faiss-cpu", "jax"
+
+
+def fastest(work: Callable[[], Any]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=9))
+
+
+def main() -> None:
+    values, square = np.ones(1 << 25), np.ones((1536, 1536))
+    description = {
+        "processor": f"{binding.get_host_cpu_name()}, {8 * REGISTER_BYTES}-bit vectors",
+        "cores": os.cpu_count(),
+        "blas_kernel": next(
+            pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"
+        ),
+        "versions": {name: importlib.metadata.version(name) for name in PACKAGES},
+        "bytes_read": values.nbytes / fastest(lambda: values @ values),
+        "bytes_written": values.nbytes / fastest(lambda: np.ones(len(values))),
+        "multiply_adds": len(square) ** 3 / fastest(lambda: square @ square),
+    }
+    print(json.dumps(description))
+
+
+if __name__ == "__main__":
+    main()

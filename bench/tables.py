@@ -1,0 +1,96 @@
+"""Write the tables of docs/performance.md from bench/results/."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+LIMITS = {"bytes_read": "reads", "bytes_written": "writes", "multiply_adds": "arithmetic"}
+
+
+def read(name: str) -> Any:
+    return json.loads((ROOT / "bench" / "results" / f"{name}.json").read_text())
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def ratio(case: dict[str, Any]) -> float:
+    return min(case["peers"].values()) / case["ours"]
+
+
+def machine() -> str:
+    facts = read("speed-one")["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
+    return (
+        f"Processor: {facts['processor']}, {facts['cores']} cores. OpenBLAS kernel: {facts['blas_kernel']}.\n"
+        f"Versions: {versions}.\n"
+        f"One core reads {facts['bytes_read'] / 1e9:.0f} GB/s, fills new memory at "
+        f"{facts['bytes_written'] / 1e9:.0f} GB/s, and does {facts['multiply_adds'] / 1e9:.0f} billion "
+        "float64 multiply-adds a second in `dgemm`."
+    )
+
+
+def kernels() -> str:
+    one, every, avx2 = (read(f"speed-{setting}") for setting in ("one", "all", "avx2"))
+    rows = []
+    for name, case in one["cases"].items():
+        bound, limit = max(
+            (case[key] / one["machine"][key], label) for key, label in LIMITS.items()
+        )
+        rows.append(
+            [
+                name,
+                f"{1e3 * case['ours']:.3g}",
+                min(case["peers"], key=case["peers"].get),
+                f"{ratio(case):.2f}" + " (missed)" * (ratio(case) < case["target"]),
+                f"{case['target']:g}",
+                f"{ratio(every['cases'][name]):.2f}",
+                f"{ratio(avx2['cases'][name]):.2f}",
+                f"{bound / case['ours']:.0%} of {limit}" if bound else "",
+                f"{max(case['first_call'] - case['ours'], 0):.1f}",
+            ]
+        )
+    header = [
+        "Case",
+        "ms",
+        "Fastest peer",
+        "Ratio",
+        "Target",
+        "All cores",
+        "AVX2",
+        "Limit",
+        "Compile, s",
+    ]
+    return table(header, rows)
+
+
+def comparison() -> str:
+    rows = [
+        [
+            task,
+            method,
+            f"{result['error']:.3f}",
+            f"{result['coverage']:.1%}" if result["coverage"] else "",
+            f"{result['fit_seconds']:.3g}",
+            f"{1e6 * result['predict_seconds']:,.0f}",
+        ]
+        for task, methods in read("comparison").items()
+        for method, result in methods.items()
+    ]
+    return table(["Task", "Method", "Error", "90% coverage", "Fit, CPU s", "µs per data set"], rows)
+
+
+def main() -> None:
+    page = ROOT / "docs" / "performance.md"
+    text = page.read_text(encoding="utf-8")
+    for section in machine, kernels, comparison:
+        start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
+        text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
+    page.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
