@@ -1,12 +1,14 @@
 """How an estimator did on simulations whose parameters are known."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fastmeta._inference.checks import as_count
 from fastmeta._inference.tables import Table, Tabular
 from fastmeta._kernels.compile import Array
+from fastmeta._plots.checks import plot_coverage, plot_recovery
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +95,34 @@ class Assessment(Tabular):
             )
             for rows in (group == label for label in np.unique(group))
         }
+
+    def plot_recovery(self, axes: Any = None) -> Any:
+        """Draw the estimates against the truth. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : sequence of p Matplotlib axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (p,)
+        """
+        return plot_recovery(self.names, self.theta, self.mean, axes)
+
+    def plot_coverage(self, axes: Any = None) -> Any:
+        """Draw the coverage in each fifth of the estimates. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : sequence of p Matplotlib axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (p,)
+        """
+        return plot_coverage(self.names, self.coverage_by_fifth, self.level, len(self.theta), axes)
 
     @property
     def _covered(self) -> Array:

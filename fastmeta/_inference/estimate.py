@@ -7,9 +7,12 @@ import numpy as np
 
 from fastmeta._extras import import_extra
 from fastmeta._inference.checks import as_count, as_level
+from fastmeta._inference.observations import pack_observed
 from fastmeta._inference.posterior import Summary
+from fastmeta._inference.predictive import simulate_like
 from fastmeta._inference.tables import Table, Tabular, to_precision
 from fastmeta._kernels.compile import Array
+from fastmeta._plots.checks import plot_fit, plot_rounds
 from fastmeta._plots.posterior import plot_posterior
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
@@ -43,6 +46,7 @@ class Estimate(Tabular):
     _many: bool
     converged: bool | None = None
     history: tuple["Estimate", ...] = ()
+    _start: "Estimate | None" = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -144,10 +148,70 @@ class Estimate(Tabular):
         -------
         ndarray of Matplotlib axes, of shape (p,)
         """
-        if self._many:
-            raise ValueError("plot draws one data set. Use estimate, not estimate_many.")
+        self._require_one("plot")
         draws, prior = self.sample(20_000, random_state=0), self.estimator._prior_draws
         return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
+
+    def plot_fit(
+        self,
+        data: Any,
+        axes: Any = None,
+        *,
+        sort: bool | None = None,
+        random_state: RandomState = 0,
+    ) -> Any:
+        """Draw the data over 200 simulations from the posterior. It needs the model.
+
+        Parameters
+        ----------
+        data : array-like
+            The data set that gave this estimate.
+        axes : sequence of Matplotlib axes, optional
+            One for each column of the simulator's output.
+        sort : bool, optional
+            Compare sorted values, as suits independent draws. It is the default for the
+            ``"iid"`` statistics; otherwise rows keep their order.
+        random_state : int, Generator or None, default=0
+            The seed.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (columns,)
+        """
+        self._require_one("plot_fit")
+        estimator, rng = self.estimator, stream(root_seed(random_state, "plot_fit"))
+        model, layout = estimator._require_model("plot_fit"), estimator._layout
+        observed = pack_observed(data, layout, estimator._statistics, many=False).values[0]
+        simulations = simulate_like(model, layout, observed, self.sample(200, rng), rng)
+        labels, outputs = layout.labels[layout.n_inputs :], observed[:, layout.n_inputs :]
+        if estimator.statistics == "iid" if sort is None else sort:
+            return plot_fit(
+                labels, np.sort(outputs, axis=0), np.sort(simulations, axis=1), "rank", axes
+            )
+        return plot_fit(labels, outputs, simulations, "row", axes)
+
+    def plot_history(self, axes: Any = None) -> Any:
+        """Draw the mean and the 90% interval in each round of refinement.
+
+        Parameters
+        ----------
+        axes : sequence of p Matplotlib axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (p,)
+        """
+        if self.converged is None:
+            raise ValueError("plot_history draws the rounds of refine, and this estimate has none.")
+        steps = [self._start, *self.history] if self._start else self.history
+        means = np.array([step.mean for step in steps])
+        intervals = np.array([step.interval() for step in steps])
+        return plot_rounds(self.names, means, intervals, int(self._start is None), axes)
+
+    def _require_one(self, action: str) -> None:
+        if self._many:
+            raise ValueError(f"{action} draws one data set. Use estimate, not estimate_many.")
 
     def _shaped(self, values: Array) -> Array:
         return values if self._many else values[0]

@@ -36,7 +36,7 @@ def refine_by_cuts(
 ) -> Estimate:
     """Refine the estimate for ``(1, d)`` observed statistics."""
     prior = estimator._require_model("refine")._prior
-    estimate = estimator._estimate(statistics, many=False)
+    start = estimate = estimator._estimate(statistics, many=False)
     history: list[Estimate] = []
     local: Simulations | None = None
     n_pooled = 0
@@ -66,7 +66,7 @@ def refine_by_cuts(
             "n_simulations, and check that the model fits the data.",
             ConvergenceWarning,
         )
-    return replace(estimate, converged=converged, history=tuple(history))
+    return replace(estimate, converged=converged, history=tuple(history), _start=start)
 
 
 def _cut_gains_little(estimator: "Estimator", region: Region, draws: Array, n_wanted: int) -> bool:

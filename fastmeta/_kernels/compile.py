@@ -1,5 +1,6 @@
 """How kernels are compiled, and when they may use several threads."""
 
+import contextlib
 import multiprocessing
 import os
 import threading
@@ -15,7 +16,7 @@ Array = NDArray[Any]
 
 # "contract" allows fused multiply-adds. Full fast-math would hide NaN from the checks, and
 # reordered sums round differently in a parallel kernel and in its serial twin.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _IMPORTING_PROCESS = os.getpid()
 
 # Multiply-adds, roughly, under which waking a second thread costs more than it saves.
@@ -25,7 +26,7 @@ _MAX_BLOCKS = 256
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial kernel that releases the GIL."""
-    return numba.njit(**_OPTIONS)(function)
+    return _compile(function, parallel=False)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -43,13 +44,20 @@ def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     twin = FunctionType(function.__code__, function.__globals__, function.__name__)
     twin.__qualname__ = f"{function.__qualname__}_serial"  # Numba's cache is keyed on this name.
     serial = kernel(twin)
-    threaded = numba.njit(parallel=True, **_OPTIONS)(function)
+    threaded = _compile(function, parallel=True)
 
     def run(n_blocks: int, *arguments: Any) -> Any:
         use_threads = n_blocks > 1 and _owns_thread_pool()
         return (threaded if use_threads else serial)(n_blocks, *arguments)
 
     return run
+
+
+def _compile(function: Callable[..., Any], *, parallel: bool) -> Any:
+    dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # With nowhere to write, each process compiles anew.
+        dispatcher.enable_caching()
+    return dispatcher
 
 
 def _owns_thread_pool() -> bool:

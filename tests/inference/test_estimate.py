@@ -1,3 +1,5 @@
+import sys
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -85,6 +87,33 @@ def test_draws_agree_with_the_table(normal):
     assert_allclose(frame[["mean", "sd", "lower", "upper"]].T, summary, atol=0.01)
     assert str(estimate).splitlines()[1].split() == ["mu", *(f"{x:.2f}" for x in frame.iloc[0, :4])]
     assert normal.estimate_many([DATA] * 9).to_frame().loc[8].equals(frame)
+
+
+def test_the_plots_draw_on_given_axes(normal):
+    refined = normal.refine(DATA, n_rounds=1, n_simulations=500, random_state=0)
+    result = normal.assess(n_simulations=200, random_state=0)
+    figure, axes = plt.subplots(5, 2)
+    for draw, row in zip(
+        (refined.plot, refined.plot_history, result.plot_recovery, result.plot_coverage),
+        axes,
+        strict=False,
+    ):
+        assert list(draw(row)) == list(row)
+    (fit,) = refined.plot_fit(DATA, axes[4, 0], sort=True)
+    assert_array_equal(
+        axes[1, 0].lines[0].get_ydata(), [normal.estimate(DATA).mean[0], refined.mean[0]]
+    )
+    assert_array_equal(axes[3, 1].lines[-1].get_ydata(), result.coverage_by_fifth[1])
+    assert_array_equal(fit.lines[-1].get_ydata(), np.sort(DATA))
+    with pytest.raises(ValueError, match="needs 2 axes"):
+        refined.plot(axes[0, 0])
+    plt.close(figure)
+
+
+def test_a_missing_extra_says_how_to_install_it(normal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match=r"pip install.*\[pandas\]"):
+        normal.estimate(DATA).to_frame()
 
 
 def test_names_stay_text():

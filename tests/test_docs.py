@@ -1,0 +1,68 @@
+import re
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from docs import write_api
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(examples(page))
+    if "__main__" in code:  # Worker processes import their parent's script.
+        (tmp_path / "example.py").write_text(code, encoding="utf-8")
+        subprocess.run([sys.executable, "example.py"], check=True)
+    else:
+        exec(compile(code, page.name, "exec"), vars(types.ModuleType("example")))
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([\w./-]+)[^)]*\)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_is_current():
+    assert write_api.PAGE.read_text(encoding="utf-8") == write_api.render(), "Run `make docs`."
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name
+)
+def test_the_notebooks_run(path, tmp_path):
+    assert path.stat().st_size < 1e6
+    NotebookClient(
+        nbformat.read(path, 4), timeout=300, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+
+
+def test_the_demo_prints_its_estimates():
+    output = subprocess.check_output([sys.executable, "-Xutf8", "-m", "fastmeta"], encoding="utf-8")
+    assert re.search(
+        r"beta +1\.7.*gamma +0\.5.*d +0\.1.*R₀ = β/γ = 3\.\d+, with a 90% interval",
+        output,
+        re.DOTALL,
+    )
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, fastmeta; print({'sklearn', 'scipy.stats', 'matplotlib', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
