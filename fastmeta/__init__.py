@@ -19,12 +19,15 @@ from fastmeta._inference.moments import Moments
 from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
-    from fastmeta import examples
+    from fastmeta import examples, tls
+    from fastmeta._learners.competitive import CompetitiveNet
+    from fastmeta.tls._forecast import forecast
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Assessment",
+    "CompetitiveNet",
     "ConvergenceWarning",
     "Estimate",
     "Estimator",
@@ -35,12 +38,19 @@ __all__ = [
     "SimulationError",
     "SimulationWarning",
     "examples",
+    "forecast",
     "from_simulations",
+    "tls",
     "train",
 ]
 
 # These need scipy.stats or scikit-learn, which take longer to import than all the rest.
-_LAZY = {"examples": "fastmeta.examples"}
+_LAZY = {
+    "CompetitiveNet": "fastmeta._learners.competitive",
+    "examples": "fastmeta.examples",
+    "forecast": "fastmeta.tls._forecast",
+    "tls": "fastmeta.tls",
+}
 
 
 def __getattr__(name: str) -> Any:
