@@ -6,13 +6,14 @@ latency of a multiply-add, and the whole net streams from the cache in order. Th
 updated a register at a time, since a load would stall behind a store of one of its lanes.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import uint64
 
-from fastmeta._kernels.compile import Array, inline, kernel, summing_kernel
-from fastmeta._kernels.vector_math import lowest, lowest_lane
+from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.vector_math import aligned_bytes, if_equal, lowest, lowest_lane, sum_first
 from fastmeta._kernels.vectors import REGISTER_BYTES, load, splat, store, where_less
 
 _REGISTERS = 4
@@ -54,11 +55,7 @@ def train_online(
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Allocate so that no register straddles two cache lines, which would double its cost."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + REGISTER_BYTES // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % REGISTER_BYTES // dtype.itemsize
-    return spare[start : start + size].reshape(shape)
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 @kernel
@@ -132,11 +129,10 @@ def _winner(best: Any, labels: Any, n_tiles: int) -> Any:
 @inline
 def _indicator(labels: Any, label: int) -> Any:
     """Return 1 in the lane with this label, and 0 in the rest."""
-    gap = labels - splat(np.int64(label), labels)
-    return where_less(gap * gap, splat(0.5, labels), splat(1, labels), splat(0, labels))
+    return if_equal(labels, splat(np.int64(label), labels), splat(1, labels))
 
 
-@summing_kernel
+@kernel
 def spread_units(columns: Array, draws: Array, nearest: Array, chosen: Array) -> None:
     """Choose points for further units by greedy k-means++.
 
@@ -161,10 +157,9 @@ def spread_units(columns: Array, draws: Array, nearest: Array, chosen: Array) ->
                 centre = columns[j, candidate]
                 for i in range(n):
                     trial[i] += (columns[j, i] - centre) ** 2
-            potential = 0.0
             for i in range(n):
                 trial[i] = trial[i] if trial[i] < nearest[i] else nearest[i]
-                potential += trial[i]
+            potential = sum_first(trial, n)
             if attempt == 0 or potential < best:
                 best, chosen[unit] = potential, candidate
                 trial, kept = kept, trial

@@ -9,13 +9,14 @@ import math
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, summing_kernel
+from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.vector_math import sum_first
 
 _N_SCALES = 10  # Steps run from the whole prior down to 2⁻⁹ of it, so that no tuning is needed.
 _PROPOSALS = 3
 
 
-@summing_kernel
+@kernel
 def sweep_chains(
     sets: Array,
     quantiles: Array,
@@ -34,7 +35,7 @@ def sweep_chains(
     """
     (n_chains, k, d), m = nets.shape, sets.shape[2]
     errors, after = np.empty((k, m)), np.empty((k + 1, m))
-    before, others, trial = np.empty(m), np.empty(m), np.empty(m)
+    before, others, trial, least = np.empty(m), np.empty(m), np.empty(m), np.empty(m)
     position, weight = np.empty(d), np.empty(d)
     for chain in range(n_chains):
         points, energy = sets[chain], 0.0
@@ -49,10 +50,10 @@ def sweep_chains(
             for unit in range(k):
                 if stop[0]:
                     return
-                energy = 0.0
                 for t in range(m):
                     others[t] = min(before[t], after[unit + 1, t])
-                    energy += min(others[t], errors[unit, t])
+                    least[t] = min(others[t], errors[unit, t])
+                energy = sum_first(least, m)
                 for _ in range(_PROPOSALS):
                     scale = 1 / (1 << int(rng.random() * _N_SCALES))
                     for j in range(d):
@@ -63,9 +64,9 @@ def sweep_chains(
                         rise = quantiles[j, knot + 1] - quantiles[j, knot]
                         weight[j] = quantiles[j, knot] + (place - knot) * rise
                     _unit_errors(points, weight, squared, trial)
-                    proposed = 0.0
                     for t in range(m):
-                        proposed += min(others[t], trial[t])
+                        least[t] = min(others[t], trial[t])
+                    proposed = sum_first(least, m)
                     if betas[chain] * (proposed - energy) <= rng.standard_exponential():
                         energy = proposed
                         for j in range(d):
@@ -77,7 +78,7 @@ def sweep_chains(
             trace[chain, sweep] = energy
 
 
-@summing_kernel
+@inline
 def _unit_errors(points: Array, weight: Array, squared: bool, out: Array) -> None:
     for t in range(len(out)):
         out[t] = (points[0, t] - weight[0]) ** 2

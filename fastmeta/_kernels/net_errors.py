@@ -6,8 +6,8 @@ net's units stream past. The coordinates are subtracted first, so an offset cost
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, kernel, summing_kernel
-from fastmeta._kernels.vector_math import sqrt
+from fastmeta._kernels.compile import Array, kernel
+from fastmeta._kernels.vector_math import aligned, aligned_bytes, sqrt, sum_first
 from fastmeta._kernels.vectors import LANES, load, splat, store, where_less
 
 REGISTERS = 4
@@ -17,7 +17,8 @@ PADDING = 32  # A multiple of every processor's tile, since padded arrays travel
 
 def as_columns(points: Array) -> Array:
     """Turn ``(n, d)`` points into float64 ``(d, padded)``, where the last point repeats."""
-    columns = np.empty((points.shape[1], -(-len(points) // PADDING) * PADDING))
+    d, padded = points.shape[1], -(-len(points) // PADDING) * PADDING
+    columns = aligned_bytes(8 * d * padded).view(np.float64).reshape(d, padded)
     columns[:, : len(points)] = points.T
     columns[:, len(points) :] = points[-1:].T
     return columns
@@ -43,24 +44,21 @@ def net_errors(net: Array, columns: Array, squared: bool, out: Array) -> None:
 @kernel
 def tabulate(nets: Array, columns: Array, squared: bool, out: Array) -> None:
     """Fill ``out``, of shape (P, n), with the errors of ``(P, k, d)`` nets."""
-    errors = np.empty(columns.shape[1])
+    errors = aligned(columns.shape[1])
     for p in range(len(nets)):
         net_errors(nets[p], columns, squared, errors)
         for i in range(out.shape[1]):
             out[p, i] = errors[i]
 
 
-@summing_kernel
+@kernel
 def mean_errors(
     nets: Array, columns: Array, n: int, squared: bool, out: Array, stop: Array
 ) -> None:
     """Fill ``out``, of shape (P,), with each net's mean error at the first ``n`` points."""
-    errors = np.empty(columns.shape[1])
+    errors = aligned(columns.shape[1])
     for p in range(len(nets)):
         if stop[0]:
             return
         net_errors(nets[p], columns, squared, errors)
-        total = 0.0
-        for i in range(n):
-            total += errors[i]
-        out[p] = total / n
+        out[p] = sum_first(errors, n) / n

@@ -12,7 +12,7 @@ import numpy as np
 from fastmeta._kernels.cell_integrals import cell_moments, half_cells
 from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.net_errors import REGISTERS, TILE, net_errors
-from fastmeta._kernels.vector_math import exp, lowest, total
+from fastmeta._kernels.vector_math import aligned, exp, lowest, sum_lanes
 from fastmeta._kernels.vectors import load, splat, where_less
 
 # The columns of a net's scores. Both logs are of means of exp(-βε), over the domain and over the
@@ -44,8 +44,8 @@ def score_nets(
     ``uniform`` and ``samples`` are padded columns. With no uniform points, the integrals over
     ``(low, high)`` are exact. With no samples, their two scores are left as they are.
     """
-    row = np.empty(uniform.shape[1] if n_uniform else 2 * nets.shape[1])
-    errors = np.empty(samples.shape[1])
+    row = aligned(uniform.shape[1] if n_uniform else 2 * nets.shape[1])
+    errors = aligned(samples.shape[1])
     live, live_samples = _mask(n_uniform, len(row)), _mask(n_samples, len(errors))
     kind = _POINTS if n_uniform else _SQUARED_CELLS if squared else _ABSOLUTE_CELLS
     for p in range(len(nets)):
@@ -63,7 +63,7 @@ def score_nets(
 def score_tables(uniform: Array, samples: Array, target: float, beta: float, out: Array) -> None:
     """Do as ``score_nets`` from ready ``(P, U)`` and ``(P, T)`` tables. T may be zero."""
     n_uniform, n_samples = uniform.shape[1], samples.shape[1]
-    row, errors = np.empty(-(-n_uniform // TILE) * TILE), np.empty(-(-n_samples // TILE) * TILE)
+    row, errors = aligned(-(-n_uniform // TILE) * TILE), aligned(-(-n_samples // TILE) * TILE)
     live, live_samples = _mask(n_uniform, len(row)), _mask(n_samples, len(errors))
     for p in range(len(uniform)):
         _pad(uniform[p], row)
@@ -76,7 +76,7 @@ def score_tables(uniform: Array, samples: Array, target: float, beta: float, out
 @inline
 def _mask(count: int, padded: int) -> Array:
     """Weigh the real points equally, and the padding not at all."""
-    live = np.empty(padded)
+    live = aligned(padded)
     for i in range(padded):
         live[i] = 1 / count if i < count else 0.0
     return live
@@ -108,13 +108,11 @@ def _point_moments(
     sum0 = sum1 = sum2 = sum3 = splat(0, load(row, 0, 2))
     for first in range(0, len(row), 2 * TILE // REGISTERS):
         t = (load(row, first, 2) - splat(origin, sum0)) * splat(scale, sum0)
-        term = load(live, first, 2)
-        if slope != 0:
-            term = term * exp(splat(-slope, t) * t)
+        term = load(live, first, 2) * exp(splat(-slope, t) * t)
         sum0, term = sum0 + term, term * t
         sum1, term = sum1 + term, term * t
         sum2, sum3 = sum2 + term, sum3 + term * t
-    return total(sum0), total(sum1), total(sum2), total(sum3)
+    return sum_lanes(sum0), sum_lanes(sum1), sum_lanes(sum2), sum_lanes(sum3)
 
 
 @kernel
@@ -146,7 +144,8 @@ def _solve(
     Halley's method runs on the logit of the mean, which is nearly straight in both tails. A step
     that leaves the bracket gives way to bisection.
     """
-    slope, below, above, log_mean = 0.0, -np.inf, np.inf, np.nan
+    slope = 1 / goal - 1 / (1 - goal)  # It is near the root if t is spread evenly.
+    below, above = -np.inf, np.inf
     for _ in range(_MAX_PASSES):
         log_mean, mean, variance, third = _cumulants(row, live, kind, least, span, slope)
         below, above = (slope, above) if mean > goal else (below, slope)
@@ -200,5 +199,5 @@ def _score_samples(errors: Array, live: Array, out: Array) -> None:
         error, share = load(errors, first, mean), load(live, first, mean)
         mean = mean + share * error
         weighted = weighted + share * exp(splat(beta, mean) * (splat(origin, mean) - error))
-    out[LOG_MEAN_SAMPLES] = math.log(total(weighted)) - beta * origin
-    out[SAMPLE_ERROR] = total(mean)
+    out[LOG_MEAN_SAMPLES] = math.log(sum_lanes(weighted)) - beta * origin
+    out[SAMPLE_ERROR] = sum_lanes(mean)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vector_math import lowest, sqrt
+from fastmeta._kernels.vector_math import aligned, if_equal, lowest, sqrt
 from fastmeta._kernels.vectors import LANES, load, splat, store, where_less
 
 _REGISTERS = 4
@@ -38,8 +38,12 @@ def train_nets(
     ``n_updates`` get the final training error and the number of updates.
     """
     (n_trials, k, d), m = nets.shape, sets.shape[1]
-    points, weights = np.empty((m, d, _TILE)), np.empty((k, d, _TILE))
-    frequency, scores = np.empty((k, _TILE)), np.empty((k, _TILE))
+    points = aligned(m * d * _TILE).reshape((m, d, _TILE))
+    weights = aligned(k * d * _TILE).reshape((k, d, _TILE))
+    frequency, scores = (
+        aligned(k * _TILE).reshape((k, _TILE)),
+        aligned(k * _TILE).reshape((k, _TILE)),
+    )
     goals, counts = np.empty(_TILE), np.empty(_TILE)
     checked = len(targets) > 0
     for first in range(0, n_trials, _TILE):
@@ -121,8 +125,7 @@ def _handicapped(distances: Array, frequency: Array, conscience: float, zero: An
 
 @inline
 def _if_won(winner: Any, unit: int, value: Any) -> Any:
-    gap = winner - splat(unit, winner)
-    return where_less(gap * gap, splat(0.5, gap), value, splat(0, gap))
+    return if_equal(winner, splat(unit, winner), value)
 
 
 @inline

@@ -1,14 +1,17 @@
-"""Functions of the SIMD values in ``vectors``: reductions across the lanes, sqrt and exp."""
+"""Functions of the SIMD values in ``vectors``: reductions, sqrt, exp and aligned memory."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.vectors import LANES, REGISTER_BYTES, Vector, load_first, total
 
 _INDEX = ir.IntType(32)
 _ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves an integer, plus exp's bias, in the low bits.
@@ -16,19 +19,33 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _EXP_DEGREE = 11
 
 
-def _lesser(builder: Any, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+@kernel
+def aligned_bytes(size: int) -> Array:
+    """Allocate zeros so that no register straddles two cache lines, which doubles its cost."""
+    spare = np.zeros(size + REGISTER_BYTES, np.uint8)
+    start = -np.int64(spare.ctypes.data) % REGISTER_BYTES
+    return spare[start : start + size]
 
 
-def _fold(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
-    """Combine all lanes as a tree, into a register that holds the result in every lane."""
+@inline
+def aligned(size: int) -> Array:
+    """Allocate aligned float64 zeros."""
+    return aligned_bytes(8 * size).view(np.float64)
+
+
+def _least(builder: Any, vector: Any) -> Any:
+    """Compare all lanes as a tree, into a register that holds the lowest in every lane."""
+
+    def lesser(left: Any, right: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
     registers = cgutils.unpack_tuple(builder, vector)
     while len(registers) > 1:
-        registers = [*registers[2:], combine(*registers[:2])]
+        registers = [*registers[2:], lesser(*registers[:2])]
     register, lanes = registers[0], registers[0].type.count
     for level in range(lanes.bit_length() - 1):
         partners = ir.VectorType(_INDEX, lanes)([lane ^ (1 << level) for lane in range(lanes)])
-        register = combine(register, builder.shuffle_vector(register, register, partners))
+        register = lesser(register, builder.shuffle_vector(register, register, partners))
     return register
 
 
@@ -37,7 +54,7 @@ def lowest(_typing: Any, vector: Any) -> Any:
     """Return the lowest lane's value."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        least = _fold(builder, functools.partial(_lesser, builder), values[0])
+        least = _least(builder, values[0])
         return builder.extract_element(least, _INDEX(0))
 
     return vector.dtype(vector), generate
@@ -48,7 +65,7 @@ def lowest_lane(_typing: Any, vector: Any) -> Any:
     """Return the index of the first lane that holds the lowest value, in up to 64 lanes."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        least = _fold(builder, functools.partial(_lesser, builder), values[0])
+        least = _least(builder, values[0])
         word = ir.IntType(64)
         hits = word(0)
         for i, register in enumerate(cgutils.unpack_tuple(builder, values[0])):
@@ -62,13 +79,45 @@ def lowest_lane(_typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def total(_typing: Any, vector: Any) -> Any:
-    """Add up the lanes."""
+def _add_registers(_typing: Any, vector: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        registers = cgutils.unpack_tuple(builder, values[0])
+        return cgutils.pack_array(builder, [functools.reduce(builder.fadd, registers)])
+
+    return Vector(vector.dtype, 1)(vector), generate
+
+
+@inline
+def sum_lanes(vector: Any) -> float:
+    """Add up the lanes of any number of registers."""
+    return total(_add_registers(vector))
+
+
+@inline
+def sum_first(values: Array, count: int) -> float:
+    """Add up the first of some float64 values, a register at a time. ``count`` may be 0."""
+    running = 0.0
+    if count:
+        sums = load_first(values, 0, count)
+        for first in range(LANES, count, LANES):
+            sums = sums + load_first(values, first, count - first)
+        running = total(sums)
+    return running
+
+
+@intrinsic
+def if_equal(_typing: Any, left: Any, right: Any, then: Any) -> Any:
+    """Take ``then`` in the lanes where ``left == right``, and zero in the rest."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return builder.extract_element(_fold(builder, builder.fadd, values[0]), _INDEX(0))
+        operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in values), strict=True)
+        chosen = [
+            builder.select(builder.fcmp_ordered("==", a, b), x, x.type(None))
+            for a, b, x in operands
+        ]
+        return cgutils.pack_array(builder, chosen)
 
-    return vector.dtype(vector), generate
+    return then(left, right, then), generate
 
 
 @intrinsic

@@ -190,7 +190,7 @@ def _identify(pool: Pool) -> dict[str, Any]:
         "n_neurons": pool.prior.shape[0],
         "n_nets": pool.n_nets,
         "n_uniform": len(problem.uniform) or None,
-        "prior": f"{type(pool.prior).__name__} {fingerprint(known - nets[0])}{fingerprint(nets[0])}",
+        "prior": fingerprint(known - nets[0], nets[0]),
         "error": problem.error
         if problem.built_in
         else fingerprint(problem.table(nets, probes, stop)),

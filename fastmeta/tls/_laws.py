@@ -1,0 +1,81 @@
+"""Laws that carry a measured learning curve beyond its pilot. ``bench/forecast.py`` judges them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+
+_FITTED_SIZES = 5  # The largest. Smaller sizes have not reached the law's regime.
+_SMOOTHED_SIZES = 2  # These leave few samples to test on, so the law replaces their measurements.
+_GAP_EXPONENTS = (0.3, 1.2)
+_GAP_SHARES = (0.05, 0.9)
+_TYPICAL_SHARE, _SHRINKAGE = 0.4, 0.3
+_POWER_EXPONENTS = np.linspace(0.5, 1, 51)
+_TINY = 1e-300
+
+
+class Curve(NamedTuple):
+    """An error of ``limit`` plus an excess, which past the last size falls as a power of m."""
+
+    limit: float
+    sizes: Array
+    excess: Array  # It never rises.
+    exponent: float
+
+    def excess_at(self, sizes: Array) -> Array:
+        """Interpolate on log scales between the sizes, and follow the power outside them."""
+        inside = np.clip(sizes, self.sizes[0], self.sizes[-1])
+        logs = np.interp(np.log(inside), np.log(self.sizes), np.log(np.maximum(self.excess, _TINY)))
+        return (
+            np.where(logs > np.log(2 * _TINY), np.exp(logs), 0.0)
+            * (inside / sizes) ** self.exponent
+        )
+
+
+def gap_law(sizes: Array, test: Array, training: Array) -> Curve:
+    """Fit a quantiser's curve: its excess is a fixed share of the gap, test - training = G m⁻ᶜ.
+
+    Both errors close in on the limit, one from each side. Their gap has no unknown offset, so its
+    exponent is far better determined than that of the test error alone.
+    """
+    top, gaps = slice(-_FITTED_SIZES, None), test - training
+    if (gaps[top] <= 0).any():  # The net learns these data by heart, or does not learn at all.
+        return _joined(
+            float(test[-_SMOOTHED_SIZES:].mean()), sizes, test, np.zeros(len(sizes)), 1.0
+        )
+    log_sizes, log_gaps = np.log(sizes[top]), np.log(gaps[top])
+    exponent = float(np.clip(-_slope(log_sizes, log_gaps), *_GAP_EXPONENTS))
+    share = float(np.clip(_slope(gaps[top], test[top]), *_GAP_SHARES))
+    share += _SHRINKAGE * (_TYPICAL_SHARE - share)
+    limit = max(float((test - share * gaps)[top].mean()), float(training[-1]))
+    law = share * np.exp((log_gaps + exponent * log_sizes).mean()) * sizes**-exponent
+    return _joined(limit, sizes, test, law, exponent)
+
+
+def power_law(sizes: Array, test: Array, training: Array) -> Curve:
+    """Fit limit + b m⁻ᶜ with c from ½ to 1, and a limit that is not under the training error."""
+    top = slice(-_FITTED_SIZES, None)
+    errors, floor = test[top], min(training[-1], test.min())
+    powers = (sizes / sizes[-1]) ** -_POWER_EXPONENTS[:, None]
+    fits = []
+    for exponent, power in zip(_POWER_EXPONENTS, powers, strict=True):
+        scale = max(_slope(power[top], errors), 0.0)
+        limit = (errors - scale * power[top]).mean()
+        if limit < floor:
+            limit, scale = floor, ((errors - floor) * power[top]).sum() / (power[top] ** 2).sum()
+        misfit = ((limit + scale * power[top] - errors) ** 2).sum()
+        fits.append((misfit, -exponent, float(limit), scale * power))
+    _, minus_exponent, limit, law = min(fits, key=lambda fit: fit[:2])
+    return _joined(limit, sizes, test, law, -minus_exponent)
+
+
+def _slope(x: Array, y: Array) -> float:
+    centred = x - x.mean()
+    scale = np.abs(centred).max()
+    return float((centred / scale * y).sum() / (centred / scale * centred).sum()) if scale else 0.0
+
+
+def _joined(limit: float, sizes: Array, test: Array, law: Array, exponent: float) -> Curve:
+    excess = np.concatenate([test[:-_SMOOTHED_SIZES] - limit, law[-_SMOOTHED_SIZES:]])
+    return Curve(limit, sizes, np.maximum.accumulate(excess[::-1])[::-1], exponent)
