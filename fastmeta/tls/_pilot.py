@@ -80,7 +80,11 @@ def _run_splits(
         split, rank = divmod(task, len(sizes))
         repeat, fold = divmod(split, N_FOLDS)
         ring = _shuffle(n, learner.classes, stream(seed, "shuffle", repeat))
-        train, test = np.split(np.roll(ring, -(fold * n // N_FOLDS)), [sizes[rank]])
+        ring = np.roll(ring, -(fold * n // N_FOLDS))
+        if learner.classes is not None:
+            # Small sets with perfectly even classes would flatter the learner, and flatten its curve.
+            stream(seed, "unstratify", split).shuffle(ring[: sizes[-1]])
+        train, test = np.split(ring, [sizes[rank]])
         try:
             row[:] = learner.errors(train, test, stream(seed, "fit", task))
             if not np.isfinite(row).all():
