@@ -97,7 +97,7 @@ def main() -> None:
             "  within 1.5x, band's coverage",
             [close("ours", rows).mean(), column("covered", rows).mean()],
         )
-    share = close("ours").mean()
+    share = float(close("ours").mean())
     report.check("Sample size within 1.5x", share, 0.75)
     for peer in ("power", "25k"):
         report.check(f"  the same for the peer {peer!r}", close(peer).mean(), high=share - 1e-9)

@@ -1,7 +1,7 @@
 """Forecasts for classifiers at 5 times a pilot of 200, against the inverse power law.
 
 The peer is what a user of scikit-learn would write: ``learning_curve`` with as many fits, then
-a + b m^-c with c from 0.5 to 1. With ``choosing``, it shows the tasks on which the method was chosen.
+a + b m^-c with c from 0.5 to 1. With ``choosing``, it shows the tasks that chose the method.
 """
 
 import sys
@@ -78,7 +78,7 @@ def main() -> None:
             cases.append((abs(result.error(FAR) - truth), abs(peer - truth), low <= truth <= high))
         misses = 100 * np.mean(cases[-N_PILOTS:], axis=0)[:2]
         report.show(f"{name}: true %, our miss, the peer's", [100 * truth, *misses])
-    ours, theirs, coverage = np.mean(cases, axis=0)
+    ours, theirs, coverage = np.mean(cases, axis=0).tolist()
     report.show("Mean miss of the power law, in points", 100 * theirs)
     report.check("Mean miss of the forecast, in points", 100 * ours, high=100 * theirs)
     report.show("Median misses: ours, the power law's", 100 * np.median(cases, axis=0)[:2])

@@ -18,7 +18,9 @@ _SEEDING_POINTS = 10_000
 _SEEDING_POINTS_PER_UNIT = 30
 _STEPS_PER_UNIT = 1_500
 _AUTO_EPOCHS = (5, 100)
+_CHECKS_PER_EPOCH = 20
 _FIRST_RATE, _LAST_RATE = 0.3, 0.003
+_WINS_TO_HALVE_RATE = 20
 _PUBLISHED_STRENGTH, _PUBLISHED_FREQUENCY_RATE = 10.0, 1e-4
 _SCALED_STRENGTH, _SCALED_FREQUENCY_RATE = 3.0, 0.003
 
@@ -191,8 +193,8 @@ def train_epochs(
     # The last steps should average over a good part of each cell's points.
     last_rate = min(_LAST_RATE, 2 * len(net.units) / n)
     decay = math.log(last_rate / _FIRST_RATE) / n_steps
-    # A check costs about as much as a twentieth of an epoch.
-    stride = _VALUES_PER_CHUNK if target_error is None else -(-n // 20)
+    # A check passes over all the data, so one after every step would cost n² an epoch.
+    stride = _VALUES_PER_CHUNK if target_error is None else -(-n // _CHECKS_PER_EPOCH)
 
     def on_target() -> bool:
         if target_error is None:
@@ -215,4 +217,4 @@ def train_epochs(
 def streaming_rates(net: Net, count: int) -> Array:
     """Give the next rates of a stream of unknown length. They fall as 1 / steps per unit."""
     wins = (net.n_steps + np.arange(count)) / len(net.units)
-    return _FIRST_RATE / (1 + wins / 20)
+    return _FIRST_RATE / (1 + wins / _WINS_TO_HALVE_RATE)

@@ -11,12 +11,13 @@ from fastmeta._runs.executors import check_executor
 from fastmeta._runs.seeds import RandomState, root_seed
 from fastmeta.tls._blocks import Runner
 from fastmeta.tls._forecast_result import Forecast
-from fastmeta.tls._laws import gap_law, power_law
+from fastmeta.tls._laws import error_rate_law, gap_law, power_law
 from fastmeta.tls._learners import DISTORTION, ERROR_RATE, Learner, make_learner
 from fastmeta.tls._pilot import N_FOLDS, measure
 from fastmeta.tls._warnings import SmallSampleWarning
 
 _SAMPLES_PER_UNIT = 10
+_LAWS = {DISTORTION: gap_law, ERROR_RATE: error_rate_law}
 
 
 def forecast(
@@ -72,7 +73,7 @@ def forecast(
     if subject.error_name == ERROR_RATE:  # Folds that happen to agree do not make a rate exact.
         rate = (test[-1] * subject.n_samples + 1) / (subject.n_samples + 2)
         noise = max(noise, np.sqrt(rate * (1 - rate) / subject.n_samples))
-    law = gap_law if subject.error_name == DISTORTION else power_law
+    law = _LAWS.get(subject.error_name, power_law)
     return Forecast(
         sizes=sizes,
         test_error=test,

@@ -12,6 +12,7 @@ _GAP_EXPONENTS = (0.3, 1.2)
 _GAP_SHARES = (0.05, 0.9)
 _TYPICAL_SHARE, _SHRINKAGE = 0.4, 0.3
 _POWER_EXPONENTS = np.linspace(0.5, 1, 51)
+_RATE_EXPONENTS = np.linspace(0.3, 0.7, 41)
 _TINY = 1e-300
 
 
@@ -55,25 +56,41 @@ def gap_law(sizes: Array, test: Array, training: Array) -> Curve:
 
 def power_law(sizes: Array, test: Array, training: Array) -> Curve:
     """Fit limit + b m⁻ᶜ with c from ½ to 1, and a limit that is not under the training error."""
-    top = slice(-_FITTED_SIZES, None)
-    errors, floor = test[top], min(training[-1], test.min())
-    powers = (sizes / sizes[-1]) ** -_POWER_EXPONENTS[:, None]
+    weights = np.arange(len(sizes)) >= len(sizes) - _FITTED_SIZES
+    return _fit_power(sizes, test, weights * 1.0, _POWER_EXPONENTS, min(training[-1], test.min()))
+
+
+def error_rate_law(sizes: Array, test: Array, training: Array) -> Curve:
+    """Fit a classifier's limit + b m⁻ᶜ, with c from 0.3 to 0.7, on relative errors at all sizes.
+
+    Error rates are too noisy to spare the small sizes, and with faster decays the fit mistakes
+    that noise for a plateau.
+    """
+    weights = np.maximum(test, 0.01 * test.max() or 1.0) ** -2
+    return _fit_power(sizes, test, weights, _RATE_EXPONENTS, 0.0)
+
+
+def _fit_power(sizes: Array, test: Array, weights: Array, exponents: Array, floor: float) -> Curve:
     fits = []
-    for exponent, power in zip(_POWER_EXPONENTS, powers, strict=True):
-        scale = max(_slope(power[top], errors), 0.0)
-        limit = (errors - scale * power[top]).mean()
+    for exponent in exponents:
+        power = (sizes / sizes[-1]) ** -exponent
+        scale = max(_slope(power, test, weights), 0.0)
+        limit = np.average(test - scale * power, weights=weights)
         if limit < floor:
-            limit, scale = floor, ((errors - floor) * power[top]).sum() / (power[top] ** 2).sum()
-        misfit = ((limit + scale * power[top] - errors) ** 2).sum()
-        fits.append((misfit, -exponent, float(limit), scale * power))
-    _, minus_exponent, limit, law = min(fits, key=lambda fit: fit[:2])
-    return _joined(limit, sizes, test, law, -minus_exponent)
+            limit = floor
+            scale = (weights * (test - floor) * power).sum() / (weights * power**2).sum()
+        misfit = (weights * (limit + scale * power - test) ** 2).sum()
+        fits.append((misfit, exponent, float(limit), scale * power))
+    _, exponent, limit, law = min(fits, key=lambda fit: fit[0])
+    return _joined(limit, sizes, test, law, exponent)
 
 
-def _slope(x: Array, y: Array) -> float:
-    centred = x - x.mean()
-    scale = np.abs(centred).max()
-    return float((centred / scale * y).sum() / (centred / scale * centred).sum()) if scale else 0.0
+def _slope(x: Array, y: Array, weights: Array | float = 1.0) -> float:
+    centred = x - np.average(x, weights=np.broadcast_to(weights, x.shape))
+    if not centred.any():
+        return 0.0
+    levers = weights * centred / np.abs(centred).max()  # Scaled, so that no square overflows.
+    return float((levers * y).sum() / (levers * centred).sum())
 
 
 def _joined(limit: float, sizes: Array, test: Array, law: Array, exponent: float) -> Curve:

@@ -82,7 +82,7 @@ def _run_splits(
         ring = _shuffle(n, learner.classes, stream(seed, "shuffle", repeat))
         ring = np.roll(ring, -(fold * n // N_FOLDS))
         if learner.classes is not None:
-            # Small sets with perfectly even classes would flatter the learner, and flatten its curve.
+            # Small sets with perfectly even classes would flatter the learner.
             stream(seed, "unstratify", split).shuffle(ring[: sizes[-1]])
         train, test = np.split(ring, [sizes[rank]])
         try:

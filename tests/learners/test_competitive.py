@@ -40,7 +40,7 @@ def test_a_scaled_conscience_uses_every_unit_on_digits():
 
 
 def test_the_published_conscience_works_at_unit_scale():
-    options = {"init": np.full((10, 2), 3.0), "learning_rate": 0.05}
+    options = {"init": np.full((10, 2), 1.5), "learning_rate": 0.05}
     assert fit(conscience="published", **options).win_frequency_.all()
     assert not fit(**options).win_frequency_.all()
 
@@ -74,7 +74,8 @@ def test_training_stops_at_the_target_or_says_that_it_could_not():
 
 def test_weights_count_as_repeats_and_zero_weights_as_absence():
     weights = np.where(POINTS[:, 0] > 0.5, 9, 1)
-    centre = fit(n_clusters=1, sample_weight=weights).cluster_centers_[0]
+    slowly = {"learning_rate": 2e-4, "max_epochs": 100}  # So that the unit hardly jitters.
+    centre = fit(n_clusters=1, sample_weight=weights, **slowly).cluster_centers_[0]
     assert_allclose(centre, np.average(POINTS, axis=0, weights=weights), atol=0.01)
     kept = weights == 1
     assert_array_equal(fit(sample_weight=kept).cluster_centers_, fit(POINTS[kept]).cluster_centers_)

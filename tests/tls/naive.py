@@ -1,5 +1,7 @@
 """Slow, obvious twins of the learning theory's kernels."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.integrate import quad
 from scipy.optimize import brentq
@@ -35,7 +37,7 @@ def integral(net, beta, power, order):
         return error**order * np.exp(-beta * error)
 
     edges = np.sort([0, *net, *(net[1:] + net[:-1]) / 2, 1])
-    pieces = zip(edges, edges[1:], strict=False)
+    pieces = pairwise(edges)
     return sum(quad(integrand, a, b, epsabs=0, epsrel=1e-11)[0] for a, b in pieces)
 
 
