@@ -38,7 +38,7 @@ def _as_stack(values: Any, name: str, ndim: int, shapes: str) -> Array:
     require_finite(array, name)
     check_scale(array)
     # Numba would compile every kernel again for a read-only array.
-    return np.require(array if array.ndim == ndim else array[..., None], requirements="CW")
+    return np.require(array if array.ndim == ndim else array[..., None], requirements=("C", "W"))
 
 
 def as_sizes(values: Any, name: str, minimum: int) -> Array:
