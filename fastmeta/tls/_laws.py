@@ -13,6 +13,8 @@ _GAP_SHARES = (0.05, 0.9)
 _TYPICAL_SHARE, _SHRINKAGE = 0.4, 0.3
 _POWER_EXPONENTS = np.linspace(0.5, 1, 51)
 _RATE_EXPONENTS = np.linspace(0.3, 0.7, 41)
+_LINE_SIZES = 6
+_HORIZON = 5.0  # The two forecasts of an error rate are averaged at this multiple of the pilot.
 _TINY = 1e-300
 
 
@@ -61,13 +63,24 @@ def power_law(sizes: Array, test: Array, training: Array) -> Curve:
 
 
 def error_rate_law(sizes: Array, test: Array, training: Array) -> Curve:
-    """Fit a classifier's limit + b m⁻ᶜ, with c from 0.3 to 0.7, on relative errors at all sizes.
+    """Fit a classifier's limit + b m⁻ᶜ, through the mean of two forecasts.
 
-    Error rates are too noisy to spare the small sizes, and with faster decays the fit mistakes
-    that noise for a plateau.
+    One is that law itself, with c from 0.3 to 0.7, on relative errors at all sizes. It tends to
+    mistake noise for a plateau. The other is a straight line on log scales, which errs the other
+    way, since it has no plateau at all.
     """
     weights = np.maximum(test, 0.01 * test.max() or 1.0) ** -2
-    return _fit_power(sizes, test, weights, _RATE_EXPONENTS, 0.0)
+    curve = _fit_power(sizes, test, weights, _RATE_EXPONENTS, 0.0)
+    top, anchors = slice(-_LINE_SIZES, None), sizes[-1] * np.array([1, _HORIZON])
+    if test[top].min() <= 0:
+        return curve
+    log_sizes, log_errors = np.log(sizes[top]), np.log(test[top])
+    slope = min(_slope(log_sizes, log_errors), 0.0)
+    line = np.exp(log_errors.mean() + slope * (np.log(anchors) - log_sizes.mean()))
+    near, far = (line + curve.limit + curve.excess_at(anchors)) / 2
+    exponent = max(curve.exponent, np.log(near / far) / np.log(_HORIZON))  # So that limit ≥ 0.
+    limit = max(float(near - (near - far) / (1 - _HORIZON**-exponent)), 0.0)
+    return _joined(limit, sizes, test, (near - limit) * (sizes / sizes[-1]) ** -exponent, exponent)
 
 
 def _fit_power(sizes: Array, test: Array, weights: Array, exponents: Array, floor: float) -> Curve:
