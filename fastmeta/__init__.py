@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from fastmeta._inference.assessment import Assessment
 from fastmeta._inference.errors import (
     ConvergenceWarning,
+    IdentifiabilityWarning,
     MisfitWarning,
+    MissingDataWarning,
     MultimodalWarning,
     SimulationError,
     SimulationWarning,
@@ -14,39 +16,54 @@ from fastmeta._inference.errors import (
 from fastmeta._inference.estimate import Estimate
 from fastmeta._inference.estimator import Estimator
 from fastmeta._inference.external import from_simulations
+from fastmeta._inference.loading import load
 from fastmeta._inference.model import Model
 from fastmeta._inference.moments import Moments
+from fastmeta._inference.planning import Report
 from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
     from fastmeta import examples, tls
+    from fastmeta._learners.apriori import AprioriClassifier
     from fastmeta._learners.competitive import CompetitiveNet
+    from fastmeta._learners.fusion import PosteriorFusion
+    from fastmeta._learners.quadratic import QuadraticFeatures
     from fastmeta.tls._forecast import forecast
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AprioriClassifier",
     "Assessment",
     "CompetitiveNet",
     "ConvergenceWarning",
     "Estimate",
     "Estimator",
+    "IdentifiabilityWarning",
     "MisfitWarning",
+    "MissingDataWarning",
     "Model",
     "Moments",
     "MultimodalWarning",
+    "PosteriorFusion",
+    "QuadraticFeatures",
+    "Report",
     "SimulationError",
     "SimulationWarning",
     "examples",
     "forecast",
     "from_simulations",
+    "load",
     "tls",
     "train",
 ]
 
 # These need scipy.stats or scikit-learn, which take longer to import than all the rest.
 _LAZY = {
+    "AprioriClassifier": "fastmeta._learners.apriori",
     "CompetitiveNet": "fastmeta._learners.competitive",
+    "PosteriorFusion": "fastmeta._learners.fusion",
+    "QuadraticFeatures": "fastmeta._learners.quadratic",
     "examples": "fastmeta.examples",
     "forecast": "fastmeta.tls._forecast",
     "tls": "fastmeta.tls",

@@ -8,8 +8,10 @@ from scipy.special import ndtri
 
 from fastmeta._inference.copula import Copula
 from fastmeta._inference.gate import Cells
+from fastmeta._inference.knowledge import ErrorCurve, Knowledge
 from fastmeta._inference.location import LinearLocation
 from fastmeta._inference.marginals import MASSES, Marginal
+from fastmeta._inference.misfit import NullDistances
 from fastmeta._inference.regression import Prediction, Regression
 from fastmeta._inference.support import Support
 from fastmeta._inference.warp import MAX_BENT, Warp
@@ -17,6 +19,8 @@ from fastmeta._kernels.compile import Array
 from fastmeta._kernels.posterior import quantile_moments
 
 _REDRAWS = 10
+# Errors this far under the prior's sd are the regression's own, and their shape means nothing.
+_LOG_SCALE_OF_ROUNDING = np.log(1e-4)
 _DRAWS_PER_CHUNK = 1 << 16
 
 
@@ -39,7 +43,9 @@ class Posterior:
     support: Support
     marginals: tuple[Marginal, ...]
     copula: Copula
-    null_distances: Array  # (m,), sorted
+    null: NullDistances
+    knowledge: Knowledge
+    curve: ErrorCurve
 
     def summarise(self, statistics: Array) -> Summary:
         """Estimate from ``(n, d)`` statistics."""
@@ -65,13 +71,12 @@ class Posterior:
             mean = warp.inverse(location)  # The paper's estimate is the map's own output.
         else:
             mean = warp.centre + warp.width * moments[..., 0]
-        n_null = len(self.null_distances)
         return Summary(
             prediction,
             self.support.project(mean, whole=False),
             warp.width * moments[..., 1],
-            (1 + n_null - self.null_distances.searchsorted(distance)) / (1 + n_null),
-            multimodal & ~self.support.discrete,
+            self.null.p_values(distance, statistics[:, -1]),
+            multimodal & ~self.support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING),
         )
 
     def interval(self, prediction: Prediction, level: float) -> Array:
