@@ -2,26 +2,22 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.checkpoints import Checkpoint
 from fastmeta._runs.executors import map_tasks
 from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.threads import map_blocks
+from fastmeta._runs.threads import iterate_blocks
 
 # Changing these changes which random numbers each row gets, and so breaks old checkpoints.
 _WORK_PER_BLOCK = 2**27
 _MAX_BLOCK = 2**12
 _MIN_BLOCKS = 8
-
-_BLOCKS_PER_THREAD = 8
 
 
 class Block(NamedTuple):
@@ -78,12 +74,9 @@ class Runner:
     def _map(
         self, work: Work, blocks: Iterable[Block], threaded: bool
     ) -> Generator[Array, None, None]:
-        if self.executor is not None:
-            yield from map_tasks(_run_to_end, work, blocks, self.executor)
-            return
-        remaining, count = iter(blocks), _BLOCKS_PER_THREAD * numba.get_num_threads()
-        while wave := list(itertools.islice(remaining, count if threaded else 1)):
-            yield from map_blocks(work, wave, threaded=threaded)
+        if self.executor is None:
+            return iterate_blocks(work, blocks, threaded=threaded)
+        return map_tasks(_run_to_end, work, blocks, self.executor)
 
     def _resume(self, name: str, out: Array, size: int) -> int:
         if self.checkpoint is None or name not in self.checkpoint.state:

@@ -12,7 +12,7 @@ from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.net_errors import as_columns, tabulate
 from fastmeta._learners.competitive_checks import as_positive
-from fastmeta._runs.threads import map_blocks
+from fastmeta._runs.threads import iterate_blocks
 from fastmeta.tls._blocks import Block, block_size, cut
 from fastmeta.tls._checks import ERRORS, as_nets, as_points, require_room
 
@@ -47,7 +47,7 @@ def error_table(nets: Any, points: Any, *, error: str = "absolute") -> Array:
         tabulate(nets[slice(*block)], columns, error == "squared", table[slice(*block)])
 
     blocks = cut(len(nets), block_size(len(nets), nets.shape[1] * columns.size))
-    map_blocks(fill, list(blocks), threaded=True)
+    list(iterate_blocks(fill, blocks, threaded=True))
     return table
 
 
@@ -94,7 +94,7 @@ def _score_in_blocks(table: Array, target: float, beta: float) -> Array:
         return score_table(table[slice(*block)], target, beta)
 
     blocks = cut(len(table), block_size(len(table), _SOLVE_WORK * table.shape[1]))
-    return np.concatenate(map_blocks(score, list(blocks), threaded=True))
+    return np.concatenate(list(iterate_blocks(score, blocks, threaded=True)))
 
 
 def pooled_beta(score: Callable[[float], Array], target: float) -> float:
