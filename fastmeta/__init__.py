@@ -23,16 +23,19 @@ from fastmeta._inference.planning import Report
 from fastmeta._inference.training import train
 
 if TYPE_CHECKING:
-    from fastmeta import examples
+    from fastmeta import examples, tls
     from fastmeta._learners.apriori import AprioriClassifier
+    from fastmeta._learners.competitive import CompetitiveNet
     from fastmeta._learners.fusion import PosteriorFusion
     from fastmeta._learners.quadratic import QuadraticFeatures
+    from fastmeta.tls._forecast import forecast
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AprioriClassifier",
     "Assessment",
+    "CompetitiveNet",
     "ConvergenceWarning",
     "Estimate",
     "Estimator",
@@ -48,17 +51,22 @@ __all__ = [
     "SimulationError",
     "SimulationWarning",
     "examples",
+    "forecast",
     "from_simulations",
     "load",
+    "tls",
     "train",
 ]
 
 # These need scipy.stats or scikit-learn, which take longer to import than all the rest.
 _LAZY = {
     "AprioriClassifier": "fastmeta._learners.apriori",
+    "CompetitiveNet": "fastmeta._learners.competitive",
     "PosteriorFusion": "fastmeta._learners.fusion",
     "QuadraticFeatures": "fastmeta._learners.quadratic",
     "examples": "fastmeta.examples",
+    "forecast": "fastmeta.tls._forecast",
+    "tls": "fastmeta.tls",
 }
 
 
