@@ -57,7 +57,9 @@ def fit_fastmeta(model: fm.Model, theta: Array, statistics: Array) -> Predict:
 
 
 def fit_mlp(model: fm.Model, theta: Array, statistics: Array) -> Predict:
-    network = MLPRegressor((64, 64), early_stopping=True, max_iter=500, random_state=0)
+    network = MLPRegressor(
+        hidden_layer_sizes=(64, 64), early_stopping=True, max_iter=500, random_state=0
+    )
     regressor = TransformedTargetRegressor(
         make_pipeline(normal_scores(), network), transformer=StandardScaler()
     )

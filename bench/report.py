@@ -21,7 +21,7 @@ class Report:
         met = bool(np.all((low <= values) & (values <= high)))
         self.n_missed += not met
         target = " and ".join(
-            [f"≥ {low:g}"] * (low > -math.inf) + [f"≤ {high:g}"] * (high < math.inf)
+            [f"≥ {low:g}"] * bool(low > -math.inf) + [f"≤ {high:g}"] * bool(high < math.inf)
         )
         self.show(label, values, f"(target {target}) {'ok' if met else 'MISSED'}")
 

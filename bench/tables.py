@@ -25,10 +25,12 @@ def machine() -> str:
     facts = read("speed-one")["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
     return (
-        f"Processor: {facts['processor']}, {facts['cores']} cores. OpenBLAS kernel: {facts['blas_kernel']}.\n"
+        f"Processor: {facts['processor']}, {facts['cores']} cores. "
+        f"OpenBLAS kernel: {facts['blas_kernel']}.\n"
         f"Versions: {versions}.\n"
         f"One core reads {facts['bytes_read'] / 1e9:.0f} GB/s, fills new memory at "
-        f"{facts['bytes_written'] / 1e9:.0f} GB/s, and does {facts['multiply_adds'] / 1e9:.0f} billion "
+        f"{facts['bytes_written'] / 1e9:.0f} GB/s, and does "
+        f"{facts['multiply_adds'] / 1e9:.0f} billion "
         "float64 multiply-adds a second in `dgemm`."
     )
 

@@ -42,7 +42,7 @@ def entries(module: Any, prefix: str = "") -> Iterator[str]:
 
 
 def render() -> str:
-    heading = "# API\n\n`make docs` writes this page from the docstrings. Names with an underscore are private.\n"
+    heading = "# API\n\n`make docs` writes this page from the docstrings.\n"
     return "\n".join([heading, *entries(fastmeta)])
 
 

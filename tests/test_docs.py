@@ -64,5 +64,6 @@ def test_the_demo_prints_its_estimates():
 
 
 def test_importing_loads_nothing_heavy():
-    script = "import sys, fastmeta; print({'sklearn', 'scipy.stats', 'matplotlib', 'pandas'} & set(sys.modules))"
+    heavy = {"sklearn", "scipy.stats", "matplotlib", "pandas"}
+    script = f"import sys, fastmeta; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
