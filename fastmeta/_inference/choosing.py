@@ -100,7 +100,7 @@ def _held_out_error(table: Array, targets: Array, sized: bool, rng: np.random.Ge
     """Return the geometric mean over the parameters of RMSE / prior sd, for a quick fit."""
     n, d = 3 * len(table) // 4, table.shape[1]
     to_scores = Scores.fit(table[:n])
-    scores = to_scores.clip(to_scores(np.ascontiguousarray(table)))
+    scores = to_scores.clipped(np.ascontiguousarray(table))
     full = plan_layers(n, d, targets.shape[1], sized=sized)
     plan = Plan(
         full.products[: 2 if d <= _MAX_WIDTH_FOR_CELLS else 1], full.rows_per_coefficient, sized

@@ -81,12 +81,17 @@ def fit_posterior(
         held_out = []
         for fold in range(n_folds):
             rows = slice(edges[fold], edges[fold + 1])
-            others = np.delete(statistics, rows, axis=0), np.delete(targets, rows, axis=0)
+            others = _without(statistics, rows), _without(targets, rows)
             held_out.append(Regression.fit(*others, plan, stream(seed, fold))(statistics[rows]))
             bar.update()
         regression = Regression.fit(statistics, targets, plan, stream(seed, "all"))
         tried = Simulations(theta[: edges[n_folds]], statistics[: edges[n_folds]], 0)
         return calibrate(regression, warp, problem, tried, Prediction.join(held_out), stream(seed))
+
+
+def _without(table: Array, rows: slice) -> Array:
+    """Leave rows out. The first fold, which is a large run's only one, needs no copy."""
+    return np.delete(table, rows, axis=0) if rows.start else table[rows.stop :]
 
 
 def calibrate(
@@ -103,7 +108,7 @@ def calibrate(
     errors = (targets - location) / np.exp(log_scale)
     bounds = warp(np.array([support.low, support.high]))
     columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
-    scores = regression.scores.clip(regression.scores(held_out.statistics[:4000]))
+    scores = regression.scores.clipped(held_out.statistics[:4000])
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
     log_lengths = held_out.statistics[:, -1] if regression.sized else None
     return Posterior(

@@ -46,7 +46,7 @@ class Regression:
     ) -> "Regression":
         """Fit ``(n, p)`` targets to ``(n, d)`` statistics."""
         to_scores = Scores.fit(statistics)
-        scores = to_scores.clip(to_scores(statistics))
+        scores = to_scores.clipped(statistics)
         location: LocalLocation | LinearLocation
         if plan.products:
             location, estimate = LocalLocation.fit(scores, targets, plan, rng)

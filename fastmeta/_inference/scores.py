@@ -40,9 +40,15 @@ class Scores:
         """Map ``(n, d)`` statistics. Values beyond the simulated range get scores beyond it."""
         return interpolate_scores(statistics, self.knots, self.scores, self.slopes)
 
-    def clip(self, scores: Array) -> Array:
+    def clip(self, scores: Array, out: Array | None = None) -> Array:
         """Hold scores to the simulated range, where a regression on them can be trusted."""
-        return np.minimum(np.maximum(scores, self.scores[:, 0]), self.scores[:, -1])
+        out = np.maximum(scores, self.scores[:, 0].copy(), out=out)
+        return np.minimum(out, self.scores[:, -1].copy(), out=out)
+
+    def clipped(self, statistics: Array) -> Array:
+        """Map and clip ``(n, d)`` statistics, with one new array."""
+        scores = self(statistics)
+        return self.clip(scores, scores)
 
 
 def _score_knots(ordered: Array, knots: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from fastmeta._inference.resuming import OnError, reraise
 from fastmeta._inference.series import series_blocks
 from fastmeta._inference.user_statistics import UserStatistics
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.loops import drop_unless_finite
 
 Entry = str | Callable[[Any], Any]
 StatisticsSpec = Entry | Sequence[Entry]
@@ -236,9 +237,9 @@ def summarise_finite(
     statistics: Statistics, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
 ) -> Array:
     """Compute the statistics of simulations, with NaN for those that failed or are not finite."""
-    values, lengths = batch
-    failed = ~np.isfinite(values).all(axis=(1, 2)) | (lengths == 0)
-    if not failed.any():
+    values, lengths = batch.values, batch.lengths.copy()
+    if drop_unless_finite(values, lengths) == 0:
         return statistics(batch, on_error, stop)
-    batch = Batch(np.where(failed[:, None, None], 0.0, values), np.where(failed, 0, lengths))
-    return np.where(failed[:, None], np.nan, statistics(batch, on_error, stop))
+    failed = lengths == 0
+    cleared = Batch(np.where(failed[:, None, None], 0.0, values), lengths)
+    return np.where(failed[:, None], np.nan, statistics(cleared, on_error, stop))

@@ -43,7 +43,7 @@ class _LastLayer:
     design: Design
 
     def moments(self, statistics: Array, targets: Array) -> Array:
-        scores = self.to_scores.clip(self.to_scores(statistics))
+        scores = self.to_scores.clipped(statistics)
         estimate = self.earlier(statistics, scores)
         placed = self.design(scores, self.earlier.guide(estimate, scores))
         return self.design.grams(placed, targets - estimate)
@@ -81,10 +81,12 @@ def _run_task(job: _Job, task: tuple[int, int], watch: Watch) -> tuple[Array | f
     theta = simulator.model._prior.sample(n, rng)
     block = Block(theta, simulator.draw_sizes(n, rng), child(job.seed, index))
     statistics, _ = simulator.run_block(block, watch)
-    good = np.isfinite(statistics).all(axis=1)
     if watch.stop[0]:
         return 0.0, 0
-    return job.last.moments(statistics[good], job.warp(theta[good])), n - int(good.sum())
+    if not np.isfinite(statistics).all():
+        good = np.isfinite(statistics).all(axis=1)
+        theta, statistics = theta[good], statistics[good]
+    return job.last.moments(statistics, job.warp(theta)), n - len(theta)
 
 
 def fit_streaming(
@@ -103,7 +105,7 @@ def fit_streaming(
     statistics, rng = first.statistics[n_held:], stream(seed, "fit")
     with one_blas_thread():
         warp, to_scores = problem.warp(first.theta), Scores.fit(statistics)
-        targets, scores = warp(first.theta[n_held:]), to_scores.clip(to_scores(statistics))
+        targets, scores = warp(first.theta[n_held:]), to_scores.clipped(statistics)
         plan = problem.plan(len(statistics), d)
         last: _LastLayer | _LinearMap
         if plan.products:

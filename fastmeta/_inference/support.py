@@ -24,7 +24,7 @@ class Constraint:
 
     def __call__(self, theta: Array) -> Array:
         """Return which rows of ``(n, p)`` parameters pass."""
-        if not is_compiled(self.function) or len(theta) == 0:
+        if not is_compiled(self.function) or len(theta) <= 1:
             return np.fromiter(map(self._verdict, theta.copy()), bool, len(theta))
         theta, out = np.require(theta, float, ["C", "W"]), np.empty(len(theta), bool)
         if self._loop is None:

@@ -14,6 +14,7 @@ import numpy as np
 from numba import types
 
 from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.vectors import LANES, load_first, splat, total
 
 
 def is_compiled(function: Any) -> bool:
@@ -101,6 +102,21 @@ def summarise_rows(
             if not _put(values, out[i], out.shape[1], 0, 1, cursor):
                 return False
     return True
+
+
+@kernel
+def drop_unless_finite(values: Array, lengths: Array) -> int:
+    """Zero the length of each data set that has NaN or inf, and count the lengths of zero."""
+    size, n_failed = values.shape[1] * values.shape[2], 0
+    for i in range(len(values)):
+        flaws = splat(0, load_first(values, i * size, 1))
+        for j in range(0, size, LANES):
+            some = load_first(values, i * size + j, size - j)
+            flaws += some - some  # 0 for a number, and NaN for anything else.
+        if total(flaws) != 0:
+            lengths[i] = 0
+        n_failed += lengths[i] == 0
+    return n_failed
 
 
 @kernel

@@ -94,18 +94,34 @@ def _sum_rows(
     """Add ``rows[start:stop]`` to ``gram``, or the rows ``start:stop`` if ``rows`` is empty."""
     d, n_targets, padded = features.shape[1], targets.shape[1], len(gram)
     panel = aligned_table(_PANEL_ROWS, padded)
+    # A register that reaches past the features reads zeros there, and the origin makes one a 1.
+    origin, places = np.zeros(padded), np.empty(_PANEL_ROWS, np.int64)
+    for j in range(d):
+        origin[j] = shift[j]
+    origin[d + n_targets] = -1
+    for i in range(_PANEL_ROWS):
+        panel[i, d + n_targets] = 1
     for first in range(start, stop, _PANEL_ROWS):
         height = min(_PANEL_ROWS, stop - first)
-        for i in range(height):
-            row = rows[uint64(first + i)] if len(rows) else first + i
-            for j in range(0, d, LANES):
+        if len(rows):
+            for i in range(height):
+                places[i] = rows[uint64(first + i)]
+        else:
+            for i in range(height):
+                places[i] = first + i
+        for j in range(0, d, LANES):
+            centre = load(origin, j, 1)
+            for i in range(height):
                 # The next panel arrives from memory while this one is multiplied.
-                prefetch(features, (row + _PANEL_ROWS) * d + j)
-                values = load_first(features, row * d + j, d - j) - load_first(shift, j, d - j)
-                store(panel, i * padded + j, values)
-            for j in range(n_targets):
-                panel[i, uint64(d + j)] = targets[uint64(row), j] - shift[uint64(d + j)]
-            panel[i, uint64(d + n_targets)] = 1
+                prefetch(features, (places[i] + _PANEL_ROWS) * d + j)
+                store(
+                    panel, i * padded + j, load_first(features, places[i] * d + j, d - j) - centre
+                )
+        for j in range(n_targets):
+            column, middle = uint64(d + j), shift[d + j]
+            for i in range(height):
+                prefetch(targets, (places[i] + _PANEL_ROWS) * n_targets + j)
+                panel[i, column] = targets[uint64(places[i]), j] - middle
         add_panel(panel, panel, height, d + n_targets + 1, gram)
 
 
