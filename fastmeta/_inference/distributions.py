@@ -93,9 +93,10 @@ def _univariate(label: str, law: Any, width: int) -> Factor:
         )
     factor = Factor(law, 1, np.asarray(low, float).item(), np.asarray(high, float).item())
     draws = factor.sample(64, np.random.default_rng(0))
-    # SciPy's newer continuous classes have a pmf too, which is zero everywhere.
-    discrete = hasattr(law, "pmf") and bool(np.all(law.pmf(draws) > 0))
-    if discrete and np.any(draws % 1):
+    discrete = hasattr(law, "pmf")
+    if not hasattr(law, "rvs"):  # SciPy's newer classes all have a pmf, which is 0 if continuous.
+        discrete = discrete and not np.any(draws % 1) and bool(np.all(law.pmf(draws) > 0))
+    if discrete and (np.any(draws % 1) or factor.low % 1 > 0):
         raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
     return Factor(law, 1, factor.low, factor.high, discrete)
 

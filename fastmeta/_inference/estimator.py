@@ -24,7 +24,7 @@ from fastmeta._inference.refinement import refine_by_cuts
 from fastmeta._inference.region import Region
 from fastmeta._inference.saving import save_estimator
 from fastmeta._inference.simulation import Simulator
-from fastmeta._inference.statistics import Statistics
+from fastmeta._inference.statistics import Statistics, moved_by_rounding
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.executors import check_executor
@@ -281,7 +281,7 @@ class Estimator:
         save_estimator(self, path)
 
     def _summarise(self, data: Any, *, many: bool) -> Array:
-        return summarise_observed(data, self._layout, self._statistics, many=many)
+        return summarise_observed(data, self._layout, self._statistics, self.method, many=many)
 
     def _estimate(self, statistics: Array, *, many: bool) -> Estimate:
         return Estimate(self, self._posterior.summarise(statistics), many)
@@ -323,7 +323,13 @@ class Estimator:
     ) -> "Estimator":
         """Fit to simulations from a region, which all have the observed length."""
         support = self._posterior.support.including(local.theta)
-        problem = Problem(support, self.method, (size or self._layout.max_rows,) * 2, refining=True)
+        problem = Problem(
+            support,
+            self.method,
+            (size or self._layout.max_rows,) * 2,
+            moved_by_rounding(self._statistics),
+            refining=True,
+        )
         return replace(
             self,
             n_simulations=len(local.theta),

@@ -87,7 +87,7 @@ def from_simulations(
         draws[rows], summarise_finite(choice.statistics, batch)[rows]
     ).reported()
     _warn_if_unlike_prior(draws[rows], checked, stream(seed, "compare"))
-    problem = describe_problem(used, checked, layout, "local", seed)
+    problem = describe_problem(used, checked, layout, choice, "local", seed)
     posterior = fit_posterior(used, problem, child(seed, "fit"), None)
     return assemble(
         None, checked, "local", layout, choice, used, posterior, len(used.theta), used.n_failed
@@ -128,7 +128,9 @@ def _checked_data(data: Any, n: int) -> tuple[Layout, Batch]:
         len(np.atleast_1d(one))
         for one in (datasets if isinstance(datasets, list) else datasets[:1])
     }
-    layout = Layout((Part.of(datasets[0], "data[0]"),), max(min(lengths), 1), max(lengths))
+    table = hasattr(data, "columns")  # A DataFrame has a data set in each row.
+    part = Part.of(data.iloc[0] if table else datasets[0], "data[0]")
+    layout = Layout((part,), max(min(lengths), 1), max(lengths))
     return layout, layout.batch(datasets, "data")
 
 

@@ -1,5 +1,6 @@
 """Fitting a posterior to simulations, and calibrating it on ones that were held out."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Problem(NamedTuple):
     support: Support
     method: str
     sizes: tuple[int, int]  # If they differ, the last statistic is the log of the length.
+    lenient: Array  # The statistics that rounding a data set can change, as indices.
     refining: bool = False
 
     def plan(self, n_rows: int, n_statistics: int) -> Plan:
@@ -112,7 +114,7 @@ def calibrate(
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
     log_lengths = held_out.statistics[:, -1] if regression.sized else None
     return Posterior(
-        regression,
+        replace(regression, scores=regression.scores.ignoring_constant(problem.lenient)),
         warp,
         support,
         tuple(Marginal.fit(*column, rng) for column in columns),

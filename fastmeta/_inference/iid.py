@@ -17,6 +17,7 @@ from fastmeta._kernels.summaries import (
 )
 
 TINY = 1e-300
+TIE_SHARES = "share of zeros", "share of ones", "share of ties"
 _SAME_ROW = np.arange(2)
 _MAX_COLUMNS_FOR_SHAPES = 4
 
@@ -69,7 +70,7 @@ def marginal_blocks(ordered: Array, lengths: Array, n_quantiles: int) -> Iterato
             [mean, sd, np.log(sd + TINY), np.log(deviation + TINY), skewness, kurtosis]
         ),
     )
-    yield Block(["share of zeros", "share of ones", "share of ties"], tie_shares(ordered, lengths))
+    yield Block(list(TIE_SHARES), tie_shares(ordered, lengths))
     logs = np.log(np.abs(ordered) + (ordered == 0))
     yield Block(["mean log size", "sd of log size"], standardise(logs, lengths)[1][:, :2])
 

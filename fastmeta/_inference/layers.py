@@ -14,6 +14,7 @@ from fastmeta._kernels.nearest import N_NEIGHBOURS
 from fastmeta._kernels.quadratic import Products, count_terms, expand
 
 _MAX_GRAM_VALUES = 1 << 22
+_MIN_ROWS_PER_CELL = 225  # Fewer would leave even a tiny regression noisy.
 _ROWS_FOR_MOST_CELLS = 1_000_000
 _MAX_GUIDES_FOR_PRODUCTS = 10
 
@@ -32,9 +33,8 @@ def count_features(n_scores: int, n_guides: int, products: Products) -> int:
 
 def count_cells(n_rows: int, n_features: int, rows_per_coefficient: float) -> int:
     """Choose as many cells as the rows can fill, within limits on time and memory."""
-    wanted = (
-        N_NEIGHBOURS * min(n_rows, _ROWS_FOR_MOST_CELLS) / (rows_per_coefficient * (n_features + 1))
-    )
+    rows_per_cell = max(rows_per_coefficient * (n_features + 1), _MIN_ROWS_PER_CELL)
+    wanted = N_NEIGHBOURS * min(n_rows, _ROWS_FOR_MOST_CELLS) / rows_per_cell
     affordable = min(max(256, n_rows // 1000), 1000)  # Every estimate searches all the cells.
     return int(min(wanted, affordable, _MAX_GRAM_VALUES / n_features**2))
 

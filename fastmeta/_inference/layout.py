@@ -28,6 +28,7 @@ class Part:
     width: int
     dtype: str
     columns: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # The names of a 1-D data set's values, such as a Series has.
 
     @classmethod
     def of(cls, example: Any, name: str) -> "Part":
@@ -38,14 +39,23 @@ class Part:
                 f"{name} must be 1-D or 2-D and not empty, but has shape {values.shape}."
             )
         dtype = {"b": "bool", "i": "int64", "u": "int64"}.get(np.asarray(example).dtype.kind)
-        return cls(values.ndim, values[0].size, dtype or "float64", _column_names(example))
+        return cls(
+            values.ndim,
+            values[0].size,
+            dtype or "float64",
+            _names(example, "columns"),
+            _names(example, "index") if values.ndim == 1 else (),
+        )
 
     def table(self, data: Any, name: str) -> Array:
-        """Return the values with rows first, and a table's columns in the simulator's order."""
+        """Return the values with rows first, and named ones in the simulator's order."""
         values = as_floats(data, name)
-        names = _column_names(data)
-        if names != self.columns and sorted(names) == sorted(self.columns):
-            values = values[:, [names.index(column) for column in self.columns]]
+        if self.labels and values.shape == (1, len(self.labels)):  # One row of a DataFrame.
+            values = _by_name(values, _names(data, "columns"), self.labels, name)[0]
+        elif values.ndim == 1:
+            values = _by_name(values, _names(data, "index"), self.labels, name)
+        else:
+            values = _by_name(values, _names(data, "columns"), self.columns, name)
         return values.reshape(-1, 1) if values.ndim < 2 else values
 
     def restore(self, values: Array) -> Array:
@@ -59,8 +69,19 @@ class Part:
         return np.array(values, order="C")
 
 
-def _column_names(data: Any) -> tuple[str, ...]:
-    return tuple(map(str, getattr(data, "columns", ())))
+def _names(data: Any, axis: str) -> tuple[str, ...]:
+    """Read the labels of a pandas axis, if they are text."""
+    labels = getattr(data, axis, ()) if hasattr(data, "iloc") else ()
+    return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
+
+
+def _by_name(values: Array, given: tuple[str, ...], wanted: tuple[str, ...], name: str) -> Array:
+    """Order the last axis by its labels. Wholly different labels are read by position."""
+    if given == wanted or not set(given) & set(wanted):
+        return values
+    if sorted(given) != sorted(wanted) or len(set(given)) < len(given):
+        raise ShapeError(f"{name} has the labels {list(given)}, but the model has {list(wanted)}.")
+    return np.ascontiguousarray(values[..., [given.index(label) for label in wanted]])
 
 
 @dataclass(frozen=True)
@@ -137,7 +158,10 @@ class Layout:
     def batch(self, datasets: Any, name: str) -> Batch:
         """Check the shapes of many data sets, given along a leading axis or one by one."""
         if hasattr(datasets, "shape") and len(self.parts) == 1:
-            return self._stacked(as_floats(datasets, name), name)
+            values = as_floats(datasets, name)
+            return self._stacked(
+                _by_name(values, _names(datasets, "columns"), self.parts[0].labels, name), name
+            )
         if not isinstance(datasets, Iterable):
             raise TypeError(f"{name} must be a sequence of data sets, not {datasets!r}.")
         return self.pad([self.pack(data, f"{name}[{i}]") for i, data in enumerate(datasets)])

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.checks import as_count, require_choice
+from fastmeta._inference.errors import SimulationWarning, warn
 from fastmeta._inference.estimator import Estimator
 from fastmeta._inference.fitting import METHODS
 from fastmeta._inference.layout import Layout, Part
 from fastmeta._inference.model import Model
-from fastmeta._inference.probing import size_range
+from fastmeta._inference.probing import signature, size_range
 from fastmeta._inference.reading import Reader
 from fastmeta._inference.statistics import (
     Statistics,
@@ -51,7 +52,13 @@ def load(
     Raises
     ------
     ValueError
-        If the file is damaged, foreign or from a newer release, or if the model is another.
+        If the file is damaged, foreign or from a newer release, or if the model's parameters,
+        support or statistics are not the file's.
+
+    Warns
+    -----
+    SimulationWarning
+        If the model simulates something else than the one that was saved.
     """
     if model is not None and not isinstance(model, Model):
         raise TypeError(f"model must be a fastmeta.Model or None, not {model!r}.")
@@ -62,6 +69,7 @@ def load(
         raise unreadable(path, "estimator", error) from error
     if model:
         estimator = _with_model(estimator, model)
+        _warn_if_changed(model, arrays.get("model_signature"))
     spec = (
         check_statistics(statistics)
         if statistics is not None
@@ -107,7 +115,7 @@ def _read_layout(header: dict[str, Any]) -> Layout:
             part["ndim"],
             as_count(part["width"], "width"),
             part["dtype"],
-            tuple(map(str, part["columns"])),
+            *(tuple(map(str, part[key])) for key in ("columns", "labels")),
         )
         for part in header["parts"]
     )
@@ -136,6 +144,19 @@ def _absent(name: str) -> Callable[[Any], Array]:
 
     explain.__name__ = name
     return explain
+
+
+def _warn_if_changed(model: Model, saved: Array | None) -> None:
+    """Only warn, since another NumPy or processor can change a right model's random numbers."""
+    if saved is None:
+        return
+    found = signature(model)
+    if found.shape != saved.shape or not np.allclose(found, saved, rtol=1e-6, atol=1e-12):
+        warn(
+            "From the same seed, this model does not simulate what the file's own model did. If "
+            "its simulator or prior has changed, the saved estimator is wrong for it: train again.",
+            SimulationWarning,
+        )
 
 
 def _with_model(estimator: Estimator, model: Model) -> Estimator:

@@ -32,7 +32,7 @@ def plan_layers(
 
     A refinement's region is nearly flat, so larger cells lose little there and are steadier.
     """
-    rows_per_coefficient = 60 if refining else 25
+    rows_per_coefficient = 20 * max(3, n_parameters) if refining else 25
     few = n_scores <= MAX_SCORES_FOR_PRODUCTS
     pilot: Products = "none"
     if few and 4 * count_terms(n_scores, "unique") <= n_rows:

@@ -21,20 +21,31 @@ class Misfit:
 
     means: Array  # (k, d)
     whiteners: Array  # (k, d, d)
+    excess_weight: float
 
     @classmethod
-    def fit(cls, grams: Array, n_scores: int) -> "Misfit":
+    def fit(cls, grams: Array, n_rows: int, n_scores: int) -> "Misfit":
         """Read them off a layer's moments, whose first features are the scores."""
         d = n_scores
         counts, means, covariance = mean_and_covariance(grams)
         # One pseudo-observation of unit variance steadies a thin cell.
         floor = _VARIANCE_FLOOR + (counts < 2 * d + 10) / (counts + 1)
         factor = np.linalg.cholesky(covariance[:, :d, :d] + floor[:, None, None] * np.eye(d))
-        return cls(means[:, :d].copy(), np.triu(np.linalg.inv(factor).swapaxes(1, 2)).copy())
+        return cls(
+            means[:, :d].copy(),
+            np.triu(np.linalg.inv(factor).swapaxes(1, 2)).copy(),
+            2 * n_rows / d,
+        )
 
-    def __call__(self, scores: Array, cells: Cells) -> Array:
-        """Return the squared Mahalanobis distances of ``(n, d)`` scores that are not clipped."""
-        return cell_distances(scores, *cells, self.means, self.whiteners)
+    def __call__(self, scores: Array, clipped: Array, cells: Cells) -> Array:
+        """Return the squared Mahalanobis distances of ``(n, d)`` scores, plus their excess.
+
+        Among many statistics, one beyond its simulated range would add little to the distance. So
+        it is charged apart, and more heavily the rarer that is: about 2d times in n by chance.
+        """
+        excess = scores - clipped
+        beyond = self.excess_weight * np.einsum("nd,nd->n", excess, excess)
+        return beyond + cell_distances(scores, *cells, self.means, self.whiteners)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,22 @@ from fastmeta._inference.statistics import Family, Statistics, members_of
 from fastmeta._kernels.compile import Array
 
 
-def summarise_observed(data: Any, layout: Layout, statistics: Statistics, *, many: bool) -> Array:
+def summarise_observed(
+    data: Any, layout: Layout, statistics: Statistics, method: str, *, many: bool
+) -> Array:
     """Return the ``(n, d)`` statistics of one data set, or of many."""
-    table = statistics(pack_observed(data, layout, statistics, many=many))
+    if many and getattr(data, "ndim", 0) == 1 and data.dtype != object and layout.max_rows > 1:
+        raise ShapeError("datasets needs a leading axis over data sets. For one, use estimate.")
+    batch = pack_observed(data, layout, statistics, many=many)
+    strays = (batch.lengths < layout.min_rows) | (batch.lengths > layout.max_rows)
+    if method == "local" and strays.any():  # The paper's linear map is meant for any length.
+        warn(
+            f"The data's length differs from the model's, {layout.describe()}. The mean still "
+            "serves, but the sd, the intervals and the fit p-value are those of the model's size. "
+            "For calibrated ones, train with size=(low, high) around the data's length.",
+            UserWarning,
+        )
+    table = statistics(batch)
     require_finite(table if many else table[0], "The statistics of the data")
     return np.require(table, requirements=["C", "W"])
 

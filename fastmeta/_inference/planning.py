@@ -47,7 +47,7 @@ class Report(Tabular):
             [
                 name,
                 f"{explained:.1%}",
-                "yes" if identified else "no",
+                "no" if not identified else "yes" if explained > 0.02 else "up to sign",
                 ", ".join(f"{label} ({gain:.0%})" for label, gain in carriers.items()),
             ]
             for name, explained, identified, carriers in zip(
@@ -79,7 +79,7 @@ def warn_if_unidentified(knowledge: Knowledge, names: tuple[str, ...]) -> None:
     causes = [f"they tell almost nothing about {alone}, whose estimate will be the prior"] * bool(
         alone
     )
-    causes += [f"they tell only a combination of {together}"] * bool(together)
+    causes += [f"the mean learns only a combination of {together}"] * bool(together)
     if causes:
         warn(
             f"The data cannot identify every parameter: {', and '.join(causes)}. Other statistics, "

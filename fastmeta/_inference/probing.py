@@ -14,7 +14,7 @@ from fastmeta._inference.layout import Layout, Part
 from fastmeta._inference.model import Model
 from fastmeta._inference.statistics import Statistics, bind_statistics, entries_of
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.seeds import stream
+from fastmeta._runs.seeds import root_seed, stream
 
 _MAX_PROBES = 300
 
@@ -60,6 +60,15 @@ def probe(model: Model, seed: SeedSequence) -> Probe:
     ) from last_error
 
 
+def signature(model: Model) -> Array:
+    """Return the θ and the first values of one simulation from a fixed seed."""
+    layout, _, call = probe(model, root_seed(0, "probe"))
+    table = layout.pack(
+        unbatch(call(), 1)[0] if model.batched else call(), "The simulator's output"
+    )
+    return np.concatenate([call.theta.ravel(), table.ravel()[:1000]])
+
+
 def _simulate_once(call: Call) -> Any:
     """Return the layout and the packed data set, or None if it is not finite."""
     model, rng = call.model, copy.deepcopy(call.rng)
@@ -71,7 +80,7 @@ def _simulate_once(call: Call) -> Any:
         if model.batched:
             data = unbatch(result, 1)[0].astype(np.asarray(result).dtype)
         arrays = data if model.inputs else [data]
-        if np.size(arrays[-1]) and is_failure(arrays[-1]):
+        if is_failure(arrays[-1]) and np.size(arrays[-1]):
             return None
         layout = _layout_of(model, arrays)
         table = layout.pack(data, "The simulator's output")

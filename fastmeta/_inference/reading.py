@@ -114,6 +114,7 @@ class Reader:
         misfit = Misfit(
             self.take("regression/misfit/means", k, d),
             self.take("regression/misfit/whiteners", k, d, d),
+            float(self.take("regression/misfit/excess_weight")),
         )
         typical, limits = (
             self.take("regression/typical_log_scale", p),

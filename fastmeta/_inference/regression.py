@@ -81,7 +81,7 @@ class Regression:
         grams = design.grams(placed, log_errors)
         spread = Layer.solve(design, grams, p)
         limits = np.sort(spread(placed).T)[:, [n // 2000, -1 - n // 2000]].T
-        return cls(to_scores, location, spread, typical, limits, Misfit.fit(grams, d), sized)
+        return cls(to_scores, location, spread, typical, limits, Misfit.fit(grams, n, d), sized)
 
     def __call__(self, statistics: Array) -> Prediction:
         """Predict from ``(n, d)`` statistics, a cache-sized chunk at a time."""
@@ -97,4 +97,4 @@ class Regression:
         location = self.location(statistics, scores)
         placed = self.spread.design(scores, guide_from(location, scores, self.sized))
         log_scale = self.typical_log_scale + self.spread(placed).clip(*self.spread_limits)
-        return Prediction(location, log_scale, self.misfit(unclipped, placed.cells))
+        return Prediction(location, log_scale, self.misfit(unclipped, scores, placed.cells))

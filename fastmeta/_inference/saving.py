@@ -9,6 +9,7 @@ import numpy as np
 from fastmeta._inference.boundary import Boundary
 from fastmeta._inference.errors import warn
 from fastmeta._inference.location import LocalLocation
+from fastmeta._inference.probing import signature
 from fastmeta._inference.statistics import members_of
 from fastmeta._inference.support import Support
 from fastmeta._inference.user_statistics import UserStatistics
@@ -30,6 +31,7 @@ def save_estimator(estimator: "Estimator", path: FilePath) -> None:
     parts = {
         "prior_sd": estimator.prior_sd,
         "prior_draws": estimator._prior_draws,
+        "model_signature": estimator.model and signature(estimator.model),
         "region": estimator._region,
         **{field.name: getattr(posterior, field.name) for field in dataclasses.fields(posterior)},
         "support": support,

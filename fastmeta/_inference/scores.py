@@ -45,6 +45,12 @@ class Scores:
         out = np.maximum(scores, self.scores[:, 0].copy(), out=out)
         return np.minimum(out, self.scores[:, -1].copy(), out=out)
 
+    def ignoring_constant(self, columns: Array) -> "Scores":
+        """Give a score of 0 to any value of these statistics, if simulations never varied them."""
+        slopes = self.slopes.copy()
+        slopes[columns[self.knots[columns, 0] == self.knots[columns, -1]]] = 0
+        return Scores(self.knots, self.scores, slopes)
+
     def clipped(self, statistics: Array) -> Array:
         """Map and clip ``(n, d)`` statistics, with one new array."""
         scores = self(statistics)

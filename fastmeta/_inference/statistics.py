@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmeta._inference.checks import require_choice
 from fastmeta._inference.errors import ShapeError
-from fastmeta._inference.iid import Block, iid_blocks
+from fastmeta._inference.iid import TIE_SHARES, Block, iid_blocks
 from fastmeta._inference.layout import Batch, Layout
 from fastmeta._inference.moment_statistics import MomentStatistics
 from fastmeta._inference.resuming import OnError, reraise
@@ -205,6 +205,11 @@ def members_of(statistics: Statistics) -> list[Statistics]:
     """Undo `join`."""
     members = statistics.members if isinstance(statistics, Joined) else [statistics]
     return [member for member in members if not isinstance(member, Length)]
+
+
+def moved_by_rounding(statistics: Statistics) -> Array:
+    """Index the shares of ties. Rounded data have some, even if their model is right."""
+    return np.flatnonzero([name.startswith(TIE_SHARES) for name in statistics.names])
 
 
 def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> list[Statistics]:

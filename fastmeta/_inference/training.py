@@ -17,6 +17,7 @@ from fastmeta._inference.posterior import Posterior
 from fastmeta._inference.prior import Prior
 from fastmeta._inference.probing import Probe, probe
 from fastmeta._inference.simulation import Simulator, Tick
+from fastmeta._inference.statistics import moved_by_rounding
 from fastmeta._inference.streaming import first_sample_size, fit_streaming
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
@@ -94,7 +95,7 @@ def train(
         first, choice, simulator = _first_sample(
             model, probed, n, seed, bar.update, executor, saved
         )
-        problem = describe_problem(first, model._prior, probed.layout, method, seed)
+        problem = describe_problem(first, model._prior, probed.layout, choice, method, seed)
         n_more, n_failed = n - len(first.theta) - first.n_failed, first.n_failed
         if n_more:
             posterior, n_more_failed = fit_streaming(
@@ -177,11 +178,18 @@ def _identity(model: Model, probed: Probe, n: int, method: str) -> dict[str, Any
 
 
 def describe_problem(
-    first: Simulations, prior: Prior, layout: Layout, method: str, seed: SeedSequence
+    first: Simulations,
+    prior: Prior,
+    layout: Layout,
+    choice: Choice,
+    method: str,
+    seed: SeedSequence,
 ) -> Problem:
     """Set up the fit to simulations from the whole prior."""
     support = prior.support_of(first.theta, stream(seed, "support"))
-    return Problem(support, method, (layout.min_rows, layout.max_rows))
+    return Problem(
+        support, method, (layout.min_rows, layout.max_rows), moved_by_rounding(choice.statistics)
+    )
 
 
 def assemble(

@@ -13,22 +13,25 @@ from fastmeta._kernels.compile import (
 from fastmeta._kernels.vectors import LANES, load_first, splat, total
 
 
-@kernel
 def group_rows(cells: Array, n_cells: int) -> tuple[Array, Array]:
     """Invert ``(n, m)`` cells: cell c holds ``members[starts[c]:starts[c + 1]]``. -1 is no cell."""
-    starts = np.zeros(n_cells + 2, np.int64)
+    members, starts = np.empty(cells.size, np.int64), np.zeros(n_cells + 2, np.int64)
+    _group_rows(cells, n_cells, members, starts)
+    return members[: starts[-1]], starts[:-1]
+
+
+@kernel
+def _group_rows(cells: Array, n_cells: int, members: Array, starts: Array) -> None:
     for cell in cells.flat:
         if cell >= 0:
             starts[cell + 2] += 1
     for cell in range(n_cells):
         starts[cell + 2] += starts[cell + 1]
-    members = np.empty(starts[-1], np.int64)
     for row in range(len(cells)):
         for cell in cells[row]:
             if cell >= 0:
                 members[starts[cell + 1]] = row
                 starts[cell + 1] += 1
-    return members, starts[:-1]
 
 
 def blend_experts(

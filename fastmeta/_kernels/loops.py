@@ -76,13 +76,13 @@ def simulate_rows(
         cursor[0] = i
         n, own = sizes[i], theta[i].copy()
         if plain is not None:
-            fits = _put(plain(own, rng), out[i], n, 0, width, cursor)
+            fits = put_result(plain(own, rng), out[i], n, 0, width, cursor)
         if sized is not None:
-            fits = _put(sized(own, rng, n), out[i], n, 0, width, cursor)
+            fits = put_result(sized(own, rng, n), out[i], n, 0, width, cursor)
         if supervised is not None:
             x = inputs(rng, n)
-            fits = _put(x, out[i], n, 0, n_inputs, cursor)
-            fits = fits and _put(supervised(own, rng, x), out[i], n, n_inputs, width, cursor)
+            fits = put_result(x, out[i], n, 0, n_inputs, cursor)
+            fits = fits and put_result(supervised(own, rng, x), out[i], n, n_inputs, width, cursor)
         if not fits:
             return False
     return True
@@ -99,7 +99,7 @@ def summarise_rows(
         cursor[0] = i
         if lengths[i]:
             values = statistics(datasets[i, : lengths[i]].copy())
-            if not _put(values, out[i], out.shape[1], 0, 1, cursor):
+            if not put_result(values, out[i], out.shape[1], 0, 1, cursor):
                 return False
     return True
 
@@ -130,7 +130,8 @@ def accept_rows(constraint: Any, theta: Array, out: Array) -> None:
 
 
 @inline
-def _put(result: Any, out: Array, rows: int, left: int, width: int, cursor: Array) -> bool:
+def put_result(result: Any, out: Array, rows: int, left: int, width: int, cursor: Array) -> bool:
+    """Copy a result into ``out`` from column ``left``, or return False if its shape is wrong."""
     values = np.atleast_1d(np.asarray(result))
     if len(values) == rows and values.size == rows * width:
         _copy(values, out, left)

@@ -8,7 +8,7 @@ rows by up to 3 registers of the upper triangle then stay in registers down the 
 from typing import Any
 
 import numpy as np
-from numba import int64, prange, uint64
+from numba import prange, uint64
 
 from fastmeta._kernels.compile import (
     Array,
@@ -18,6 +18,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
+from fastmeta._kernels.vector_math import aligned_bytes
 from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, splat, store
 
 _PANEL_ROWS = 96
@@ -127,10 +128,8 @@ def _sum_rows(
 
 @inline
 def aligned_table(n_rows: int, n_columns: int) -> Array:
-    """Allocate zeros that start on a cache line, where a register's load is twice as fast."""
-    memory = np.zeros(n_rows * n_columns + 8)
-    skip = -int64(memory.ctypes.data // uint64(8)) % 8
-    return memory[skip : skip + n_rows * n_columns].reshape(n_rows, n_columns)
+    """Allocate float64 zeros that start on a register's boundary."""
+    return aligned_bytes(8 * n_rows * n_columns).view(np.float64).reshape(n_rows, n_columns)
 
 
 @kernel

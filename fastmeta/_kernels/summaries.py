@@ -23,13 +23,18 @@ def _dot(left: Array, left_start: int, right: Array, right_start: int, count: in
     return total(products)
 
 
-@kernel
 def standardise(values: Array, lengths: Array) -> tuple[Array, Array]:
     """Return the values at mean 0 and sd 1, with zeros past each length, and ``(n, 5)`` moments.
 
     These are the mean, sd, mean absolute deviation, skewness and kurtosis.
     """
     standard, moments = np.zeros(values.shape), np.zeros((len(values), 5))
+    _standardise(values, lengths, standard, moments)
+    return standard, moments
+
+
+@kernel
+def _standardise(values: Array, lengths: Array, standard: Array, moments: Array) -> None:
     for i in range(len(values)):
         n, origin = lengths[i], values[i, 0]
         offset = deviation = second = third = fourth = 0.0
@@ -50,7 +55,6 @@ def standardise(values: Array, lengths: Array) -> tuple[Array, Array]:
                 standard[i, t] *= inverse_sd
             moments[i, 1], moments[i, 2] = 1 / (unit * inverse_sd), 1 / unit
             moments[i, 3], moments[i, 4] = third / n * inverse_sd**3, fourth / n * inverse_sd**4
-    return standard, moments
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._kernels.compile import Array, kernel
-from fastmeta._kernels.loops import _put
+from fastmeta._kernels.loops import put_result
 
 
 @kernel
@@ -24,6 +24,6 @@ def simulate_targets(
     for i in range(cursor[0], len(theta)):
         cursor[0] = i
         targets = simulate(theta[i].copy(), rng, inputs[i].copy())
-        if not _put(targets, out[i], out.shape[1], 0, out.shape[2], cursor):
+        if not put_result(targets, out[i], out.shape[1], 0, out.shape[2], cursor):
             return False
     return True

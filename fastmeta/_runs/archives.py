@@ -51,7 +51,7 @@ def write_archive(
 
 def read_archive(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
     """Read the header and the arrays. It never holds more than the file's own size."""
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Checkpoint:
         seed = None if random_state is None else entropy
         self._identity = json.loads(json.dumps({**identity, "random_state": seed}))
         self._due = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
-        if path is not None and os.path.exists(path):
+        if path is not None and Path(path).exists():
             self._resume(path)
         else:
             self.save(

@@ -17,8 +17,9 @@ def test_white_noise_is_not_ma2(ma2):
         assert "does not fit" in str(estimate)
 
 
-def test_a_location_beyond_the_prior():
-    model = fm.examples.g_and_k()
+@pytest.mark.parametrize("statistics", ["textbook", "iid"])
+def test_a_location_beyond_the_prior(statistics):
+    model = fm.examples.g_and_k(statistics)
     data = model.simulate(np.array([15.0, 1, 2, 0.5]), np.random.default_rng(0))
     with pytest.warns(fm.MisfitWarning):
         assert fm.train(model, n_simulations=3_000, random_state=0).estimate(data).mean[0] <= 10

@@ -18,6 +18,7 @@ from tests import models
         ({"a": (0, np.inf)}, "finite"),
         ({"a": (0, np.nan)}, "finite"),
         ({"a": 3}, "low, high"),
+        ({"a": stats.poisson(2, loc=0.5)}, "whole numbers"),
         ({"a": stats.gamma}, "needs its parameters"),
         ({"a": stats.norm(0, -1)}, "invalid parameters"),
         ({"a": stats.norm([0, 1])}, "one distribution"),
@@ -68,3 +69,12 @@ def test_a_model_is_immutable_and_pickles_with_lambdas():
     copy = pickle.loads(pickle.dumps(model))
     assert copy.names == ("a",)
     assert copy.sample_prior(100, 0).max() < 0.5
+
+
+@pytest.mark.skipif(not hasattr(stats, "truncate"), reason="needs SciPy 1.15")
+def test_scipys_newer_distributions():
+    model = fm.Model(models.noisy_theta, {"a": stats.truncate(stats.Normal(), 0, 2)})
+    estimate = fm.train(model, n_simulations=1_000, random_state=0).refine(
+        [1], n_simulations=2_000, random_state=0
+    )
+    assert estimate.sd[0] == pytest.approx(0.1, rel=0.2)

@@ -120,6 +120,17 @@ def test_the_model_brings_back_what_a_file_cannot_hold(tmp_path, normal):
             call()
 
 
+def test_a_changed_model_is_noticed(path):
+    for changed in (
+        fm.Model(lambda theta, rng: rng.normal(theta + 0.4, 0.1), BOX),
+        fm.Model(models.noisy_theta, BOX | {"c": (-2, 1)}),
+    ):
+        with pytest.warns(fm.SimulationWarning, match="train again"):
+            fm.load(path, changed)
+    with pytest.raises(TypeError):
+        fm.load(True)
+
+
 def rewritten(path, name, content):
     target = path.with_name("changed")
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(target, "w") as new:
@@ -138,7 +149,11 @@ def test_every_array_is_checked(tmp_path):
     path = tmp_path / "saved"
     fit(constraint=lambda t: t[0] < t[1]).save(path)
     with np.load(path) as archive:
-        arrays = {name: archive[name] for name in archive.files if name != "header.json"}
+        arrays = {
+            name: archive[name]
+            for name in archive.files
+            if name not in ("header.json", "model_signature")
+        }
     assert len(arrays) > 50
     for name, array in arrays.items():
         for content in npy(array[None]), npy(array.astype(np.float32)):

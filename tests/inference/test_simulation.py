@@ -87,6 +87,27 @@ def test_columns_are_matched_by_name():
     )
 
 
+def test_labelled_values_are_matched_by_name():
+    model = fm.Model(
+        lambda theta, rng: pd.Series(rng.normal(theta, 0.05), ["u", "v"]),
+        dict.fromkeys("ab", (0, 1)),
+    )
+    theta, data = models.simulate(model, 500)
+    elsewhere = fm.from_simulations(
+        theta, pd.DataFrame(data, columns=["u", "v"]), prior=model.prior, random_state=0
+    )
+    row = pd.DataFrame({"v": [0.8], "u": [0.2]})
+    for estimator in fit(model, 500), elsewhere:
+        means = (
+            estimator.estimate(row.iloc[0]).mean,
+            estimator.estimate(row).mean,
+            estimator.estimate_many(row).mean[0],
+        )
+        assert_allclose(means, [[0.2, 0.8]] * 3, atol=0.03)
+        with pytest.raises(ValueError, match="labels"):
+            estimator.estimate(pd.Series({"V": 0.8, "u": 0.2}))
+
+
 def raises_by_chance(theta, rng):
     noise = rng.normal()
     if theta[0] > 0.9 and noise > 1:
@@ -168,6 +189,7 @@ def test_an_output_that_changes_shape(simulate, on_error):
     ("output", "message"),
     [
         (None, "None"),
+        (([1, 2], 3), "simulator's output must be a rectangular"),
         ("text", "real numbers"),
         (np.ones((2, 2, 2)), "1-D or 2-D"),
         ([], "not empty"),

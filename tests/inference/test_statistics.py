@@ -38,6 +38,11 @@ def test_auto_finds_the_spread_of_independent_draws(normal):
     auto = fit(models.normal(statistics="auto"))
     assert (auto.statistics, set(auto.report().comparison)) == ("iid", {"raw", "iid", "series"})
     assert np.all(auto.assess(random_state=0).error < 1.08 * normal.assess(random_state=0).error)
+    rounded = np.random.default_rng(0).normal(1, 1, (300, 50)).round(2)
+    assert (
+        np.mean(auto._estimate(auto._summarise(rounded, many=True), many=True).fit_p_value < 0.01)
+        < 0.04
+    )
     data = np.arange(50) % 5
     with pytest.warns(fm.MisfitWarning):  # Five tied values are no normal sample.
         auto.estimate(data)
@@ -172,3 +177,15 @@ def test_unidentified_parameters_are_named():
     )
     with pytest.warns(fm.IdentifiabilityWarning, match="nothing about d,.*combination of a, b\\."):
         assert fit(model).report().identified.tolist() == [False, False, True, False]
+
+
+def test_supervised_data_of_another_length_warn():
+    model = fm.Model(
+        lambda theta, rng, x: rng.normal(theta[0] * x),
+        {"slope": (-1, 1)},
+        inputs=lambda rng, n: rng.normal(size=n),
+        size=50,
+    )
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    with pytest.warns(UserWarning, match="length differs"):
+        assert_allclose(fit(model, 2_000).estimate((x, 0.5 * x + noise)).mean, 0.5, atol=0.12)
