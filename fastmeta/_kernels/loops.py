@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
+from numba import types, uint64
 
 from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.vectors import LANES, load_first, splat, total
@@ -146,10 +146,11 @@ def put_result(result: Any, out: Array, rows: int, left: int, width: int, cursor
 
 @inline
 def _copy(values: Array, out: Array, left: int) -> None:
+    first = uint64(left)  # An unsigned index needs no check for counting from the end.
     if values.ndim == 1:
         for row in range(len(values)):
-            out[row, left] = values[row]
+            out[row, first] = values[row]
     else:
-        for row in range(len(values)):
-            for column in range(values.shape[1]):
-                out[row, left + column] = values[row, column]
+        for column in range(values.shape[1]):
+            for row in range(len(values)):
+                out[row, first + uint64(column)] = values[row, column]

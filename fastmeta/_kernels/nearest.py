@@ -44,6 +44,7 @@ def neighbours(points: Array, units: Array) -> tuple[Array, Array]:
     A weight falls to zero as its unit becomes the fourth nearest, so a weighted average is
     continuous in the point. With fewer than three units, the spare places hold -1 and no weight.
     """
+    points = np.ascontiguousarray(points)
     cells = np.empty((len(points), N_NEIGHBOURS), np.int64)
     weights = np.empty((len(points), N_NEIGHBOURS))
     n_blocks = count_blocks(len(points), len(units) * (units.shape[1] + 12) // 4 + 40)
@@ -53,10 +54,20 @@ def neighbours(points: Array, units: Array) -> tuple[Array, Array]:
 
 @inline
 def _transpose(points: Array, first: int, count: int, tile: Array) -> None:
-    for lane in range(tile.shape[1]):
-        row = uint64(first + min(lane, count - 1))
-        for j in range(points.shape[1]):
-            tile[j, lane] = points[row, j]
+    """Fill the first lanes. The rest keep earlier points, whose results are not read."""
+    d = points.shape[1]
+    if d == 1 and count == tile.shape[1]:
+        lanes = REGISTER_BYTES // points.itemsize
+        for lane in range(0, count, lanes):
+            store(tile, lane, load(points, first + lane, 1))
+    elif d < 8:  # The longer loop goes inside.
+        for j in range(d):
+            for lane in range(count):
+                tile[j, lane] = points[uint64(first + lane), j]
+    else:
+        for lane in range(count):
+            for j in range(d):
+                tile[j, lane] = points[uint64(first + lane), j]
 
 
 @parallel_kernel
@@ -73,7 +84,7 @@ def _label_rows(
     points: Array, centre: Array, slopes: Array, norms: Array, start: int, stop: int, labels: Array
 ) -> None:
     d, lanes = points.shape[1], 3 * REGISTER_BYTES // points.itemsize
-    tile = np.empty((d, lanes), points.dtype)
+    tile = np.zeros((d, lanes), points.dtype)
     winners = np.empty(lanes, points.dtype)
     for first in range(start, stop, lanes):
         count = min(lanes, stop - first)
@@ -99,7 +110,7 @@ def _label_rows(
             best, winner, _, _ = _order(best, winner, score3, splat(unit + 3, best))
         store(winners, 0, winner)
         for lane in range(count):
-            labels[first + lane] = winners[lane]
+            labels[uint64(first + lane)] = winners[lane]
 
 
 @inline
@@ -127,7 +138,7 @@ def _neighbour_rows(
     points: Array, units: Array, start: int, stop: int, cells: Array, weights: Array
 ) -> None:
     d, lanes = points.shape[1], 2 * LANES
-    tile = np.empty((d, lanes))
+    tile = np.zeros((d, lanes))
     distances = np.empty((N_NEIGHBOURS + 1, lanes))
     found = np.empty((N_NEIGHBOURS, lanes))
     for first in range(start, stop, lanes):
