@@ -19,10 +19,10 @@ def test_case(name, benchmark):
     first_call = time.perf_counter() - start
     for peer in peers.values():
         check(result, peer())
-    if benchmark.disabled:
-        return
     time.sleep(SECONDS_FOR_POOLS_TO_SLEEP)
     benchmark.pedantic(ours, rounds=ROUNDS)
+    if benchmark.disabled:
+        return
     seconds = {}
     for label, peer in peers.items():
         time.sleep(SECONDS_FOR_POOLS_TO_SLEEP)
