@@ -23,7 +23,7 @@ bench-check: .venv/bench-installed
 	.venv/bin/python -m bench.speed check
 
 bench-record: .venv/bench-installed
-	.venv/bin/python -m bench.speed one record
+	.venv/bin/python -m bench.speed record
 
 bench-once: .venv/bench-installed
 	.venv/bin/python -m pytest bench/speed --benchmark-disable

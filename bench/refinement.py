@@ -29,7 +29,10 @@ def count_data_again(estimator: fm.Estimator, data: np.ndarray, seed: int) -> fm
             )
         }
         model = dataclasses.replace(estimator.model, prior=prior)
-        estimate = fm.train(model, n_simulations=1_000, random_state=seed).estimate(data)
+        with warnings.catch_warnings():
+            # The prior soon becomes narrower than what the data can tell.
+            warnings.simplefilter("ignore", fm.IdentifiabilityWarning)
+            estimate = fm.train(model, n_simulations=1_000, random_state=seed).estimate(data)
     return estimate
 
 

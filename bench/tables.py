@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+COLUMNS = {"one": "One core", "all": "All cores", "avx2": "AVX2"}
 LIMITS = {"bytes_read": "reads", "bytes_written": "writes", "multiply_adds": "arithmetic"}
 
 
@@ -22,21 +23,22 @@ def ratio(case: dict[str, Any]) -> float:
 
 
 def machine() -> str:
+    runs: dict[str, list[str]] = {}
+    for setting, column in COLUMNS.items():
+        facts = read(f"speed-{setting}")["machine"]
+        versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
+        text = f"{facts['processor']}, OpenBLAS kernel {facts['blas_kernel']}; {versions}"
+        runs.setdefault(text, []).append(column)
     facts = read("speed-one")["machine"]
-    versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
-    return (
-        f"Processor: {facts['processor']}, {facts['cores']} cores. "
-        f"OpenBLAS kernel: {facts['blas_kernel']}.\n"
-        f"Versions: {versions}.\n"
-        f"One core reads {facts['bytes_read'] / 1e9:.0f} GB/s, fills new memory at "
-        f"{facts['bytes_written'] / 1e9:.0f} GB/s, and does "
-        f"{facts['multiply_adds'] / 1e9:.0f} billion "
-        "float64 multiply-adds a second in `dgemm`."
+    return "\n".join(f"- {' and '.join(columns)}: {text}." for text, columns in runs.items()) + (
+        f"\n- Limits of one core: it reads {facts['bytes_read'] / 1e9:.0f} GB/s, fills new memory "
+        f"at {facts['bytes_written'] / 1e9:.0f} GB/s, and does {facts['multiply_adds'] / 1e9:.0f} "
+        "billion float64 multiply-adds a second in `dgemm`."
     )
 
 
 def kernels() -> str:
-    one, every, avx2 = (read(f"speed-{setting}") for setting in ("one", "all", "avx2"))
+    one, every, avx2 = (read(f"speed-{setting}") for setting in COLUMNS)
     rows = []
     for name, case in one["cases"].items():
         bound, limit = max(
@@ -59,7 +61,7 @@ def kernels() -> str:
         "Case",
         "ms",
         "Fastest peer",
-        "Ratio",
+        "One core",
         "Target",
         "All cores",
         "AVX2",

@@ -92,7 +92,7 @@ def main() -> None:
         if action == "check":
             check(run("one"), records).finish()
         elif action == "record":
-            result = json.loads((RESULTS / "speed-one.json").read_text())
+            result = run("one")
             records[result["machine"]["processor"]] = baseline_ratios(result)
             RECORDS.write_text(json.dumps(records, indent=1) + "\n")
         else:

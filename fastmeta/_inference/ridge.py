@@ -1,4 +1,4 @@
-"""Ridge regression from Gram matrices, with the penalty chosen by generalised cross-validation."""
+"""Ridge regression from Gram matrices, with penalties weighed by generalised cross-validation."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from fastmeta._kernels.compile import Array
 _PENALTIES = np.logspace(-10, 3, 27)
 # Plain GCV underpenalises now and then. Counting each degree of freedom a little more cures it.
 _DOF_COST = 1.4
+_EM_STEPS = 4
 # Features arrive with a spread of about 1. One that hardly varies in a cell must not get a huge
 # coefficient there, so it is not scaled all the way up.
 _VARIANCE_FLOOR = 1e-2
@@ -21,7 +22,7 @@ def mean_and_covariance(grams: Array) -> tuple[Array, Array, Array]:
 
 
 def solve_ridge(grams: Array, n_features: int) -> tuple[Array, Array]:
-    """Regress the later columns on the first ``n_features``, with a penalty per cell and target.
+    """Regress the later columns on the first ``n_features``, with penalties per cell and target.
 
     Returns coefficients of shape ``(k, t, f)`` and intercepts of shape ``(k, t)``. Both are zero
     for a cell with too few rows to learn from.
@@ -39,16 +40,30 @@ def solve_ridge(grams: Array, n_features: int) -> tuple[Array, Array]:
     residual = np.maximum(variances[:, f:, None] - explained, 1e-15 * variances[:, f:, None])
     dof = 1 + (spectrum * inverse).sum(axis=1, keepdims=True)
     spare = 1 - _DOF_COST * dof / np.maximum(counts, 1)[:, None, None]
-    score = np.where(spare > 0.1, residual / np.maximum(spare, 0.1) ** 2, np.inf)
-    penalty = _PENALTIES[score.argmin(axis=2)]
+    score = np.log(residual + 1e-300) - 2 * np.log(np.maximum(spare, 0.1))
+    weights = _weigh_penalties(counts[:, None, None] / 2 * score + 1e9 * (spare <= 0.1))
 
-    coef = (axes @ (projected / (spectrum + penalty[:, None])) / scale).swapaxes(1, 2)
+    coef = (axes @ (projected * (inverse @ weights.swapaxes(1, 2))) / scale).swapaxes(1, 2)
     intercept = (
         _shrunk(means[:, f:], variances[:, f:], counts) - (coef @ means[:, :f, None])[..., 0]
     )
     thin = counts < 10
     coef[thin], intercept[thin] = 0, 0
     return np.ascontiguousarray(coef), intercept
+
+
+def _weigh_penalties(cost: Array) -> Array:
+    """Turn ``(k, t, m)`` costs, in nats, into each cell's weights over the m penalties.
+
+    Among hundreds of cells, some would fit noise by chance if each chose alone. So a few EM steps
+    learn which penalties suit the cells as a whole, and a cell needs evidence to depart from them.
+    """
+    likelihood = np.exp(np.maximum(cost.min(axis=2, keepdims=True) - cost, -200))
+    weights = likelihood / likelihood.sum(axis=2, keepdims=True)
+    for _ in range(_EM_STEPS):
+        weights = likelihood * (weights.mean(axis=0) + 1e-30)
+        weights /= weights.sum(axis=2, keepdims=True)
+    return weights
 
 
 def _shrunk(means: Array, variances: Array, counts: Array) -> Array:
