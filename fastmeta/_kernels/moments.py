@@ -1,11 +1,8 @@
 """Sums of products of rows: Zelinka's equation 3.
 
 A row is ``[x, t, 1]`` less a shift, so one Gram matrix holds the products, the sums and the
-count. Rows are packed into a panel that stays in cache, padded to whole registers. Tiles of 4
-rows by up to 3 registers of the upper triangle then stay in registers down the whole panel.
+count. Rows are packed into a panel that stays in cache, padded to whole registers.
 """
-
-from typing import Any
 
 import numpy as np
 from numba import prange, uint64
@@ -14,15 +11,13 @@ from fastmeta._kernels.compile import (
     Array,
     block_range,
     count_blocks,
-    inline,
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.vector_math import aligned_bytes
-from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, splat, store
+from fastmeta._kernels.panels import PADDING, add_panel, aligned_table
+from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, store
 
 _PANEL_ROWS = 96
-_PADDING = max(LANES, 4)
 _MAX_SLOT_VALUES = 1 << 22  # Bounds the memory of the blocks' partial sums.
 
 
@@ -54,13 +49,13 @@ def cell_grams(
 
 
 def _empty_slots(n_slots: int, width: int) -> Array:
-    padded = -(-width // _PADDING) * _PADDING
+    padded = -(-width // PADDING) * PADDING
     return np.zeros((n_slots, padded, padded))
 
 
 def _symmetric(padded: Array, width: int) -> Array:
-    upper = padded[..., :width, :width]
-    return np.where(np.tri(width, dtype=bool), upper.swapaxes(-1, -2), upper)
+    lower = padded[..., :width, :width]
+    return np.where(np.tri(width, dtype=bool), lower, lower.swapaxes(-1, -2))
 
 
 @parallel_kernel
@@ -124,43 +119,3 @@ def _sum_rows(
                 prefetch(targets, (places[i] + _PANEL_ROWS) * n_targets + j)
                 panel[i, column] = targets[uint64(places[i]), j] - middle
         add_panel(panel, panel, height, d + n_targets + 1, gram)
-
-
-@inline
-def aligned_table(n_rows: int, n_columns: int) -> Array:
-    """Allocate float64 zeros that start on a register's boundary."""
-    return aligned_bytes(8 * n_rows * n_columns).view(np.float64).reshape(n_rows, n_columns)
-
-
-@kernel
-def add_panel(factors: Array, panel: Array, height: int, width: int, gram: Array) -> None:
-    """Add ``factors[:height].T @ panel[:height]`` to the upper triangle's first ``width`` rows."""
-    padded = len(gram)
-    for top in range(0, width, 4):
-        left = top - top % LANES
-        while padded - left >= 3 * LANES and padded - left != 4 * LANES:
-            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 3), gram)
-            left += 3 * LANES
-        while padded - left >= 2 * LANES:
-            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 2), gram)
-            left += 2 * LANES
-        if left < padded:
-            _add_tile(factors, panel, height, top, left, load(gram, top * padded + left, 1), gram)
-
-
-@inline
-def _add_tile(
-    factors: Array, panel: Array, height: int, top: int, left: int, like: Any, gram: Array
-) -> None:
-    padded = len(gram)
-    sum0 = sum1 = sum2 = sum3 = splat(0.0, like)
-    for i in range(height):
-        values = load(panel, i * padded + left, like)
-        column = uint64(top)
-        sum0 = sum0 + splat(factors[i, column], like) * values
-        sum1 = sum1 + splat(factors[i, column + uint64(1)], like) * values
-        sum2 = sum2 + splat(factors[i, column + uint64(2)], like) * values
-        sum3 = sum3 + splat(factors[i, column + uint64(3)], like) * values
-    for offset, total in enumerate((sum0, sum1, sum2, sum3)):
-        corner = (top + offset) * padded + left
-        store(gram, corner, load(gram, corner, like) + total)

@@ -179,6 +179,50 @@ def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -
     return then(left, right, then, otherwise), generate
 
 
+@intrinsic(prefer_literal=True)
+def zero_rows(_typing: Any, count: Any, like: Any) -> Any:
+    """Make a tile of zeros with rows like a vector: a constant number, or one for each register."""
+    if not isinstance(count, (Vector, types.IntegerLiteral)):
+        return None
+    n_rows = count.registers if isinstance(count, Vector) else count.literal_value
+    tile = Vector(like.dtype, n_rows * like.registers)
+    return tile(count, like), lambda context, *_: context.get_constant_null(tile)
+
+
+@intrinsic
+def add_outer(_typing: Any, tile: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add ``vector`` times ``array[index + r]`` to each row r of a tile."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        table = context.make_array(array)(context, builder, values[1])
+        sums, results = iter(cgutils.unpack_tuple(builder, values[0])), []
+        for row in range(tile.registers // vector.registers):
+            place = builder.add(values[2], values[2].type(row))
+            if context.enable_boundscheck:
+                cgutils.do_boundscheck(context, builder, place, table.nitems)
+            factor = _broadcast(builder, builder.load(builder.gep(table.data, [place])), tile.lanes)
+            for register in cgutils.unpack_tuple(builder, values[3]):
+                product = builder.fmul(factor, register, flags=("contract",))
+                results.append(builder.fadd(next(sums), product, flags=("contract",)))
+        return cgutils.pack_array(builder, results)
+
+    return tile(tile, array, types.intp, vector), generate
+
+
+@intrinsic
+def add_to_rows(_typing: Any, array: Any, index: Any, stride: Any, tile: Any, like: Any) -> Any:
+    """Add each row r of a tile, which is like a vector, at the flat ``index + r * stride``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        sums, place = iter(cgutils.unpack_tuple(builder, values[3])), values[1]
+        for _ in range(tile.registers // like.registers):
+            for at in _pointers(context, builder, signature, (values[0], place), like):
+                builder.store(builder.fadd(builder.load(at, align=1), next(sums)), at, align=1)
+            place = builder.add(place, values[2])
+
+    return types.void(array, types.intp, types.intp, tile, like), generate
+
+
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_typing: Any, left: Any, right: Any) -> Any:

@@ -1,0 +1,68 @@
+"""Products of two tables that lie in the cache, for Gram matrices.
+
+A panel's rows are padded to whole registers. A tile of the result, as high as a register is long
+and up to 3 registers wide, stays in registers down the whole panel. Only the lower triangle is
+computed, because there the few rows that pass a multiple of the padding cost only their own work.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.vector_math import aligned_bytes
+from fastmeta._kernels.vectors import LANES, add_outer, add_to_rows, load, zero_rows
+
+PADDING = max(LANES, 4)
+
+
+@inline
+def aligned_table(n_rows: int, n_columns: int) -> Array:
+    """Allocate float64 zeros that start on a register's boundary."""
+    return aligned_bytes(8 * n_rows * n_columns).view(np.float64).reshape(n_rows, n_columns)
+
+
+@kernel
+def add_panel(factors: Array, panel: Array, height: int, width: int, gram: Array) -> None:
+    """Add ``factors[:height].T @ panel[:height]`` to the lower triangle's first ``width`` rows."""
+    top = 0
+    while width - top > PADDING // 2:
+        _add_band(
+            factors, panel, height, top, top + PADDING, zero_rows(PADDING, load(gram, 0, 1)), gram
+        )
+        top += PADDING
+    while top < width:
+        _add_band(factors, panel, height, top, len(gram), zero_rows(2, load(gram, 0, 1)), gram)
+        top += 2
+
+
+@inline
+def _add_band(
+    factors: Array, panel: Array, height: int, top: int, right: int, rows: Any, gram: Array
+) -> None:
+    left = 0
+    while right - left >= 3 * LANES and right - left != 4 * LANES:
+        _add_tile(factors, panel, height, top, left, rows, load(gram, left, 3), gram)
+        left += 3 * LANES
+    while right - left >= 2 * LANES:
+        _add_tile(factors, panel, height, top, left, rows, load(gram, left, 2), gram)
+        left += 2 * LANES
+    if left < right:
+        _add_tile(factors, panel, height, top, left, rows, load(gram, left, 1), gram)
+
+
+@inline
+def _add_tile(
+    factors: Array,
+    panel: Array,
+    height: int,
+    top: int,
+    left: int,
+    rows: Any,
+    like: Any,
+    gram: Array,
+) -> None:
+    padded, sums = len(gram), zero_rows(rows, like)
+    for i in range(height):
+        sums = add_outer(sums, factors, i * padded + top, load(panel, i * padded + left, like))
+    add_to_rows(gram, top * padded + left, padded, sums, like)
