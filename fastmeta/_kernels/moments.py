@@ -17,7 +17,7 @@ from fastmeta._kernels.compile import (
 from fastmeta._kernels.panels import PADDING, add_panel, aligned_table
 from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, store
 
-_PANEL_ROWS = 96
+_ROWS_AHEAD = 96
 _MAX_SLOT_VALUES = 1 << 22  # Bounds the memory of the blocks' partial sums.
 
 
@@ -89,16 +89,18 @@ def _sum_rows(
 ) -> None:
     """Add ``rows[start:stop]`` to ``gram``, or the rows ``start:stop`` if ``rows`` is empty."""
     d, n_targets, padded = features.shape[1], targets.shape[1], len(gram)
-    panel = aligned_table(_PANEL_ROWS, padded)
+    # A narrow panel is kept short, so that the next rows fit beside it in the first-level cache.
+    n_rows = 32 if padded <= 64 else 96
+    panel = aligned_table(n_rows, padded)
     # A register that reaches past the features reads zeros there, and the origin makes one a 1.
-    origin, places = np.zeros(padded), np.empty(_PANEL_ROWS, np.int64)
+    origin, places = np.zeros(padded), np.empty(n_rows, np.int64)
     for j in range(d):
         origin[j] = shift[j]
     origin[d + n_targets] = -1
-    for i in range(_PANEL_ROWS):
+    for i in range(n_rows):
         panel[i, d + n_targets] = 1
-    for first in range(start, stop, _PANEL_ROWS):
-        height = min(_PANEL_ROWS, stop - first)
+    for first in range(start, stop, n_rows):
+        height = min(n_rows, stop - first)
         if len(rows):
             for i in range(height):
                 places[i] = rows[uint64(first + i)]
@@ -108,14 +110,14 @@ def _sum_rows(
         for j in range(0, d, LANES):
             centre = load(origin, j, 1)
             for i in range(height):
-                # The next panel arrives from memory while this one is multiplied.
-                prefetch(features, (places[i] + _PANEL_ROWS) * d + j)
+                # Later rows arrive from memory while this panel is multiplied.
+                prefetch(features, (places[i] + _ROWS_AHEAD) * d + j)
                 store(
                     panel, i * padded + j, load_first(features, places[i] * d + j, d - j) - centre
                 )
         for j in range(n_targets):
             column, middle = uint64(d + j), shift[d + j]
             for i in range(height):
-                prefetch(targets, (places[i] + _PANEL_ROWS) * n_targets + j)
+                prefetch(targets, (places[i] + _ROWS_AHEAD) * n_targets + j)
                 panel[i, column] = targets[uint64(places[i]), j] - middle
         add_panel(panel, panel, height, d + n_targets + 1, gram)

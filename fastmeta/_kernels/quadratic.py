@@ -6,7 +6,15 @@ import numpy as np
 from numba import prange, uint64
 
 from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
-from fastmeta._kernels.vectors import REGISTER_BYTES, load, prefetch, splat, store
+from fastmeta._kernels.vectors import (
+    REGISTER_BYTES,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 Products = Literal["none", "squares", "unique", "all"]
 _KINDS = ("none", "squares", "unique", "all")
@@ -28,26 +36,36 @@ def expand(
     ``"unique"`` gives xᵢxⱼ for i ≤ j, ``"all"`` both orders as in the paper, and ``"squares"``
     only i = j. A wider ``out`` gets T(x) from ``first_column`` on, and may lose what is after it.
     """
+    return expand_and_check(inputs, products, out, first_column)[0]
+
+
+def expand_and_check(
+    inputs: Array, products: Products, out: Array | None = None, first_column: int = 0
+) -> tuple[Array, bool]:
+    """Do as `expand`, and tell whether the inputs' squares are all finite."""
     inputs = np.ascontiguousarray(inputs)
     n_terms = count_terms(inputs.shape[1], products)
     if out is None:  # NumPy asks for huge pages, which fill several times faster than Numba's.
         out = np.empty((len(inputs), n_terms), inputs.dtype)
     n_blocks = count_blocks(len(inputs), 4 * n_terms)
-    _expand_blocks(n_blocks, inputs, _KINDS.index(products), first_column, out)
-    return out
+    finite = np.empty(n_blocks, np.bool_)
+    _expand_blocks(n_blocks, inputs, _KINDS.index(products), first_column, out, finite)
+    return out, bool(finite.all())
 
 
 @parallel_kernel
-def _expand_blocks(n_blocks: int, inputs: Array, kind: int, first_column: int, out: Array) -> None:
+def _expand_blocks(
+    n_blocks: int, inputs: Array, kind: int, first_column: int, out: Array, finite: Array
+) -> None:
     for block in prange(n_blocks):
         start, stop = block_range(block, n_blocks, len(inputs))
-        _expand_rows(inputs, kind, first_column, start, stop, out)
+        finite[block] = _expand_rows(inputs, kind, first_column, start, stop, out)
 
 
 @kernel
 def _expand_rows(
     inputs: Array, kind: int, first_column: int, start: int, stop: int, out: Array
-) -> None:
+) -> bool:
     """Write each run of terms a register at a time.
 
     A run's last store spills into the next run, which then overwrites it. Only the end of a row
@@ -55,12 +73,16 @@ def _expand_rows(
     """
     d, width = inputs.shape[1], out.shape[1]
     lanes = REGISTER_BYTES // inputs.itemsize
-    if first_column == 0 and kind >= _UNIQUE and d > 0:
+    finite = True
+    if first_column == 0 and kind >= _UNIQUE and inputs.size > 0:
         safe = max(start, stop - lanes)  # The last rows must not reach past this block.
+        flaws = splat(0, load_first(inputs, 0, 1))
         for row in range(start, safe):
             source, target = row * d, row * width
             for j in range(0, d, lanes):
-                store(out, target + j, load(inputs, source + j, 1))
+                values = load(inputs, source + j, 1)
+                store(out, target + j, values)
+                flaws += values * values * splat(0, values)  # 0 for a number, and NaN otherwise.
             target += d
             for i in range(d):
                 first = 0 if kind == _ALL else i
@@ -73,9 +95,11 @@ def _expand_rows(
                     store(out, target + j, factors * load(inputs, source + first + j, 1))
                     j += lanes
                 target += d - first
-        start = safe
+        start, finite = safe, total(flaws) == 0
     for row in range(start, stop):
         column = first_column
+        for i in range(d):
+            finite &= np.isfinite(inputs[row, i] * inputs[row, i])
         for i in range(-1, 0 if kind == _NONE else d):
             factor = inputs[row, i] if i >= 0 else inputs.dtype.type(1)
             first = 0 if i < 0 or kind == _ALL else i
@@ -89,3 +113,4 @@ def _expand_rows(
                 for j in range(length):
                     out[row, uint64(column + j)] = factor * inputs[row, uint64(first + j)]
             column += length
+    return finite

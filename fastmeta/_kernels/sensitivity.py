@@ -135,6 +135,25 @@ def _cumulants(
     return (log_mean, 1 - mean, variance, -third) if flipped else (log_mean, mean, variance, third)
 
 
+@inline
+def _even_slope(mean: float) -> float:
+    """Give roughly the slope at which t has this mean, if t is spread evenly."""
+    return 1 / mean - 1 / (1 - mean)
+
+
+@inline
+def _first_slope(row: Array, live: Array, least: float, span: float, goal: float) -> float:
+    """Shift and stretch `_even_slope` to the row's own mean and variance, which saves a pass."""
+    sums = squares = splat(0, load(row, 0, REGISTERS))
+    for first in range(0, len(row), TILE):
+        t = (load(row, first, sums) - splat(least, sums)) * splat(1 / span, sums)
+        term = load(live, first, sums) * t
+        sums, squares = sums + term, squares + term * t
+    mean = sum_lanes(sums)
+    stretch = (sum_lanes(squares) - mean * mean) * (1 / mean**2 + 1 / (1 - mean) ** 2)
+    return (_even_slope(goal) - _even_slope(mean)) / stretch
+
+
 @kernel
 def _solve(
     row: Array, live: Array, kind: int, least: float, span: float, goal: float
@@ -144,7 +163,7 @@ def _solve(
     Halley's method runs on the logit of the mean, which is nearly straight in both tails. A step
     that leaves the bracket gives way to bisection.
     """
-    slope = 1 / goal - 1 / (1 - goal)  # It is near the root if t is spread evenly.
+    slope = _first_slope(row, live, least, span, goal) if kind == _POINTS else _even_slope(goal)
     below, above = -np.inf, np.inf
     for _ in range(_MAX_PASSES):
         log_mean, mean, variance, third = _cumulants(row, live, kind, least, span, slope)

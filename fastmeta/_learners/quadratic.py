@@ -10,7 +10,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from fastmeta._inference.checks import require_choice
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.quadratic import count_terms, expand
+from fastmeta._kernels.quadratic import count_terms, expand_and_check
 from fastmeta._learners.memory import require_memory
 
 _BYTES_PER_NAME = 72
@@ -98,14 +98,11 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
             f"Expanding {n:,} rows of {d:,} columns to {n_terms:,} terms",
             "Transform fewer rows at a time, or use fewer columns.",
         )
-        X = np.ascontiguousarray(X)
-        with np.errstate(all="ignore"):
-            squares = np.vdot(X, X)  # One quick pass finds NaN, inf and overflow alike.
-        if not np.isfinite(squares):
+        terms, finite = expand_and_check(X, self.cross_terms)
+        if not finite:
             self._require_finite(X)
-            if (largest := max(X.max(), -X.min())) > np.sqrt(np.finfo(X.dtype).max):
-                raise ValueError(f"X holds {largest:.3g}, whose square overflows {X.dtype}.")
-        return expand(X, self.cross_terms)
+            raise ValueError(f"X holds {np.abs(X).max():.3g}, whose square overflows {X.dtype}.")
+        return terms
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -33,3 +33,16 @@ def test_refusals():
         fm.QuadraticFeatures().fit_transform(np.zeros((100, 1_000_000)))
     with pytest.raises(ValueError, match="overflows float32"):
         fm.QuadraticFeatures().fit_transform(np.float32([[1e30]]))
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [(np.nan, "NaN"), (-np.inf, "inf"), (1e200, "overflows")]
+)
+def test_one_bad_value_is_found_wherever_it_is(value, cause):
+    fitted = fm.QuadraticFeatures().fit(np.zeros((1, 3)))
+    for place in range(60):
+        X = np.full((20, 3), 1e154)  # Their squares are finite, though the sum of those is not.
+        assert np.isfinite(fitted.transform(X)).all()
+        X.flat[place] = value
+        with pytest.raises(ValueError, match=cause):
+            fitted.transform(X)
