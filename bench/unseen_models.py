@@ -1,4 +1,4 @@
-"""Four models that played no part in designing the built-in statistics."""
+"""Four more models. Only the mixture had a part in designing the built-in statistics."""
 
 import math
 
