@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import numba
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.compose import TransformedTargetRegressor
@@ -30,6 +31,7 @@ Array = np.ndarray
 Predict = Callable[[Array], tuple[Array, Array | None]]  # Means, and (n, p, 2) intervals.
 
 RESULTS = Path(__file__).parent / "results" / "comparison.json"
+MAX_FITS, ENOUGH_SECONDS = 9, 10  # A short fit is repeated, since one timing of it is noisy.
 
 
 def normal_scores() -> QuantileTransformer:
@@ -120,9 +122,12 @@ def fit_sbi(model: fm.Model, theta: Array, statistics: Array) -> Predict:
 
 
 def measure(fit: Callable[..., Predict], model: fm.Model, train: tuple, test: tuple) -> dict:
-    start = time.process_time()
-    predict = fit(model, *train)
-    fitted = time.process_time()
+    seconds: list[float] = []
+    while len(seconds) < MAX_FITS and sum(seconds) < ENOUGH_SECONDS:
+        start = time.process_time()
+        predict = fit(model, *train)
+        fitted = time.process_time()
+        seconds.append(fitted - start)
     (theta, observed), (mean, interval) = test, predict(test[1])
     covered = (
         None
@@ -130,7 +135,7 @@ def measure(fit: Callable[..., Predict], model: fm.Model, train: tuple, test: tu
         else np.mean((interval[..., 0] <= theta) & (theta <= interval[..., 1]))
     )
     return {
-        "fit_seconds": fitted - start,
+        "fit_seconds": np.median(seconds),
         "predict_seconds": (time.process_time() - fitted) / len(observed),
         "error": np.mean(np.sqrt(np.mean((mean - theta) ** 2, axis=0)) / train[0].std(axis=0)),
         "coverage": covered,
@@ -146,6 +151,7 @@ def main() -> None:
         methods[f"sbi {importlib.metadata.version('sbi')} NPE"] = fit_sbi
     warnings.simplefilter("ignore")
     threadpool_limits(1)
+    numba.set_num_threads(1)
     report, results = Report(), {}
     for task, build in TASKS.items():
         model = build()

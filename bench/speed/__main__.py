@@ -57,9 +57,7 @@ def run(setting: str) -> dict[str, Any]:
         cases = json.loads(output.read_text())["benchmarks"]
     return {
         "machine": machine,
-        "cases": {
-            c["params"]["name"]: {"ours": c["stats"]["min"], **c["extra_info"]} for c in cases
-        },
+        "cases": {case["params"]["name"]: case["extra_info"] for case in cases},
     }
 
 

@@ -65,7 +65,7 @@ class LocalLocation:
         cls, scores: Array, targets: Array, plan: Plan, rng: np.random.Generator
     ) -> tuple["LocalLocation", Array]:
         """Fit ``(n, p)`` targets, and also return the estimates for these rows."""
-        limits = np.array([targets.min(axis=0), targets.max(axis=0)])
+        limits = np.array([(column.min(), column.max()) for column in targets.T]).T.copy()
         limits += np.outer([-0.05, 0.05], limits[1] - limits[0])
         location, estimate = cls((), limits, plan.sized), np.zeros(targets.shape)
         for products in plan.products:

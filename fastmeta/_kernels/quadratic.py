@@ -74,7 +74,7 @@ def _expand_rows(
     d, width = inputs.shape[1], out.shape[1]
     lanes = REGISTER_BYTES // inputs.itemsize
     finite = True
-    if first_column == 0 and kind >= _UNIQUE and inputs.size > 0:
+    if first_column == 0 and kind != _SQUARES and inputs.size > 0:
         safe = max(start, stop - lanes)  # The last rows must not reach past this block.
         flaws = splat(0, load_first(inputs, 0, 1))
         for row in range(start, safe):
@@ -84,7 +84,7 @@ def _expand_rows(
                 store(out, target + j, values)
                 flaws += values * values * splat(0, values)  # 0 for a number, and NaN otherwise.
             target += d
-            for i in range(d):
+            for i in range(0 if kind == _NONE else d):
                 first = 0 if kind == _ALL else i
                 factors = splat(inputs[uint64(row), i], load(inputs, source, 1))
                 prefetch(out, target + _AHEAD)

@@ -6,17 +6,18 @@ import numpy as np
 from numba import prange, uint64
 
 from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.vectors import LANES, load_first, splat, total, where_less
 
 
 def interpolate_scores(statistics: Array, knots: Array, scores: Array, slopes: Array) -> Array:
-    """Map ``(n, d)`` statistics through ``(d, m)`` knots that do not decrease; m is a power of 2.
+    """Map ``(n, d)`` statistics through ``(d, m)`` knots that do not decrease.
 
     Past the ends the map goes on at the ``(d, 2)`` slopes and then flattens like a logarithm. So a
     value beyond the simulated range still stands out, and stays finite.
     """
     out = np.empty(statistics.shape)
     n_blocks = count_blocks(len(statistics), 40 * statistics.shape[1])
-    _score_blocks(n_blocks, statistics, knots, scores, slopes, out)
+    _score_blocks(n_blocks, statistics, np.ascontiguousarray(knots), scores, slopes, out)
     return out
 
 
@@ -33,15 +34,19 @@ def _score_blocks(
 def _score_rows(
     statistics: Array, knots: Array, scores: Array, slopes: Array, start: int, stop: int, out: Array
 ) -> None:
-    last = knots.shape[1] - 1
+    m, last, ones = knots.shape[1], knots.shape[1] - 1, np.ones(LANES)
     for row in range(start, stop):
         for j in range(statistics.shape[1]):
             value = statistics[row, j]
             if knots[j, 0] <= value < knots[j, last]:
-                left, step = uint64(0), uint64(last + 1) >> uint64(1)
-                while step:  # Multiplying keeps the search free of branches.
-                    left += step * uint64(knots[j, left + step] <= value)
-                    step >>= uint64(1)
+                # Counting every knot beats a binary search, whose branches are mispredicted.
+                above = zero = splat(0, load_first(ones, 0, 1))
+                for first in range(0, m, LANES):
+                    some = load_first(knots, j * m + first, m - first)
+                    above += where_less(
+                        splat(value, zero), some, load_first(ones, 0, m - first), zero
+                    )
+                left = uint64(last - int(total(above)))
                 right = left + uint64(1)
                 share = (value - knots[j, left]) / (knots[j, right] - knots[j, left])
                 out[row, j] = scores[j, left] + share * (scores[j, right] - scores[j, left])
