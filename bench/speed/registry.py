@@ -32,8 +32,8 @@ def _fused(n: int, d: int, target: float) -> Entry:
 
 
 def _nearest(d: int, k: int, n: int, target: float) -> Entry:
-    # A comparison and two selections per unit use the same ports as the multiply-adds.
-    return Entry(partial(engine.nearest, d, k, n), target, 4 * n * d, 8 * n, n * k * (d + 3) / 2)
+    # Comparisons are not counted: some processors run them beside the multiply-adds.
+    return Entry(partial(engine.nearest, d, k, n), target, 4 * n * d, 8 * n, n * k * d / 2)
 
 
 def _training(d: int, k: int, target: float) -> Entry:
