@@ -14,7 +14,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.panels import PADDING, add_panel, aligned_table
+from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
 from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, store
 
 _ROWS_AHEAD = 96
@@ -31,7 +31,7 @@ def shifted_gram(features: Array, targets: Array, shift: Array) -> Array:
     n_blocks = max(1, min(n_blocks, _MAX_SLOT_VALUES // width**2))
     slots = _empty_slots(n_blocks, width)
     _sum_blocks(n_blocks, features, targets, shift, slots)
-    return _symmetric(slots.sum(axis=0), width)
+    return symmetric(slots.sum(axis=0), width)
 
 
 def cell_grams(
@@ -45,17 +45,12 @@ def cell_grams(
     slots = _empty_slots(n_cells, width)
     n_blocks = count_blocks(n_cells, len(members) // n_cells * width * (width + 40) // 8)
     _sum_cells(n_blocks, features, targets, shifts, members, starts, slots)
-    return _symmetric(slots, width)
+    return symmetric(slots, width)
 
 
 def _empty_slots(n_slots: int, width: int) -> Array:
-    padded = -(-width // PADDING) * PADDING
+    padded = padded_width(width)
     return np.zeros((n_slots, padded, padded))
-
-
-def _symmetric(padded: Array, width: int) -> Array:
-    lower = padded[..., :width, :width]
-    return np.where(np.tri(width, dtype=bool), lower, lower.swapaxes(-1, -2))
 
 
 @parallel_kernel

@@ -16,6 +16,17 @@ from fastmeta._kernels.vectors import LANES, add_outer, add_to_rows, load, zero_
 PADDING = max(LANES, 4)
 
 
+def padded_width(width: int) -> int:
+    """Round a row's length up to what `add_panel` needs."""
+    return -(-width // PADDING) * PADDING
+
+
+def symmetric(padded: Array, width: int) -> Array:
+    """Mirror the lower triangles that `add_panel` filled, as ``(..., width, width)``."""
+    lower = padded[..., :width, :width]
+    return np.where(np.tri(width, dtype=bool), lower, lower.swapaxes(-1, -2))
+
+
 @inline
 def aligned_table(n_rows: int, n_columns: int) -> Array:
     """Allocate float64 zeros that start on a register's boundary."""

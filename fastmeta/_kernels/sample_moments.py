@@ -18,7 +18,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.panels import PADDING, add_panel, aligned_table
+from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
 from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, splat, store, total
 
 _PANEL_VALUES = 1536  # Two panels of this size stay in the first-level cache.
@@ -33,15 +33,14 @@ def weighted_grams(inputs: Array, weights: Array, shift: Array) -> Array:
     zero weight are skipped, so k one-hot columns cost about as much as one.
     """
     (n, d), k = inputs.shape, weights.shape[1]
-    padded = -(-d // PADDING) * PADDING
+    padded = padded_width(d)
     n_blocks = count_blocks(n, d * (d + 40) // 8)
     n_blocks = max(1, min(n_blocks, _MAX_SLOT_VALUES // (k * padded**2 + 1)))
     slots = np.zeros((n_blocks, k, padded + 2, padded))
     _weigh_blocks(n_blocks, inputs, weights, shift, slots)
     sums = slots.sum(axis=0)
     grams = np.empty((k, d + 1, d + 1))
-    lower = sums[:, :d, :d]
-    grams[:, :d, :d] = np.where(np.tri(d, dtype=bool), lower, lower.swapaxes(1, 2))
+    grams[:, :d, :d] = symmetric(sums, d)
     grams[:, d, :d] = grams[:, :d, d] = sums[:, padded, :d]
     grams[:, d, d] = sums[:, padded + 1, 0]
     return grams
