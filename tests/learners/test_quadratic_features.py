@@ -1,6 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import make_circles
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -26,6 +30,13 @@ def test_names():
     transformer = fm.QuadraticFeatures("all").set_output(transform="pandas")
     frame = transformer.fit_transform(pd.DataFrame({"a": [2], "b": [3]}))
     assert frame.iloc[0].to_dict() == {"a": 2, "b": 3, "a^2": 4, "a b": 6, "b a": 6, "b^2": 9}
+
+
+def test_grid_search():
+    pipeline = make_pipeline(fm.QuadraticFeatures(), LogisticRegression())
+    search = GridSearchCV(pipeline, {"quadraticfeatures__cross_terms": ["unique", "all"]}, cv=3)
+    search.fit(*make_circles(300, noise=0.1, factor=0.5, random_state=0))
+    assert search.cv_results_["mean_test_score"].min() > 0.95
 
 
 def test_refusals():
