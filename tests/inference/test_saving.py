@@ -5,11 +5,9 @@ import pickle
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastmeta as fm
@@ -19,7 +17,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::fastmeta.MisfitWarning", "ignore::fastmeta.MultimodalWarning"
 )
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 BOX = dict.fromkeys("abc", (-1, 1))
 DATA = np.random.default_rng(0).uniform(-1.2, 1.2, (300, 3))
 
@@ -200,14 +197,3 @@ def test_a_failed_write_leaves_the_earlier_file(path, monkeypatch):
         fit(method="linear").save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-@pytest.mark.parametrize("name", ["raw", "iid", "series"])
-def test_files_of_format_1_still_open(name):
-    recorded = json.loads((FIXTURES / "estimates-v1.json").read_text())[name]
-    estimate = fm.load(FIXTURES / f"estimator-v1-{name}.zip").estimate(recorded["data"])
-    assert_allclose(estimate.mean, recorded["mean"], rtol=1e-6)
-    assert_allclose(estimate.interval(), recorded["interval"], rtol=1e-6)
-    assert_allclose(
-        estimate.sample(2_000, 0).mean(axis=0), recorded["mean"], atol=estimate.sd.max() / 4
-    )

@@ -1,6 +1,3 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
 import fastmeta as fm
@@ -80,11 +77,3 @@ def test_a_bad_path_fails_before_the_work(tmp_path):
     with pytest.raises(FileNotFoundError, match="no folder"):
         run(Counted(100), tmp_path / "absent" / "run")
     assert (tmp_path / "notes").read_text() == "my notes"
-
-
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
-    path = shutil.copy(
-        Path(__file__).parents[1] / "fixtures" / "training-checkpoint-v1.zip", tmp_path
-    )
-    assert run(rest := Counted(), path) == run(Counted(), None)
-    assert rest.n_rows < 1_000

@@ -15,6 +15,7 @@ from sklearn.cluster import KMeans
 import fastmeta as fm
 from fastmeta import tls
 from fastmeta._runs import checkpoints
+from tests.release.record import Counting
 from tests.tls import naive
 
 SAMPLES = naive.density_grid(100)
@@ -57,20 +58,6 @@ def dask_client():
 def test_an_executor_gives_the_same_bits(alone, start):
     with start() as executor:
         assert_array_equal(everything(executor), alone)
-
-
-class Counting(ThreadPoolExecutor):
-    """Count the tasks, and break at one of them."""
-
-    def __init__(self, breaks_at=None):
-        super().__init__(1)
-        self.count, self.breaks_at = 0, breaks_at
-
-    def submit(self, *arguments):
-        self.count += 1
-        if self.count == self.breaks_at:
-            raise KeyboardInterrupt
-        return super().submit(*arguments)
 
 
 @pytest.mark.parametrize(("method", "n_tasks"), [("annealed", 8), ("quenched", 16)])

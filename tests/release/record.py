@@ -1,0 +1,74 @@
+"""Write the fixtures of a new format version: ``python -m tests.release.record``.
+
+It never replaces a file, since a fixture stands for what users have saved.
+"""
+
+import contextlib
+import json
+import lzma
+import tempfile
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fastmeta._runs import checkpoints
+from fastmeta._runs.archives import FORMAT_VERSION
+from tests.release import cases
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+class Counting(ThreadPoolExecutor):
+    """Count the tasks, and break at one of them."""
+
+    def __init__(self, breaks_at=None):
+        super().__init__(1)
+        self.count, self.breaks_at = 0, breaks_at
+
+    def submit(self, *arguments):
+        self.count += 1
+        if self.count == self.breaks_at:
+            raise KeyboardInterrupt
+        return super().submit(*arguments)
+
+
+def record(scratch):
+    """Leave the files in ``scratch``, and return what they should give."""
+    figures = {}
+    for name, (model, data, make) in cases.ESTIMATORS.items():
+        estimator = make(model, data)
+        estimator.save(scratch / f"estimator-{name}.zip")
+        figures[f"estimator-{name}"] = cases.figures(estimator.estimate(data)) | {
+            "repr": repr(estimator),
+            "report": str(estimator.report()),
+            "draws": estimator.estimate(data).sample(3, 0).tolist(),
+        }
+    checkpoints._MIN_SECONDS_BETWEEN_SAVES = checkpoints._WORK_PER_SAVE = 0
+    for name, (*_, limit, _) in cases.TRAININGS.items():
+        path = scratch / f"checkpoint-{name}.zip"
+        with contextlib.suppress(KeyboardInterrupt):
+            cases.run_training(name, path, limit)
+        interrupted = path.read_bytes()
+        estimate, n_left = cases.run_training(name, path)
+        figures[f"checkpoint-{name}"] = cases.figures(estimate) | {"n_left": n_left}
+        path.write_bytes(interrupted)
+    with Counting(breaks_at=14) as broken, contextlib.suppress(KeyboardInterrupt):
+        cases.run_prediction(scratch / "checkpoint-quenched.zip", broken)
+    figures["checkpoint-quenched"] = {"app": cases.run_prediction(None).app.tolist()}
+    return figures
+
+
+def main():
+    warnings.simplefilter("ignore")
+    folder = FIXTURES / f"v{FORMAT_VERSION}"
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = record(Path(scratch))
+        for path in Path(scratch).iterdir():
+            (folder / f"{path.name}.xz").write_bytes(lzma.compress(path.read_bytes()))
+    lines = [f"{json.dumps(name)}: {json.dumps(values)}" for name, values in figures.items()]
+    (folder / "figures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""What any release saved opens with the same numbers, and its checkpoints resume."""
+
+import json
+import lzma
+import shutil
+
+import pytest
+from numpy.testing import assert_allclose
+
+import fastmeta as fm
+from tests.release import cases
+from tests.release.record import FIXTURES, Counting
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*simulations gave NaN:fastmeta.SimulationWarning")
+
+FIGURES = {
+    (path.parent.name, name): figures
+    for path in sorted(FIXTURES.glob("v*/figures.json"))
+    for name, figures in json.loads(path.read_text()).items()
+}
+
+
+def each(prefix, names):
+    keys = [(v, name) for name in names for v, stored in FIGURES if stored == f"{prefix}-{name}"]
+    return pytest.mark.parametrize(("version", "name"), keys)
+
+
+def unpack(version, name, folder):
+    path = folder / f"{name}.zip"
+    path.write_bytes(lzma.decompress((FIXTURES / version / f"{name}.zip.xz").read_bytes()))
+    return path, FIGURES[version, name]
+
+
+def assert_figures(estimate, recorded):
+    for key, found in cases.figures(estimate).items():
+        assert_allclose(found, recorded[key], rtol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["raw", "iid", "series"])
+def test_built_in_statistics_of_format_1(name):
+    recorded = json.loads((FIXTURES / "estimates-v1.json").read_text())[name]
+    recorded |= json.loads((FIXTURES / "spreads-v1.json").read_text())[name]
+    estimate = fm.load(FIXTURES / f"estimator-v1-{name}.zip").estimate(recorded["data"])
+    assert_figures(estimate, recorded)
+    assert_allclose(
+        estimate.sample(2_000, 0).mean(axis=0), recorded["mean"], atol=estimate.sd.max() / 4
+    )
+
+
+@each("estimator", cases.ESTIMATORS)
+def test_an_estimator_opens_whole(version, name, tmp_path):
+    (path, recorded), (model, data, _) = (
+        unpack(version, f"estimator-{name}", tmp_path),
+        cases.ESTIMATORS[name],
+    )
+    alone = fm.load(path, statistics=model.statistics)
+    alone.save(tmp_path / "again")
+    for estimator in alone, fm.load(path, model), fm.load(tmp_path / "again", model):
+        assert_figures(estimator.estimate(data), recorded)
+        assert_allclose(estimator.estimate(data).sample(3, 0), recorded["draws"], rtol=1e-6)
+        assert (repr(estimator), str(estimator.report())) == (recorded["repr"], recorded["report"])
+
+
+@each("estimator", ["refined"])
+def test_a_region_comes_back(version, name, tmp_path):
+    model, data, _ = cases.ESTIMATORS[name]
+    estimator = fm.load(unpack(version, f"estimator-{name}", tmp_path)[0], model)
+    assert abs(estimator.assess(n_simulations=200, random_state=0).theta - data).max() < 3
+
+
+@each("checkpoint", cases.TRAININGS)
+def test_a_training_resumes_and_loses_no_simulation(version, name, tmp_path):
+    path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
+    estimate, n_simulated = cases.run_training(name, path)
+    assert n_simulated <= recorded["n_left"]
+    assert_figures(estimate, recorded)
+    again, n_simulated = cases.run_training(name, path)
+    assert n_simulated < 20
+    assert cases.figures(again) == cases.figures(estimate)
+
+
+@each("checkpoint", ["quenched"])
+def test_a_prediction_resumes_and_loses_no_chain(version, name, tmp_path):
+    path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
+    with Counting() as executor:
+        assert_allclose(cases.run_prediction(path, executor).app, recorded["app"], rtol=1e-6)
+    assert executor.count == 5  # Of 16.
+
+
+def test_a_pilot_of_format_1_resumes(tmp_path):
+    def run(path):
+        counter = cases.Counter(cases.noisy)
+        model = fm.Model(counter, {"a": (0, 1)}, batched=True)
+        estimator = fm.train(model, n_simulations=3_000, random_state=0, checkpoint=path)
+        return cases.figures(estimator.estimate([0.5])), counter.n_rows
+
+    figures, n_simulated = run(shutil.copy(FIXTURES / "training-checkpoint-v1.zip", tmp_path))
+    assert figures == run(None)[0]
+    assert n_simulated < 1_000
