@@ -4,11 +4,9 @@ PYTHON ?= python3
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m fastmeta
 
-# The kernels do not check bounds, so their tests run again with checks and a cache of their own.
 test: .venv/installed
 	.venv/bin/python -m pytest
-	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/python -m pytest tests/kernels
+	.venv/bin/python -m tests.kernels.widths
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastmeta._inference.assessment import Assessment
-from fastmeta._inference.errors import (
+from fastmeta._base.errors import (
     ConvergenceWarning,
     IdentifiabilityWarning,
     MisfitWarning,
@@ -13,22 +12,23 @@ from fastmeta._inference.errors import (
     SimulationError,
     SimulationWarning,
 )
-from fastmeta._inference.estimate import Estimate
-from fastmeta._inference.estimator import Estimator
-from fastmeta._inference.external import from_simulations
-from fastmeta._inference.loading import load
+from fastmeta._inference.api.assessment import Assessment
+from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.api.estimator import Estimator
+from fastmeta._inference.api.from_simulations import from_simulations
+from fastmeta._inference.api.load import load
+from fastmeta._inference.api.report import Report
+from fastmeta._inference.api.train import train
 from fastmeta._inference.model import Model
-from fastmeta._inference.moments import Moments
-from fastmeta._inference.planning import Report
-from fastmeta._inference.training import train
+from fastmeta._linear.moments import Moments
 
 if TYPE_CHECKING:
     from fastmeta import examples, tls
+    from fastmeta._forecast.forecast import forecast
     from fastmeta._learners.apriori import AprioriClassifier
     from fastmeta._learners.competitive import CompetitiveNet
     from fastmeta._learners.fusion import PosteriorFusion
     from fastmeta._learners.quadratic import QuadraticFeatures
-    from fastmeta.tls._forecast import forecast
 
 __version__ = "0.1.0"
 
@@ -65,7 +65,7 @@ _LAZY = {
     "PosteriorFusion": "fastmeta._learners.fusion",
     "QuadraticFeatures": "fastmeta._learners.quadratic",
     "examples": "fastmeta.examples",
-    "forecast": "fastmeta.tls._forecast",
+    "forecast": "fastmeta._forecast.forecast",
     "tls": "fastmeta.tls",
 }
 

@@ -34,6 +34,20 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.filterwarnings("default")
+def test_the_readme_shows_what_its_example_prints(capsys):
+    exec(examples(PAGES[0])[0], vars(types.ModuleType("example")))
+    shown = re.search(r"^```text\n(.*?)^```", PAGES[0].read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    assert capsys.readouterr().out == shown[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    names = re.findall(r"`([\w/]+(?:\.py|/))`", page.read_text(encoding="utf-8"))
+    folders = ROOT, ROOT / "fastmeta", ROOT / "fastmeta" / "_inference"
+    assert [name for name in names if not any((top / name).exists() for top in folders)] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([\w./-]+)[^)]*\)", page.read_text(encoding="utf-8"))

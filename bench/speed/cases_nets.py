@@ -15,8 +15,8 @@ from fastmeta import CompetitiveNet
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.competitive import train_online
 from fastmeta._kernels.trials import train_nets
+from fastmeta._runs.blocks import Runner
 from fastmeta.tls._annealed import Pool
-from fastmeta.tls._blocks import Runner
 from fastmeta.tls._checks import Box
 from fastmeta.tls._priors import GivenNets
 from fastmeta.tls._problem import Problem

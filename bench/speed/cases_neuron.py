@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import PolynomialFeatures
 
 import fastmeta as fm
-from fastmeta._inference.probing import probe
-from fastmeta._inference.simulation import Simulator
+from fastmeta._inference.simulation.probe import probe
+from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._kernels.quadratic import expand
 from fastmeta._kernels.sample_moments import weighted_grams
 from fastmeta._runs.seeds import root_seed
@@ -82,12 +82,12 @@ def simulate_and_accumulate(n_draws: int = 81_000, size: int = 100) -> Case:
     prior = dict.fromkeys(["w1", "w2", "w11", "w12", "w22", "b"], (-6, 6))
     model = fm.Model(_fire, prior, inputs=_normal_inputs, size=size, statistics="moments")
     seed = root_seed(0, "speed")
-    layout, (statistics,), call = probe(model, seed)
-    simulator = Simulator(model, layout, statistics, call)
+    layout, (statistics,), _ = probe(model)
+    simulator = Simulator(model, layout, statistics)
     theta = model.sample_prior(n_draws, random_state=0)
 
     def ours() -> Floats:
-        moments = simulator.run(theta, seed)[0]
+        moments = simulator.run(theta, seed)[0].values
         return fm.Moments(11, 6).update(moments[:, :11], theta).solve()[0]
 
     def batched() -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import binding
 from threadpoolctl import threadpool_info
 
-from fastmeta._kernels.vectors import REGISTER_BYTES
+from fastmeta._kernels.simd import REGISTER_BYTES
 
 PACKAGES = "numba", "numpy", "scikit-learn", "faiss-cpu", "jax"
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastmeta._inference.checks import as_count, require_choice
-from fastmeta._inference.prior import Prior, PriorSpec
-from fastmeta._inference.statistics import StatisticsSpec, check_statistics
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.prior.prior import Prior, PriorSpec
+from fastmeta._inference.statistics.spec import StatisticsSpec, check_statistics
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.pickling import reduce_by_value
 from fastmeta._runs.seeds import RandomState, root_seed, stream
@@ -81,6 +81,11 @@ class Model:
     def names(self) -> tuple[str, ...]:
         """The parameters' names, in the order of ``theta``."""
         return self._prior.names
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        """The least and greatest ``size``, which are 0 for a model that has none."""
+        return self.size if isinstance(self.size, tuple) else (self.size or 0, self.size or 0)
 
     def sample_prior(self, n: int, random_state: RandomState = None) -> Array:
         """Draw parameters from the prior, within the constraint.

@@ -7,7 +7,7 @@ n + ½ for the squared one, and x F(a + 1, x) = a F(a, x) - exp(-x) links the or
 
 import math
 
-from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.compile import Array, inline, kernel, square
 
 _SMALL = 0.125  # Under this |x| the upward recurrence cancels, so it runs downward from a series.
 _SERIES_TERMS = 10
@@ -57,8 +57,8 @@ def cell_moments(
         volume += weight
         sum0 += weight * f0
         sum1 += weight * f1 * reach
-        sum2 += weight * f2 * reach**2
-        sum3 += weight * f3 * reach**3
+        sum2 += weight * f2 * square(reach)
+        sum3 += weight * f3 * (reach * square(reach))
     return a * sum0 / volume, a * sum1 / volume, a * sum2 / volume, a * sum3 / volume
 
 

@@ -10,7 +10,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.vectors import LANES, load_first, splat, total
+from fastmeta._kernels.simd import LANES, load_first, splat, total
 
 
 def group_rows(cells: Array, n_cells: int) -> tuple[Array, Array]:

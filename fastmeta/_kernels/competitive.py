@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vector_math import aligned_bytes, if_equal, lowest, lowest_lane, sum_first
-from fastmeta._kernels.vectors import REGISTER_BYTES, load, splat, store, where_less
+from fastmeta._kernels.compile import Array, inline, kernel, square
+from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, where_less
+from fastmeta._kernels.simd_math import aligned_bytes, if_equal, lowest, lowest_lane, sum_first
 
 _REGISTERS = 4
 
@@ -156,7 +156,7 @@ def spread_units(columns: Array, draws: Array, nearest: Array, chosen: Array) ->
             for j in range(d):
                 centre = columns[j, candidate]
                 for i in range(n):
-                    trial[i] += (columns[j, i] - centre) ** 2
+                    trial[i] += square(columns[j, i] - centre)
             for i in range(n):
                 trial[i] = trial[i] if trial[i] < nearest[i] else nearest[i]
             potential = sum_first(trial, n)

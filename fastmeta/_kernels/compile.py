@@ -1,6 +1,8 @@
 """How kernels are compiled, and when they may use several threads."""
 
 import contextlib
+import hashlib
+import importlib.resources
 import multiprocessing
 import os
 import threading
@@ -22,6 +24,15 @@ _IMPORTING_PROCESS = os.getpid()
 # Multiply-adds, roughly, under which waking a second thread costs more than it saves.
 _WORK_PER_BLOCK = 2_000_000
 _MAX_BLOCKS = 256
+
+
+def _digest_of_kernels() -> str:
+    files = importlib.resources.files(__package__).iterdir()
+    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+
+
+_DIGEST = _digest_of_kernels()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -55,8 +66,12 @@ def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _compile(function: Callable[..., Any], *, parallel: bool) -> Any:
     dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(function)
+    # Numba watches only a function's own file, though its callees are compiled into it. It names
+    # the cache's files after the function, so the name carries all the kernels' source just then.
+    name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}-{_DIGEST}"
     with contextlib.suppress(RuntimeError):  # With nowhere to write, each process compiles anew.
         dispatcher.enable_caching()
+    function.__qualname__ = name
     return dispatcher
 
 
@@ -79,3 +94,9 @@ def block_range(block: int, n_blocks: int, n_items: int) -> tuple[int, int]:
     """Return the first item of a block, and the item after its last."""
     index = numba.int64(block)  # prange counts without a sign, and mixing the two gives floats.
     return index * n_items // n_blocks, (index + 1) * n_items // n_blocks
+
+
+@inline
+def square(value: Any) -> Any:
+    """Stand in for ``**``, whose code Numba shares with the flags of whoever compiled it first."""
+    return value * value

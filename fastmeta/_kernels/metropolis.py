@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vector_math import sum_first
+from fastmeta._kernels.compile import Array, inline, kernel, square
+from fastmeta._kernels.simd_math import sum_first
 
 _N_SCALES = 10  # Steps run from the whole prior down to 2⁻⁹ of it, so that no tuning is needed.
 _PROPOSALS = 3
@@ -81,10 +81,10 @@ def sweep_chains(
 @inline
 def _unit_errors(points: Array, weight: Array, squared: bool, out: Array) -> None:
     for t in range(len(out)):
-        out[t] = (points[0, t] - weight[0]) ** 2
+        out[t] = square(points[0, t] - weight[0])
     for j in range(1, len(weight)):
         for t in range(len(out)):
-            out[t] += (points[j, t] - weight[j]) ** 2
+            out[t] += square(points[j, t] - weight[j])
     if not squared:
         for t in range(len(out)):
             out[t] = math.sqrt(out[t])

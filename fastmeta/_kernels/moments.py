@@ -15,7 +15,7 @@ from fastmeta._kernels.compile import (
     parallel_kernel,
 )
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
-from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, store
+from fastmeta._kernels.simd import LANES, load, load_first, prefetch, store
 
 _ROWS_AHEAD = 96
 _MAX_SLOT_VALUES = 1 << 22  # Bounds the memory of the blocks' partial sums.

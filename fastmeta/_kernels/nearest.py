@@ -17,7 +17,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.vectors import LANES, REGISTER_BYTES, load, splat, store, where_less
+from fastmeta._kernels.simd import LANES, REGISTER_BYTES, load, splat, store, where_less
 
 N_NEIGHBOURS = 3
 

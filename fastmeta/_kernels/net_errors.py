@@ -7,8 +7,8 @@ net's units stream past. The coordinates are subtracted first, so an offset cost
 import numpy as np
 
 from fastmeta._kernels.compile import Array, kernel
-from fastmeta._kernels.vector_math import aligned, aligned_bytes, sqrt, sum_first
-from fastmeta._kernels.vectors import LANES, load, splat, store, where_less
+from fastmeta._kernels.simd import LANES, load, splat, store, where_less
+from fastmeta._kernels.simd_math import aligned, aligned_bytes, sqrt, sum_first
 
 REGISTERS = 4
 TILE = REGISTERS * LANES

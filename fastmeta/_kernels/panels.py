@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vector_math import aligned_bytes
-from fastmeta._kernels.vectors import LANES, add_outer, add_to_rows, load, zero_rows
+from fastmeta._kernels.simd import LANES, add_outer, add_to_rows, load, zero_rows
+from fastmeta._kernels.simd_math import aligned_bytes
 
 PADDING = max(LANES, 4)
 

@@ -12,7 +12,7 @@ from fastmeta._kernels.compile import (
     kernel,
     parallel_kernel,
 )
-from fastmeta._kernels.vectors import LANES, load, splat, store, total, where_less
+from fastmeta._kernels.simd import LANES, load, splat, store, total, where_less
 
 
 def quantile_moments(

@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange, uint64
 
 from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
-from fastmeta._kernels.vectors import (
+from fastmeta._kernels.simd import (
     REGISTER_BYTES,
     load,
     load_first,

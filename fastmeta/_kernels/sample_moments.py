@@ -19,7 +19,7 @@ from fastmeta._kernels.compile import (
     parallel_kernel,
 )
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
-from fastmeta._kernels.vectors import LANES, load, load_first, prefetch, splat, store, total
+from fastmeta._kernels.simd import LANES, load, load_first, prefetch, splat, store, total
 
 _PANEL_VALUES = 1536  # Two panels of this size stay in the first-level cache.
 _MAX_SLOT_VALUES = 1 << 22

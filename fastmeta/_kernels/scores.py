@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange, uint64
 
 from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
-from fastmeta._kernels.vectors import LANES, load_first, splat, total, where_less
+from fastmeta._kernels.simd import LANES, load_first, splat, total, where_less
 
 
 def interpolate_scores(statistics: Array, knots: Array, scores: Array, slopes: Array) -> Array:

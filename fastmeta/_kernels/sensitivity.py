@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from fastmeta._kernels.cell_integrals import cell_moments, half_cells
-from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.compile import Array, inline, kernel, square
 from fastmeta._kernels.net_errors import REGISTERS, TILE, net_errors
-from fastmeta._kernels.vector_math import aligned, exp, lowest, sum_lanes
-from fastmeta._kernels.vectors import load, splat, where_less
+from fastmeta._kernels.simd import load, splat, where_less
+from fastmeta._kernels.simd_math import aligned, exp, lowest, sum_lanes
 
 # The columns of a net's scores. Both logs are of means of exp(-βε), over the domain and over the
 # samples. MODEL_ERROR is equation 2, and LEAST and MOST bound the errors that β can give it.
@@ -150,7 +150,7 @@ def _first_slope(row: Array, live: Array, least: float, span: float, goal: float
         term = load(live, first, sums) * t
         sums, squares = sums + term, squares + term * t
     mean = sum_lanes(sums)
-    stretch = (sum_lanes(squares) - mean * mean) * (1 / mean**2 + 1 / (1 - mean) ** 2)
+    stretch = (sum_lanes(squares) - mean * mean) * (1 / square(mean) + 1 / square(1 - mean))
     return (_even_slope(goal) - _even_slope(mean)) / stretch
 
 
@@ -172,7 +172,7 @@ def _solve(
         miss = np.log(mean * (1 - goal) / (goal * (1 - mean)))
         steepness = variance / spread
         bend = third / spread - steepness * steepness * (1 - 2 * mean)
-        step = miss / steepness / min(max(1 - miss * bend / (2 * steepness**2), 0.25), 4.0)
+        step = miss / steepness / min(max(1 - miss * bend / (2 * square(steepness)), 0.25), 4.0)
         if abs(miss) < _LAST_STEP and abs(step) * math.sqrt(abs(variance)) < _LAST_STEP:
             return slope + step, log_mean - step * (mean - step * (variance / 2 - step * third / 6))
         if below < slope + step < above:

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vectors import LANES, load_first, splat, total
+from fastmeta._kernels.compile import Array, inline, kernel, square
+from fastmeta._kernels.simd import LANES, load_first, splat, total
 
 
 @inline
@@ -49,12 +49,13 @@ def _standardise(values: Array, lengths: Array, standard: Array, moments: Array)
                 value = standard[i, t] = (values[i, t] - mean) * unit
                 second += value * value
                 third += value * value * value
-                fourth += (value * value) ** 2
+                fourth += square(value * value)
             inverse_sd = math.sqrt(n / second)
             for t in range(n):
                 standard[i, t] *= inverse_sd
             moments[i, 1], moments[i, 2] = 1 / (unit * inverse_sd), 1 / unit
-            moments[i, 3], moments[i, 4] = third / n * inverse_sd**3, fourth / n * inverse_sd**4
+            moments[i, 3] = third / n * (inverse_sd * square(inverse_sd))
+            moments[i, 4] = fourth / n * square(square(inverse_sd))
 
 
 @kernel

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.vector_math import aligned, if_equal, lowest, sqrt
-from fastmeta._kernels.vectors import LANES, load, splat, store, where_less
+from fastmeta._kernels.simd import LANES, load, splat, store, where_less
+from fastmeta._kernels.simd_math import aligned, if_equal, lowest, sqrt
 
 _REGISTERS = 4
 _TILE = _REGISTERS * LANES

@@ -8,13 +8,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmeta._inference.iteration import whitener_of
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import count_terms, expand
 from fastmeta._kernels.sample_moments import weighted_grams
 from fastmeta._learners import neuron
-from fastmeta._learners.memory import require_memory
-from fastmeta._learners.units import MAX_FEATURES, Schedule, run_rounds
+from fastmeta._learners.all_or_nothing import all_or_nothing
+from fastmeta._learners.one_layer_net import MAX_FEATURES, Schedule, run_rounds
+from fastmeta._linear.moments import whitener_of
 from fastmeta._runs.seeds import RandomState
 from fastmeta._runs.threads import one_blas_thread
 
@@ -75,6 +76,7 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
         self.literal = literal
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any) -> "AprioriClassifier":
         """Compute the statistics, and map them to weights.
 
@@ -159,15 +161,15 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
 def _require_room(n: int, d: int, n_classes: int, n_rounds: int) -> None:
     n_terms = count_terms(d, "unique")
     what = f"The {n_terms:,} quadratic terms of {d:,} columns"
-    n_bytes = 8 * n_classes * (_WORKING_COPIES * (d + 1) ** 2 + n)
-    require_memory(n_bytes, f"{what}, for {n_classes:,} classes,", "Use fewer columns.")
+    n_values = n_classes * (_WORKING_COPIES * (d + 1) ** 2 + n)
+    require_memory(n_values, f"{what}, for {n_classes:,} classes,", "Use fewer columns.")
     if n_rounds and n_terms >= MAX_FEATURES:
         raise ValueError(
             f"{what} are too many for Algorithm 2, whose moments would need "
             f"{32e-9 * n_terms**2:,.1f} GB. Use at most 69 columns, or n_rounds=0."
         )
     if n_rounds:
-        require_memory(8 * n * n_terms, f"{what}, for {n:,} rows,", "Use n_rounds=0.")
+        require_memory(n * n_terms, f"{what}, for {n:,} rows,", "Use n_rounds=0.")
 
 
 def _whitened_statistics(X: Array, labels: Array, n_classes: int) -> tuple[Array, Array, Array]:

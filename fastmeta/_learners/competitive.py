@@ -1,5 +1,6 @@
 """A competitive net, as a scikit-learn clusterer and transformer."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,21 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmeta._inference.checks import as_count, as_floats, require_choice, require_finite
-from fastmeta._inference.errors import warn
+from fastmeta._base.checks import (
+    as_count,
+    as_floats,
+    as_positive,
+    as_rate,
+    as_weights,
+    check_scale,
+    require_choice,
+    require_finite,
+)
+from fastmeta._base.errors import warn
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.net_errors import as_columns, tabulate
 from fastmeta._learners import competitive_training as training
-from fastmeta._learners.competitive_checks import as_positive, as_rate, as_weights, check_scale
+from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.competitive_training import Conscience, Net, Spread
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
@@ -99,6 +109,7 @@ class CompetitiveNet(
         self.error = error
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train a new net.
 
@@ -133,6 +144,7 @@ class CompetitiveNet(
             _warn_if_few_distinct(points, len(self._wins))
         return self
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one shuffled pass over a batch. The first batch also places the units.
 
@@ -165,6 +177,7 @@ class CompetitiveNet(
         conscience = Conscience.resolve(self.conscience, len(self._wins), seen.variance)
         order = training.epochs(len(points), shares, 1, stream(self._seed, self.n_iter_))
         rates = training.streaming_rates(self._net, len(order))
+        self._net = copy.deepcopy(self._net)  # It learns in place, and may be interrupted.
         self._net.learn(
             points, order, rates if rate is None else np.full(len(order), rate), conscience
         )
@@ -207,7 +220,12 @@ class CompetitiveNet(
 
     def _validate(self, X: Any, *, reset: bool) -> Array:
         # Integers go to float64, the first of these.
-        return validate_data(self, X, dtype=[np.float64, np.float32], order="C", reset=reset)
+        X = validate_data(self, X, dtype=[np.float64, np.float32], order="C", reset=reset)
+        # Users assign cluster_centers_, as they do with KMeans, and the kernels check no bounds.
+        shape = () if reset else np.shape(self.cluster_centers_)
+        if not reset and (shape[1:] != X.shape[1:] or 0 in shape):
+            raise ValueError(f"X has {X.shape[1]} features, but the units have the shape {shape}.")
+        return X
 
     def _validate_fitted(self, X: Any) -> Array:
         check_is_fitted(self)

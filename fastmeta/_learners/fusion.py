@@ -8,20 +8,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmeta._inference.checks import as_count, require_choice
-from fastmeta._inference.moments import Moments
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
+from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.fusion_maps import FusionMap, apriori_map
-from fastmeta._learners.log_linear import LogLinear
-from fastmeta._learners.memory import require_memory
-from fastmeta._learners.posteriors import (
+from fastmeta._learners.fusion_views import (
     RULES,
     count_net_inputs,
     match_classes,
     net_inputs,
     split_views,
 )
-from fastmeta._learners.units import MAX_FEATURES, Schedule, run_rounds, target_moments
+from fastmeta._learners.log_linear import LogLinear
+from fastmeta._learners.one_layer_net import MAX_FEATURES, Schedule, run_rounds, target_moments
+from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
@@ -111,6 +112,7 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
         self.classes = classes
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> "PosteriorFusion":
         """Learn to combine the views.
 
@@ -190,7 +192,7 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
             fit = LogLinear.fit(views, labels, stream(root_seed(self.random_state, "folds")))
             self.coef_, self.intercept_, self.penalty_ = fit.coef, fit.intercept, fit.penalty
             return
-        require_memory(8 * n * p, f"The net's {p:,} inputs for {n:,} rows", "Use fewer rows.")
+        require_memory(n * p, f"The net's {p:,} inputs for {n:,} rows", "Use fewer rows.")
         features = net_inputs(views)
         if self.method == "mse":
             moments = Moments(p, k).update(features, labels[:, None] == np.arange(k))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.iteration import LinearMap
-from fastmeta._learners.posteriors import count_net_inputs, net_inputs
-from fastmeta._learners.units import UNITS
+from fastmeta._learners.fusion_views import count_net_inputs, net_inputs
+from fastmeta._learners.one_layer_net import UNITS
+from fastmeta._linear.algorithm2 import LinearMap
 from fastmeta._runs.seeds import root_seed, stream
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from fastmeta._inference.moments import Moments
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.sample_moments import weighted_grams
+from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import root_seed, stream
 
 _SIZE = 200

@@ -8,12 +8,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from fastmeta._inference.checks import require_choice
+from fastmeta._base.checks import require_choice
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import count_terms, expand_and_check
-from fastmeta._learners.memory import require_memory
+from fastmeta._learners.all_or_nothing import all_or_nothing
 
-_BYTES_PER_NAME = 72
+_NAME_BYTES = 72
 
 
 class QuadraticFeatures(TransformerMixin, BaseEstimator):
@@ -40,6 +41,7 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
     def __init__(self, cross_terms: Literal["unique", "all"] = "unique") -> None:
         self.cross_terms = cross_terms
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> "QuadraticFeatures":
         """Note the number and the names of the columns of ``X``, of shape (n, d)."""
         self._require_finite(self._read(X, reset=True))
@@ -50,6 +52,7 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._expand(self._read(X, reset=False))
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit to ``X``, of shape (n, d), and expand it, checking it only once."""
         return self._expand(self._read(X, reset=True))
@@ -69,7 +72,7 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         names = _check_feature_names_in(self, input_features)
         n = self.n_output_features_
-        require_memory(_BYTES_PER_NAME * n, f"The names of {n:,} terms", "Use fewer columns.")
+        require_memory(n, f"The names of {n:,} terms", "Use fewer columns.", itemsize=_NAME_BYTES)
         columns = range(len(names))
         pairs = (
             itertools.product(columns, columns)
@@ -94,9 +97,10 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
     def _expand(self, X: Array) -> Array:
         (n, d), n_terms = X.shape, count_terms(X.shape[1], self.cross_terms)
         require_memory(
-            n * n_terms * X.itemsize,
+            n * n_terms,
             f"Expanding {n:,} rows of {d:,} columns to {n_terms:,} terms",
             "Transform fewer rows at a time, or use fewer columns.",
+            itemsize=X.itemsize,
         )
         terms, finite = expand_and_check(X, self.cross_terms)
         if not finite:

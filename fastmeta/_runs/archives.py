@@ -15,7 +15,7 @@ from fastmeta._kernels.compile import Array
 
 FilePath = str | os.PathLike[str]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "header.json"
 _DTYPES = frozenset(map(np.dtype, ("<f8", "<i8", "<i4", "?")))
 
@@ -90,7 +90,7 @@ def _check_stamp(header: Any, kind: str) -> None:
     if header["version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"it has format version {header['version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. A newer fastmeta is needed"
+            f"{FORMAT_VERSION}, so it needs a newer fastmeta"
         )
     if header["kind"] != kind:
         raise ValueError(f"it holds a {header['kind']}")

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
@@ -18,11 +19,11 @@ _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the run.
 
 
 class Checkpoint:
-    """A run's state on disk. With ``path=None`` it does nothing.
+    """A run's ``state``, which is arrays, and ``notes``, which are JSON, on disk.
 
     ``identity`` maps names that a user would recognise to JSON values. A file with another
-    identity is refused, and left as it is. ``entropy`` is the run's root seed: the stored one
-    when a run with ``random_state=None`` resumes.
+    identity is refused, and left as it is. ``seed`` is the run's root seed: the stored one when a
+    run with ``random_state=None`` resumes. With ``path=None`` nothing is written.
     """
 
     def __init__(
@@ -31,28 +32,25 @@ class Checkpoint:
         kind: str,
         identity: Mapping[str, Any],
         random_state: RandomState,
-        entropy: Any,
+        seed: SeedSequence,
     ) -> None:
-        self.path = path
-        self.kind = f"{kind} checkpoint"
-        self.entropy = entropy
+        self.path, self.kind, self.seed = path, f"{kind} checkpoint", seed
         self.state: dict[str, Array] = {}
-        seed = None if random_state is None else entropy
-        self._identity = json.loads(json.dumps({**identity, "random_state": seed}))
+        self.notes: dict[str, Any] = {}
+        given = None if random_state is None else seed.entropy
+        self._identity = json.loads(json.dumps({**identity, "random_state": given}))
         self._due = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
         if path is not None and Path(path).exists():
             self._resume(path)
         else:
-            self.save(
-                dict, force=True
-            )  # A path that cannot be written should fail before the work.
+            self.save(force=True)  # A path that cannot be written should fail before the work.
 
-    def save(self, state: Callable[[], Mapping[str, Array]], *, force: bool = False) -> None:
-        """Write the arrays that ``state`` returns, if enough time has passed since the last."""
+    def save(self, *, force: bool = False) -> None:
+        """Write the file, if enough time has passed since the last write."""
         start = time.monotonic()
         if self.path is not None and (force or start >= self._due):
-            header = {"identity": self._identity, "entropy": self.entropy}
-            write_archive(self.path, self.kind, header, state())
+            header = {"identity": self._identity, "entropy": self.seed.entropy, "notes": self.notes}
+            write_archive(self.path, self.kind, header, self.state)
             end = time.monotonic()
             self._due = end + max(_MIN_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (end - start))
 
@@ -74,21 +72,24 @@ class Checkpoint:
 
     def _resume(self, path: FilePath) -> None:
         header, self.state = read_archive(path, self.kind)
-        stored, entropy = header.get("identity"), header.get("entropy")
+        stored, entropy = header.get("identity", ()), header.get("entropy")
         words = entropy if isinstance(entropy, list) else [entropy]
-        if not isinstance(stored, dict) or not all(isinstance(w, int) and w >= 0 for w in words):
+        self.notes = header.get("notes", {})
+        tables = isinstance(stored, dict) and isinstance(self.notes, dict)
+        if not tables or not all(isinstance(word, int) and word >= 0 for word in words):
             raise self.damaged("its header is incomplete")
         differences = [
-            f"{name} ({stored.get(name)} there, {value} here)"
+            f"{name} ({stored[name]} there, {value} here)"
             for name, value in self._identity.items()
-            if stored.get(name) != value
+            if name in stored and stored[name] != value  # Earlier releases noted fewer things.
         ]
         if differences:
             raise ValueError(
                 f"The checkpoint {path} is from another run. It differs in "
-                f"{'; '.join(differences)}. Repeat the original call, or choose another path."
+                f"{'; '.join(differences)}. Repeat the original call with the same libraries, or "
+                "choose another path."
             )
-        self.entropy = entropy
+        self.seed = SeedSequence(entropy, spawn_key=self.seed.spawn_key)
 
 
 def fingerprint(*arrays: Any) -> str:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastmeta._inference.model import Model
-from fastmeta._inference.statistics import StatisticsSpec
+from fastmeta._inference.statistics.spec import StatisticsSpec
 from fastmeta._kernels.compile import Array, kernel
 
 
@@ -134,8 +134,9 @@ def ricker_statistics(counts: Array) -> Array:
     for lag in range(6):
         out[2 + lag] = _lagged_product(centred, lag)
     now, following = power[:-1], power[1:]
-    s2, s3, s4 = (now**2).sum(), (now**3).sum(), (now**4).sum()
-    linear, square = (now * following).sum(), (now**2 * following).sum()
+    squares = now * now
+    s2, s3, s4 = squares.sum(), (now * squares).sum(), (squares * squares).sum()
+    linear, square = (now * following).sum(), (squares * following).sum()
     determinant = s2 * s4 - s3 * s3
     if determinant > 1e-9 * s2 * s4:
         out[8] = (s4 * linear - s3 * square) / determinant

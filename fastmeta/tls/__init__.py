@@ -4,13 +4,13 @@ Equation numbers are those of "Learning Theory and Experiments with Competitive 
 To plan a sample size from real data, use ``fastmeta.forecast``.
 """
 
-from fastmeta.tls._forecast_result import Forecast
+from fastmeta._base.errors import SmallSampleWarning, UnreachedTargetWarning
+from fastmeta._forecast.result import Forecast
 from fastmeta.tls._gaussian import gaussian_app
 from fastmeta.tls._predict import predict
 from fastmeta.tls._prediction import Prediction, Saturation
 from fastmeta.tls._tables import error_table, solve_beta
 from fastmeta.tls._trials import Trials, train_trials
-from fastmeta.tls._warnings import SmallSampleWarning, UnreachedTargetWarning
 
 __all__ = [
     "Forecast",

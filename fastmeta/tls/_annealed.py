@@ -8,8 +8,8 @@ from numpy.random import SeedSequence
 
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.blocks import Block, Runner, block_size, cut
 from fastmeta._runs.seeds import stream
-from fastmeta.tls._blocks import Block, Runner, block_size, cut
 from fastmeta.tls._priors import Prior
 from fastmeta.tls._problem import Problem
 from fastmeta.tls._tables import pooled_beta

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.checks import as_count, as_floats, require_finite
+from fastmeta._base.checks import as_count, as_floats, check_scale, require_finite
 from fastmeta._kernels.compile import Array
-from fastmeta._learners.competitive_checks import check_scale
 
 MAX_VALUES = 250_000_000  # In any one array that a setting asks for: 2 GB.
+# Under this share, nets that miss the target are counted in the result without a warning.
+TOLERATED_MISSES = 0.1
 ERRORS = ("absolute", "squared")
 
 
@@ -84,9 +85,3 @@ def as_box(domain: Any, samples: Array) -> Box:
         )
     check_scale(low, high)
     return Box(low, high)
-
-
-def require_room(n_values: int, what: str) -> None:
-    """Refuse settings that ask for an array of over 2 GB."""
-    if n_values > MAX_VALUES:
-        raise ValueError(f"{what} needs {n_values:,} values, and the limit is {MAX_VALUES:,}.")

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.checks import as_floats, require_choice, require_finite
+from fastmeta._base.checks import as_floats, as_positive, require_choice, require_finite
 from fastmeta._kernels.compile import Array
-from fastmeta._learners.competitive_checks import as_positive
 from fastmeta.tls._checks import as_sizes
 
 

@@ -7,23 +7,22 @@ from typing import Any, Literal
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.checks import as_count, require_choice
-from fastmeta._inference.errors import warn
+from fastmeta._base.checks import as_count, as_positive, require_choice
+from fastmeta._base.errors import UnreachedTargetWarning, warn
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
-from fastmeta._learners.competitive_checks import as_positive
 from fastmeta._runs.archives import FilePath
+from fastmeta._runs.blocks import Block, Runner
 from fastmeta._runs.checkpoints import Checkpoint, fingerprint
 from fastmeta._runs.executors import check_executor
-from fastmeta._runs.seeds import RandomState, child, root_seed, stream
+from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta.tls import _quenched
 from fastmeta.tls._annealed import Ensemble, Point, Pool
-from fastmeta.tls._blocks import Block, Runner
-from fastmeta.tls._checks import ERRORS, as_box, as_points, as_sizes, require_room
+from fastmeta.tls._checks import ERRORS, MAX_VALUES, TOLERATED_MISSES, as_box, as_points, as_sizes
 from fastmeta.tls._prediction import Prediction, warn_if_few_nets
 from fastmeta.tls._priors import GivenNets, count_nets, make_prior
 from fastmeta.tls._problem import Problem
-from fastmeta.tls._warnings import TOLERATED_MISSES, UnreachedTargetWarning
 
 _PURPOSE = "tls.predict"
 _DEFAULT_NETS = {"annealed": 10_000, "quenched": 1_000}
@@ -126,8 +125,12 @@ def predict(
         problem = Problem(samples, box.low + levels * (box.high - box.low), box, error, target)
         source = make_prior(prior, n_neurons, box, stream(seed, "prior"), any_shape=callable(error))
         count = count_nets(source, n_nets, "n_nets", _DEFAULT_NETS[method])
-        require_room(max(count, n_sets) * sensitivity.N_SCORES, "Scoring this many nets or sets")
-        require_room(source.shape[0] * source.shape[1], "One net")
+        require_memory(
+            max(count, n_sets) * sensitivity.N_SCORES,
+            "Scoring this many nets or sets",
+            limit=MAX_VALUES,
+        )
+        require_memory(source.shape[0] * source.shape[1], "One net", limit=MAX_VALUES)
         return Pool(problem, source, count, seed)
 
     seed, runner = root_seed(random_state, _PURPOSE), Runner(executor, progress)
@@ -136,8 +139,8 @@ def predict(
         identity |= _identify(make_pool(SeedSequence(0)))
         if method == "quenched":  # The annealed scores serve any sizes.
             identity |= {"sizes": sizes.tolist(), "n_sets": n_sets}
-        runner.checkpoint = Checkpoint(checkpoint, _PURPOSE, identity, random_state, seed.entropy)
-        seed = child(SeedSequence(runner.checkpoint.entropy), _PURPOSE)
+        runner.checkpoint = Checkpoint(checkpoint, _PURPOSE, identity, random_state, seed)
+        seed = runner.checkpoint.seed
     pool = make_pool(seed)
     if method == "quenched":
         if _quenched.walks(pool):
@@ -164,7 +167,7 @@ def _count_uniform(n_uniform: Any, samples: Array, error: Any) -> int:
             )
         return 0
     count = as_count(n_uniform, "n_uniform", 2)
-    require_room(count * samples.shape[1], "n_uniform")
+    require_memory(count * samples.shape[1], "n_uniform", limit=MAX_VALUES)
     return count
 
 
@@ -190,6 +193,8 @@ def _identify(pool: Pool) -> dict[str, Any]:
         "n_neurons": pool.prior.shape[0],
         "n_nets": pool.n_nets,
         "n_uniform": len(problem.uniform) or None,
+        "uniform points": fingerprint(problem.uniform - low),
+        "nets per random stream": pool.block_size,
         "prior": fingerprint(known - nets[0], nets[0]),
         "error": problem.error
         if problem.built_in

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.errors import warn
-from fastmeta._inference.tables import Table, Tabular
+from fastmeta._base.checks import as_positive
+from fastmeta._base.errors import SmallSampleWarning, warn
+from fastmeta._base.tables import Table, Tabular
 from fastmeta._kernels.compile import Array
-from fastmeta._learners.competitive_checks import as_positive
 from fastmeta._plots.learning import plot_app
 from fastmeta.tls._annealed import Ensemble
-from fastmeta.tls._warnings import SmallSampleWarning
 
 _MIN_ESS = 10
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fastmeta._inference.checks import as_count, as_floats, require_choice, require_finite
+from fastmeta._base.checks import as_count, as_floats, require_choice, require_finite
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.loops import is_compiled, link
-from fastmeta._kernels.model_loops import draw_nets
-from fastmeta.tls._blocks import Block
+from fastmeta._kernels.user_loops import draw_nets, is_compiled, link
+from fastmeta._runs.blocks import Block
 from fastmeta.tls._checks import Box, as_nets
 
 _N_PIECES = 10
@@ -131,10 +130,20 @@ def _probe(function: Any) -> Any:
 def _quantile_function(prior: Any, box: Box, rng: Generator) -> Callable[[Array], Array]:
     if not isinstance(prior, str):
         require_finite(as_floats(prior.ppf(np.full(len(box.low), 0.5)), "prior"), "Prior medians")
-        return prior.ppf
+        return functools.partial(_given_quantile, prior)
     require_choice(prior, "prior", ("uniform", "skewed", "piecewise"))
     masses = np.cumsum(1 - rng.random((len(box.low), _N_PIECES)), axis=1)
     return functools.partial(_named_quantile, prior, box, masses / masses[:, -1:])
+
+
+def _given_quantile(law: Any, levels: Array) -> Array:
+    weights = as_floats(law.ppf(levels), "prior")
+    if weights.shape != levels.shape:  # Its parameters broadcast, and the kernels check no bounds.
+        raise ValueError(
+            f"prior gives weights of shape {weights.shape} where {levels.shape} are needed. Each "
+            f"of its parameters must be one number, or one for each of {levels.shape[-1]} columns."
+        )
+    return weights
 
 
 def _named_quantile(name: str, box: Box, masses: Array, levels: Array) -> Array:

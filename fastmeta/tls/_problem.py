@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.checks import as_floats
+from fastmeta._base.checks import as_floats
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.loops import is_compiled, link
-from fastmeta._kernels.model_loops import tabulate_errors
 from fastmeta._kernels.net_errors import as_columns, tabulate
-from fastmeta.tls._blocks import cut
+from fastmeta._kernels.user_loops import is_compiled, link, tabulate_errors
+from fastmeta._runs.blocks import cut
 from fastmeta.tls._checks import Box
 from fastmeta.tls._priors import releases_gil
 

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import logsumexp
 
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.metropolis import sweep_chains
+from fastmeta._runs.blocks import Block, Runner, block_size, cut
 from fastmeta._runs.seeds import stream
 from fastmeta.tls._annealed import Point, Pool
-from fastmeta.tls._blocks import Block, Runner, block_size, cut
-from fastmeta.tls._checks import require_room
+from fastmeta.tls._checks import MAX_VALUES
 from fastmeta.tls._priors import IndependentPrior
 from fastmeta.tls._tables import score_table
 
@@ -41,7 +42,9 @@ def walks(pool: Pool) -> bool:
 def sample_chains(pool: Pool, sizes: Array, beta: float, runner: Runner) -> list[Point]:
     """Run a chain for each net of the pool, each on a training set of its own."""
     (k, d), points = pool.prior.shape, []
-    require_room(int(sizes.max()) * max(k, d), "A chain at the largest of sizes")
+    require_memory(
+        int(sizes.max()) * max(k, d), "A chain at the largest of sizes", limit=MAX_VALUES
+    )
     for size in sizes.tolist():
         sweeps = _TUNING_ROUNDS * _SWEEPS_PER_ROUND
         work = sweeps * k * (size + 64) * (d + _PROPOSAL_WORK) // 4
@@ -57,8 +60,12 @@ def reweight_draws(
     pool: Pool, sizes: Array, beta: float, n_sets: int, runner: Runner
 ) -> list[Point]:
     """Weigh the pool's nets by equation 3, for each of ``n_sets`` training sets."""
-    require_room(pool.n_nets * int(np.prod(pool.prior.shape)), "Holding n_nets draws")
-    require_room(int(sizes.max()) * pool.problem.samples.shape[1], "The largest of sizes")
+    require_memory(
+        pool.n_nets * int(np.prod(pool.prior.shape)), "Holding n_nets draws", limit=MAX_VALUES
+    )
+    require_memory(
+        int(sizes.max()) * pool.problem.samples.shape[1], "The largest of sizes", limit=MAX_VALUES
+    )
     scores, nets, points = pool.score(beta, runner), pool.draw_all(), []
     outcomes = pool.problem.log_g(scores), scores[:, sensitivity.SAMPLE_ERROR].copy()
     for size in sizes.tolist():

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from fastmeta._inference.checks import as_floats, require_choice, require_finite
+from fastmeta._base.checks import as_floats, as_positive, require_choice, require_finite
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels import sensitivity
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.net_errors import as_columns, tabulate
-from fastmeta._learners.competitive_checks import as_positive
+from fastmeta._runs.blocks import Block, block_size, cut
 from fastmeta._runs.threads import iterate_blocks
-from fastmeta.tls._blocks import Block, block_size, cut
-from fastmeta.tls._checks import ERRORS, as_nets, as_points, require_room
+from fastmeta.tls._checks import ERRORS, MAX_VALUES, as_nets, as_points
 
 _SOLVE_WORK = 200
 
@@ -40,7 +40,7 @@ def error_table(nets: Any, points: Any, *, error: str = "absolute") -> Array:
         raise ValueError(
             f"The neurons have {nets.shape[2]} dimensions, but the points have {points.shape[1]}."
         )
-    require_room(len(nets) * len(points), "The table")
+    require_memory(len(nets) * len(points), "The table", limit=MAX_VALUES)
     table, columns = np.empty((len(nets), len(points))), as_columns(points)
 
     def fill(block: Block, _stop: Array) -> None:

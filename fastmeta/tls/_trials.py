@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.checks import as_count, as_floats, require_choice
-from fastmeta._inference.errors import warn
-from fastmeta._inference.tables import Table, Tabular
+from fastmeta._base.checks import as_count, as_floats, as_rate, require_choice
+from fastmeta._base.errors import UnreachedTargetWarning, warn
+from fastmeta._base.memory import require_memory
+from fastmeta._base.tables import Table, Tabular
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.net_errors import PADDING, as_columns, mean_errors
 from fastmeta._kernels.trials import train_nets
-from fastmeta._learners.competitive_checks import as_rate
 from fastmeta._learners.competitive_training import Conscience, Spread, epochs
+from fastmeta._runs.blocks import Block, Runner, block_size
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.seeds import RandomState, root_seed, stream
-from fastmeta.tls._blocks import Block, Runner, block_size
-from fastmeta.tls._checks import ERRORS, Box, as_box, as_points, require_room
+from fastmeta.tls._checks import ERRORS, MAX_VALUES, TOLERATED_MISSES, Box, as_box, as_points
 from fastmeta.tls._priors import Prior, count_nets, make_prior
-from fastmeta.tls._warnings import TOLERATED_MISSES, UnreachedTargetWarning
 
 _DEFAULT_TRIALS = 1_000
 _N_FIGURES = 3  # A trial's row holds its two errors and its number of updates, and then its net.
@@ -135,8 +134,12 @@ def train_trials(
     (k, d), targets = source.shape, _as_targets(target_error)
     count = count_nets(source, n_trials, "n_trials", len(targets) if targets.ndim else 0)
     count = count or _DEFAULT_TRIALS
-    require_room(count * (k * d + _N_FIGURES), "Holding n_trials nets")
-    require_room(size * max(max_epochs, PADDING * d), "Training on this size for max_epochs")
+    require_memory(count * (k * d + _N_FIGURES), "Holding n_trials nets", limit=MAX_VALUES)
+    require_memory(
+        size * max(max_epochs, PADDING * d),
+        "Training on this size for max_epochs",
+        limit=MAX_VALUES,
+    )
     if target_error is not None:
         if targets.shape not in ((), (count,)):
             raise ValueError(f"target_error has the shape {targets.shape}, for {count:,} trials.")

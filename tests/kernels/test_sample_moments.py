@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fastmeta._inference.layout import Batch
-from fastmeta._inference.moment_statistics import MomentStatistics
+from fastmeta._inference.data.layout import Batch
+from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.sample_moments import weighted_grams
 
 

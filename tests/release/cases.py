@@ -133,6 +133,10 @@ def successes(theta, rng, n):
     return rng.random(n) < theta[0]
 
 
+def tenths(theta, rng, n):
+    return successes(theta / 10, rng, n)
+
+
 def total(values):
     return [values.sum()]
 
@@ -163,6 +167,20 @@ TRAININGS = {
         235_000,
         [1, 0, 0, 1, 0, 1],
     ),
+    "streaming-whole": (
+        tenths,
+        {"prior": {"k": stats.randint(1, 10)}, "size": (5, 8), "statistics": total},
+        {"n_simulations": 240_000},
+        235_000,
+        [1, 0, 0, 1, 0, 1],
+    ),
+    "streaming-whole-linear": (
+        counts,
+        {"prior": {"k": stats.randint(0, 3)}, "batched": True},
+        {"n_simulations": 300_000, "method": "linear"},
+        250_000,
+        [9],
+    ),
     "auto": (
         uniform_draws,
         {"prior": {"top": (1, 30)}, "batched": True},
@@ -171,6 +189,10 @@ TRAININGS = {
         [0, 9, 3, 4, 7, 11, 2, 6],
     ),
 }
+
+
+# Since version 2 a checkpoint holds θ, which takes megabytes unless it is discrete.
+ONLY_IN_VERSION_1 = "streaming", "streaming-linear", "streaming-sizes"
 
 
 def run_training(name, checkpoint, limit=10**9):

@@ -45,6 +45,8 @@ def record(scratch):
         }
     checkpoints._MIN_SECONDS_BETWEEN_SAVES = checkpoints._WORK_PER_SAVE = 0
     for name, (*_, limit, _) in cases.TRAININGS.items():
+        if name in cases.ONLY_IN_VERSION_1:
+            continue
         path = scratch / f"checkpoint-{name}.zip"
         with contextlib.suppress(KeyboardInterrupt):
             cases.run_training(name, path, limit)

@@ -8,6 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastmeta as fm
+from fastmeta._inference.prior import warp
+from fastmeta._inference.regression import gate, layers, normal_scores
+from fastmeta._inference.storage.version1 import stream_plan
+from fastmeta._linear import ridge
+from fastmeta._runs.seeds import stream
 from tests.release import cases
 from tests.release.record import FIXTURES, Counting
 
@@ -77,6 +82,39 @@ def test_a_training_resumes_and_loses_no_simulation(version, name, tmp_path):
     again, n_simulated = cases.run_training(name, path)
     assert n_simulated < 20
     assert cases.figures(again) == cases.figures(estimate)
+
+
+@pytest.fixture
+def corrected_method(monkeypatch):
+    monkeypatch.setattr(gate, "_STEPS_PER_UNIT", 37)
+    monkeypatch.setattr(layers, "_MIN_ROWS_PER_CELL", 5_000)
+    monkeypatch.setattr(normal_scores, "_MAX_ROWS", 20_000)
+    monkeypatch.setattr(ridge, "_VARIANCE_FLOOR", 0.1)
+    monkeypatch.setattr(warp, "_GAIN_TO_BEND", 1)
+
+
+@each("estimator", cases.ESTIMATORS)
+def test_a_correction_leaves_a_saved_estimator_alone(version, name, tmp_path, corrected_method):
+    test_an_estimator_opens_whole(version, name, tmp_path)
+
+
+@each("checkpoint", ["streaming", "streaming-sizes", "streaming-whole"])
+def test_a_correction_loses_no_streamed_simulation(version, name, tmp_path, corrected_method):
+    path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
+    estimate, n_simulated = cases.run_training(name, path)
+    assert n_simulated <= recorded["n_left"]
+    assert_allclose(estimate.mean, recorded["mean"], atol=0.1 * min(recorded["sd"]))
+    assert_allclose(estimate.sd, recorded["sd"], rtol=0.1)
+
+
+@pytest.mark.parametrize("name", ["streaming", "streaming-sizes"])
+def test_moments_of_format_1_are_never_added_to_other_cells(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(stream_plan, "stream", lambda seed, *place: stream(seed, "other", *place))
+    path, _ = unpack("v1", f"checkpoint-{name}", tmp_path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="come out differently here"):
+        cases.run_training(name, path)
+    assert path.read_bytes() == before
 
 
 @each("checkpoint", ["quenched"])

@@ -73,18 +73,19 @@ def test_the_blas_limit_lasts_until_its_last_user_leaves():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
-    before, first = counts(), one_blas_thread()
-    first.__enter__()
-    with one_blas_thread():
-        ThreadPoolExecutor(1).submit(first.__exit__, None, None, None).result()
-        assert min(counts()) == 1
-    assert counts() == before
+    with threadpool_limits(2):
+        first = one_blas_thread()
+        first.__enter__()
+        with one_blas_thread():
+            ThreadPoolExecutor(1).submit(first.__exit__, None, None, None).result()
+            assert max(counts()) == 1
+        assert set(counts()) == {2}
 
 
 def test_the_blas_limit_holds_while_another_thread_has_its_own():
     def limited():
         with one_blas_thread():
-            return min(
+            return max(
                 pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
             )
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from fastmeta import tls
 from tests.tls import naive
@@ -47,3 +48,12 @@ def test_fewer_samples_than_neurons_and_constant_columns():
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(ValueError, match=message):
         train(**options)
+
+
+def test_a_prior_whose_parameters_broadcast_is_refused():
+    options = {"n_neurons": 3, "prior": stats.uniform([0, 0.1, 0.2], 0.5)}
+    samples = np.linspace(0, 1, 30)
+    with pytest.raises(ValueError, match="prior gives weights of shape"):
+        tls.train_trials(samples, size=9, **options)
+    with pytest.raises(ValueError, match="prior gives weights of shape"):
+        tls.predict(samples, target_error=0.1, sizes=[3], method="quenched", **options)

@@ -1,0 +1,1 @@
+"""What every public call needs: argument checks, errors, a memory guard and tables."""

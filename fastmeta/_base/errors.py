@@ -1,0 +1,78 @@
+"""The warnings and the error that fastmeta defines."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.pickling import reduce_by_value
+
+
+class MisfitWarning(UserWarning):
+    """The data are unlike anything that the model simulates, so the estimate may mean nothing."""
+
+
+class MultimodalWarning(UserWarning):
+    """The posterior has several modes, so its mean and interval describe it poorly."""
+
+
+class IdentifiabilityWarning(UserWarning):
+    """The data tell almost nothing about a parameter, or about a combination of parameters."""
+
+
+class MissingDataWarning(UserWarning):
+    """Observations with NaN were left out of a sample of independent draws."""
+
+
+class ConvergenceWarning(UserWarning):
+    """Refinement ran out of rounds before the estimate settled."""
+
+
+class SimulationWarning(UserWarning):
+    """Some simulations failed and were dropped, or the simulator ignores its generator."""
+
+
+class SmallSampleWarning(UserWarning):
+    """The answer rests on too few nets, or on too small a pilot, to be trusted."""
+
+
+class UnreachedTargetWarning(UserWarning):
+    """Over a tenth of the nets cannot reach the target error, so the rest are a selected few."""
+
+
+class SimulationError(RuntimeError):
+    """A user's function raised during a simulation. The original error is ``__cause__``.
+
+    Attributes
+    ----------
+    theta : ndarray of shape (p,)
+        The parameters of that simulation. A batched simulator that fails only on several rows at
+        once gives them all, with shape (n, p).
+    """
+
+    def __init__(self, message: str, theta: Array, call: Callable[[], Any]) -> None:
+        super().__init__(message)
+        self.theta = theta
+        self._call = call
+
+    def replay(self) -> Any:
+        """Make that one call again, with the same parameters and the same random numbers."""
+        return self._call()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_by_value(SimulationError, self.args[0], self.theta, self._call)
+
+
+class ShapeError(ValueError):
+    """A user's function returned something unusable. ``on_error="skip"`` does not pass over it."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("fastmeta.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

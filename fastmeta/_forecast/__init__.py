@@ -1,0 +1,1 @@
+"""Forecasting a learner's error from a pilot sample."""

@@ -1,0 +1,297 @@
+"""A trained estimator: the facade over estimating, refining and assessing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastmeta._base.checks import as_count, as_level
+from fastmeta._inference.api.assessment import Assessment
+from fastmeta._inference.api.estimate import Estimate, warn_about
+from fastmeta._inference.api.report import Report
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitting.settings import require_enough
+from fastmeta._inference.model import Model
+from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
+from fastmeta._inference.refinement.rounds import refine_by_cuts
+from fastmeta._inference.storage.estimator_file import write_estimator
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath
+from fastmeta._runs.executors import check_executor
+from fastmeta._runs.seeds import RandomState, root_seed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimator:
+    """A map from data to calibrated estimates. `train` and `from_simulations` make one.
+
+    It is immutable, and any number of threads may use it at once.
+
+    Attributes
+    ----------
+    model : Model or None
+        The model, unless the simulations were run elsewhere.
+    """
+
+    model: Model | None
+    _fitted: Fitted
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names."""
+        return self._fitted.names
+
+    @property
+    def method(self) -> str:
+        """The kind of regression: ``"local"`` or ``"linear"``."""
+        return self._fitted.method
+
+    @property
+    def n_simulations(self) -> int:
+        """How many simulations it learned from."""
+        return self._fitted.n_simulations
+
+    @property
+    def n_failed(self) -> int:
+        """How many more were dropped, because they raised or were not finite."""
+        return self._fitted.n_failed
+
+    @property
+    def prior_sd(self) -> Array:
+        """The standard deviation of the prior's draws, of shape (p,)."""
+        return self._fitted.prior_sd
+
+    @property
+    def statistics(self) -> str:
+        """The name of the statistics in use: a family's, or that of the user's function."""
+        return self._fitted.statistics.name
+
+    def estimate(self, data: Any) -> Estimate:
+        """Estimate the parameters of one data set, with no new simulation.
+
+        Parameters
+        ----------
+        data : array-like
+            Shaped like the simulator's output.
+
+        Returns
+        -------
+        Estimate
+            With ``mean`` and ``sd`` of shape (p,).
+
+        Warns
+        -----
+        MisfitWarning
+            If ``fit_p_value`` is under 0.01.
+        MultimodalWarning
+            If the posterior has several modes.
+        """
+        return warn_about(self._estimate(self._fitted.summarise(data, many=False), many=False))
+
+    def estimate_many(self, datasets: Any) -> Estimate:
+        """Estimate the parameters of many data sets at once.
+
+        Each kind of warning comes once, with a count.
+
+        Parameters
+        ----------
+        datasets : array-like or sequence
+            n data sets, along a leading axis or one by one. With a range of sizes, their lengths
+            may differ.
+
+        Returns
+        -------
+        Estimate
+            With a leading axis n on every numeric field.
+        """
+        return warn_about(self._estimate(self._fitted.summarise(datasets, many=True), many=True))
+
+    def refine(
+        self,
+        data: Any,
+        *,
+        n_rounds: int | None = None,
+        n_simulations: int = 20_000,
+        radius: float | None = None,
+        literal: bool = False,
+        random_state: RandomState = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Estimate:
+        """Sharpen the estimate for one data set, with new simulations near it.
+
+        Each round cuts the prior to a generous ellipsoid around the estimate, and trains again.
+        Once a cut would remove little more, the region stays, and up to three more rounds add to
+        its simulations if the statistics are many. This estimator is unchanged.
+
+        Parameters
+        ----------
+        data : array-like
+            Shaped like the simulator's output.
+        n_rounds : int, optional
+            The most rounds to run. By default it runs up to 8, and warns if those were too few.
+        n_simulations : int, default=20_000
+            The number of simulations in each round.
+        radius : float, optional
+            For ``method="linear"``, run Zelinka's Algorithm 2 instead: draw each parameter with
+            this standard deviation around the estimate, resample the observed inputs, and learn the
+            map again. It runs exactly ``n_rounds`` rounds, or by default up to 50. It moves the
+            estimate; the spread around it stays that of this estimator.
+        literal : bool, default=False
+            Run Algorithm 2 exactly as published, with no guard against noise or divergence.
+        random_state : int, Generator or None
+            The seed.
+        executor : dask.distributed.Client or concurrent.futures.Executor, optional
+            Where to simulate.
+        progress : bool, optional
+            Whether to show a progress bar. By default one appears on long work.
+
+        Returns
+        -------
+        Estimate
+            With ``converged`` and ``history`` set.
+        """
+        model, fitted = self._require_model("refine"), self._fitted
+        observed, seed = fitted.summarise(data, many=False), root_seed(random_state, "refine")
+
+        def estimate_by(each: Fitted, converged: bool | None = None) -> Estimate:
+            estimate = Estimator(model, each)._estimate(observed, many=False)
+            return replace(estimate, converged=converged)
+
+        if radius is not None or literal:
+            if executor is not None:
+                raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")
+            options = radius, n_rounds, n_simulations, literal, seed, progress
+            steps = refine_by_iteration(fitted, model, data, observed, *options)
+            history = tuple(estimate_by(*step) for step in steps)
+            return warn_about(replace(history[-1], history=history))
+        n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
+        n_simulations = as_count(n_simulations, "n_simulations")
+        require_enough(n_simulations, fitted.statistics.width)
+        check_executor(executor)
+        rounds, converged = refine_by_cuts(
+            fitted, model, observed, n_rounds, n_simulations, seed, executor, progress
+        )
+        start, history = self._estimate(observed, many=False), tuple(map(estimate_by, rounds))
+        last = history[-1] if history else start
+        return warn_about(replace(last, converged=converged, history=history, _start=start))
+
+    def assess(
+        self,
+        *,
+        n_simulations: int = 2_000,
+        level: float = 0.9,
+        size: int | None = None,
+        random_state: RandomState = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Assessment:
+        """Measure accuracy and coverage on fresh simulations.
+
+        The estimator of a refined estimate is tried on the part of the prior that it learned.
+
+        Parameters
+        ----------
+        n_simulations : int, default=2_000
+            The number of data sets to test on.
+        level : float, default=0.9
+            The level of the intervals.
+        size : int, optional
+            The length of the data sets. By default they span the model's range of sizes.
+        random_state : int, Generator or None
+            The seed. The simulations differ from those of `train` with the same seed.
+        executor : dask.distributed.Client or concurrent.futures.Executor, optional
+            Where to simulate.
+        progress : bool, optional
+            Whether to show a progress bar. By default one appears on long work.
+
+        Returns
+        -------
+        Assessment
+            With ``error``, ``bias`` and ``coverage`` of shape (p,).
+        """
+        model, fitted = self._require_model("assess"), self._fitted
+        n, level = as_count(n_simulations, "n_simulations"), as_level(level)
+        layout, seed = self._fitted.layout, root_seed(random_state, "assess")
+        own = int(fitted.error_curve.sizes[0]) if fitted.region and layout.sized else None
+        size = own if size is None else as_count(size, "size")
+        if size and not layout.min_rows <= size <= layout.max_rows:
+            raise ValueError(f"size is {size:,}, but the data sets have shape {layout.describe()}.")
+        fresh = fitted.simulate(model, n, size, seed, "Assessing", executor, progress)
+        estimate, sizes = self._estimate(fresh.summaries, many=True), fresh.summaries.lengths
+        results = fresh.theta, estimate.mean, estimate.interval(level)
+        return Assessment(self.names, level, *results, self.prior_sd, sizes)
+
+    def sample_size(self, rmse: Mapping[str, float]) -> int:
+        """Find how many observations a study needs. It runs no simulation.
+
+        Parameters
+        ----------
+        rmse : dict
+            From a parameter's name to the root mean squared error that it may have, in its own
+            units and on average over the prior.
+
+        Returns
+        -------
+        int
+            The smallest length in the model's range of sizes that meets every target.
+
+        Raises
+        ------
+        ValueError
+            If no length in the range is enough.
+        """
+        if not self._fitted.layout.sized and not (self.model and self.model.size):
+            raise ValueError("sample_size needs an estimator of a Model with size=(low, high).")
+        return self._fitted.error_curve.smallest_size(self.names, rmse)
+
+    def report(self) -> Report:
+        """Say how much data can tell about each parameter, and which statistics carry that.
+
+        Returns
+        -------
+        Report
+            Measured on simulations that were held out in training.
+        """
+        known = self._fitted.identifiability
+        identified = ~known.unidentified & ~known.confounded
+        carriers = known.name_carriers(self._fitted.statistics.names)
+        return Report(
+            self.names,
+            known.explained.copy(),
+            identified,
+            carriers,
+            self.statistics,
+            dict(self._fitted.comparison),
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the estimator to one file, with no pickle and no code. `load` reads it.
+
+        It runs no simulation.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. If the write fails, an earlier file there stays whole.
+        """
+        write_estimator(self._fitted, path)
+
+    def _estimate(self, summaries: Summaries, *, many: bool) -> Estimate:
+        return Estimate(self, *self._fitted.condition(summaries), many)
+
+    def _require_model(self, action: str) -> Model:
+        if self.model is None:
+            raise ValueError(
+                f"{action} runs new simulations, but this estimator has no model. Use estimate; or "
+                "train a Model; or, for a saved estimator, pass it: load(path, model)."
+            )
+        return self.model
+
+    def __repr__(self) -> str:
+        failed = f" ({self.n_failed:,} more failed)" if self.n_failed else ""
+        return (
+            f"Estimator of {', '.join(self.names)}: {self.method} regression on "
+            f"{self._fitted.statistics.width:,} statistics ({self.statistics}), from "
+            f"{self.n_simulations:,} simulations{failed}"
+        )

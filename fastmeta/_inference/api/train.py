@@ -1,0 +1,144 @@
+"""Training an estimator on a model's own simulations."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.api.estimator import Estimator
+from fastmeta._inference.data.simulations import Simulations, warn_of_failures
+from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitting.auto_statistics import (
+    PILOT_SIMULATIONS,
+    Choice,
+    choose,
+    pilot_statistics,
+    tables_of,
+)
+from fastmeta._inference.fitting.in_memory import fit_posterior
+from fastmeta._inference.fitting.settings import METHODS, FitSettings, require_enough
+from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
+from fastmeta._inference.model import Model
+from fastmeta._inference.simulation.probe import Probe, probe
+from fastmeta._inference.simulation.simulator import Simulator, Tick
+from fastmeta._inference.statistics.kinds import as_summaries
+from fastmeta._inference.storage.training_checkpoint import TrainingCheckpoint
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath
+from fastmeta._runs.blocks import Runner
+from fastmeta._runs.executors import check_executor
+from fastmeta._runs.progress import progress_bar
+from fastmeta._runs.seeds import RandomState, child, stream
+from fastmeta._runs.threads import one_blas_thread
+
+
+def train(
+    model: Model,
+    *,
+    n_simulations: int = 50_000,
+    method: str = "local",
+    random_state: RandomState = None,
+    executor: Any = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
+) -> Estimator:
+    """Simulate from the prior, and learn to estimate the parameters. It needs no data.
+
+    Parameters
+    ----------
+    model : Model
+        The simulator and the prior.
+    n_simulations : int, default=50_000
+        How many data sets to simulate: at least 100, and 3 for each statistic. Past 200,000,
+        memory stops growing.
+    method : {"local", "linear"}, default="local"
+        ``"local"`` fits a regression in each cell of a competitive net. ``"linear"`` is the single
+        linear map of Zelinka's Algorithm 1.
+    random_state : int, Generator or None
+        The seed. One seed gives the same bits for any number of threads or workers.
+    executor : dask.distributed.Client or concurrent.futures.Executor, optional
+        Where to simulate. By default an ``@njit`` simulator uses all cores, and a plain one this
+        thread.
+    checkpoint : str or path, optional
+        A file in which to keep the simulations so far. The same call resumes from it, and any
+        other is refused.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears on long work.
+
+    Returns
+    -------
+    Estimator
+
+    Raises
+    ------
+    SimulationError
+        If a simulation raises, unless the model has ``on_error="skip"``.
+
+    Warns
+    -----
+    SimulationWarning
+        If simulations failed and were dropped.
+    IdentifiabilityWarning
+        If the data tell almost nothing about a parameter.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"train needs a fastmeta.Model(simulate, prior), not {model!r}.")
+    n = as_count(n_simulations, "n_simulations")
+    require_choice(method, "method", METHODS)
+    check_executor(executor)
+    probed, prior = probe(model), model._prior
+    require_enough(n, min(candidate.width for candidate in probed.candidates))
+    saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
+    layout, seed, runner = probed.layout, saved.seed, Runner(executor, checkpoint=saved)
+
+    with progress_bar(n, "Simulating", progress) as bar, one_blas_thread():
+        first, choice, simulator = _first_sample(model, probed, n, saved, runner, bar.update)
+        support = prior.support_of(first.theta, stream(seed, "support"))
+        sizes = layout.min_rows, layout.max_rows
+        settings = FitSettings(support, method, choice.statistics, sizes)
+        n_more, n_failed = n - len(first.theta) - first.n_failed, first.n_failed
+        if n_more:
+            plan = saved.stream_plan(
+                first, lambda: StreamPlan.fit(first, n_more, settings, stream(seed, "fit"))
+            )
+            calibrated, n_more_failed = fit_streaming(
+                first, n_more, plan, simulator, settings, child(seed, "stream"), runner, bar.update
+            )
+            n_failed += n_more_failed
+    warn_of_failures(n_failed, n, first.example)
+    if not n_more:
+        calibrated = fit_posterior(first, settings, child(seed, "fit"), progress)
+    fitted = Fitted.of(prior.names, layout, choice, settings, first, calibrated)
+    fitted = replace(fitted, n_simulations=n - n_failed, n_failed=n_failed)
+    return Estimator(model, replace(fitted, signature=probed.signature))
+
+
+def _first_sample(
+    model: Model, probed: Probe, n: int, saved: TrainingCheckpoint, runner: Runner, tick: Tick
+) -> tuple[Simulations, Choice, Simulator]:
+    """Run the pilot, and then the rest of what is kept in memory.
+
+    The pilot runs even with nothing to choose, so "auto" gives the same bits as naming its choice.
+    """
+    (layout, candidates, _), seed = probed, saved.seed
+
+    def run(stage: str, simulator: Simulator, count: int) -> tuple[Array, Array, str]:
+        theta = saved.theta(stage, count)
+        summaries, error = simulator.run(theta, child(seed, stage), runner, tick, name=stage)
+        return theta, summaries.values, error
+
+    n_pilot = min(n, PILOT_SIMULATIONS)
+    theta, table, error = run(
+        "pilot", Simulator(model, layout, pilot_statistics(candidates)), n_pilot
+    )
+    choice = choose(candidates, theta, table, model._prior.support, n, stream(seed, "choose"))
+    if (kept := saved.statistics(choice.statistics)) is not choice.statistics:
+        choice = Choice(kept, tables_of(candidates, table)[candidates.index(kept)], choice.errors)
+    simulator = Simulator(model, layout, kept)
+    rest, table, later_error = run(
+        "first", simulator, min(n, first_sample_size(kept.width)) - n_pilot
+    )
+    summaries = as_summaries(kept, np.vstack([choice.table, table]))
+    first = Simulations.of_finite(np.vstack([theta, rest]), summaries, error or later_error)
+    return first, choice, simulator

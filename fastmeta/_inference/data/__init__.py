@@ -1,0 +1,1 @@
+"""What data sets, their summaries and finished simulations look like."""

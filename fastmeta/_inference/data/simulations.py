@@ -1,0 +1,70 @@
+"""Finished simulations: dropping those that failed, and reporting them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._kernels.compile import Array
+
+_MAX_FAILED_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class Simulations:
+    """The simulations that succeeded, and what is known of the others."""
+
+    theta: Array  # (n, p)
+    summaries: Summaries
+    n_failed: int = 0
+    example: str = ""
+
+    @classmethod
+    def of_finite(cls, theta: Array, summaries: Summaries, first_error: str = "") -> "Simulations":
+        """Drop the rows whose statistics are not finite. Raise if that is nearly all of them."""
+        good = np.asarray(np.isfinite(summaries.values).all(axis=1))
+        n_failed = int((~good).sum())
+        if n_failed == 0:
+            values = np.require(summaries.values, requirements=["C", "W"])
+            return cls(theta, replace(summaries, values=values))
+        example = f", such as at theta={theta[~good][0].tolist()}"
+        example += f" (the first error was {first_error})" * bool(first_error)
+        if n_failed >= _MAX_FAILED_SHARE * len(theta):
+            raise ValueError(
+                f"Nearly all simulations failed: {_count(n_failed, len(theta), example)}. "
+                "Check the model and the prior."
+            )
+        return cls(theta[good], summaries[good], n_failed, example)
+
+    def __getitem__(self, rows: Array | slice) -> "Simulations":
+        return Simulations(self.theta[rows], self.summaries[rows])
+
+    def joined(self, other: "Simulations") -> "Simulations":
+        """Pool with more simulations from the same distribution."""
+        values = np.concatenate([self.summaries.values, other.summaries.values])
+        return Simulations(
+            np.concatenate([self.theta, other.theta]),
+            replace(self.summaries, values=values),
+            self.n_failed + other.n_failed,
+            self.example or other.example,
+        )
+
+    def reported(self) -> "Simulations":
+        """Warn about the failures, and pass the simulations on."""
+        warn_of_failures(self.n_failed, self.n_failed + len(self.theta), self.example)
+        return self
+
+
+def warn_of_failures(n_failed: int, n_total: int, example: str) -> None:
+    """Say how many simulations were dropped, if any were."""
+    if n_failed:
+        warn(
+            f"{_count(n_failed, n_total, example)}. They were dropped, so estimates assume that a "
+            "simulation succeeds.",
+            SimulationWarning,
+        )
+
+
+def _count(n_failed: int, n_total: int, example: str) -> str:
+    return f"{n_failed:,} of {n_total:,} simulations gave NaN or inf or raised{example}"

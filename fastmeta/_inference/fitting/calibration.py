@@ -1,0 +1,58 @@
+"""Learning a regression's errors, from predictions that did not see their own rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.data.simulations import Simulations
+from fastmeta._inference.fitting.settings import FitSettings
+from fastmeta._inference.posterior.copula import Copula
+from fastmeta._inference.posterior.error_curve import ErrorCurve
+from fastmeta._inference.posterior.identifiability import Identifiability
+from fastmeta._inference.posterior.marginals import Marginal
+from fastmeta._inference.posterior.posterior import Posterior
+from fastmeta._inference.posterior.quantile_copula import QuantileCopula
+from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.regression.location_scale import LocationScale, Regression
+from fastmeta._inference.regression.misfit import NullDistances
+from fastmeta._inference.statistics.kinds import moved_by_rounding
+
+HELD_OUT_WANTED = 20_000
+
+
+class Calibrated(NamedTuple):
+    """What every method of fitting returns: the fields of `Fitted` that it learns."""
+
+    posterior: Posterior
+    null: NullDistances
+    identifiability: Identifiability
+    error_curve: ErrorCurve
+
+
+def calibrate(
+    regression: Regression,
+    warp: Warp,
+    settings: FitSettings,
+    held_out: Simulations,
+    prediction: LocationScale,
+    rng: np.random.Generator,
+) -> Calibrated:
+    """Turn a regression into a posterior."""
+    (location, log_scale, distance), support = prediction, settings.support
+    targets = warp(held_out.theta)
+    errors = (targets - location) / np.exp(log_scale)
+    bounds = warp(np.array([support.low, support.high]))
+    columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
+    scores = regression.scores.clipped(held_out.summaries.values[:4000])
+    misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
+    log_lengths = None if settings.refining else held_out.summaries.log_lengths
+    lenient = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
+    marginals = tuple(Marginal.fit(*column, rng) for column in columns)
+    copula = Copula.fit(location, log_scale, errors, rng)
+    return Calibrated(
+        QuantileCopula(replace(regression, scores=lenient), warp, marginals, copula),
+        NullDistances.fit(distance, log_lengths),
+        Identifiability.fit(targets, location, log_scale, scores),
+        ErrorCurve.fit(log_lengths, misses, *settings.sizes),
+    )

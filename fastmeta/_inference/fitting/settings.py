@@ -1,0 +1,47 @@
+"""What a fit must know besides its simulations, and how many of those it needs."""
+
+from typing import NamedTuple
+
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._inference.prior.support import Support
+from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.regression.location import Plan, plan_layers
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._kernels.compile import Array
+
+METHODS = ("local", "linear")
+
+
+class FitSettings(NamedTuple):
+    """``sizes`` is the least and the greatest length among the simulations."""
+
+    support: Support
+    method: str
+    statistics: Statistics
+    sizes: tuple[int, int]
+    refining: bool = False  # Then the simulations lie near one data set, and share its conditions.
+
+    def plan(self, summaries: Summaries) -> Plan:
+        """Size the regression."""
+        conditions = () if self.refining else tuple(summaries.conditions.values())
+        (n, d), p = summaries.values.shape, len(self.support.low)
+        plan = plan_layers(n, d, p, conditions, refining=self.refining)
+        return plan if self.method == "local" else plan._replace(products=())
+
+    def warp(self, theta: Array) -> Warp:
+        """Choose the parameters' scale. The paper's map works on their own."""
+        return Warp.fit(theta, self.support, may_bend=self.method == "local")
+
+
+def minimum_simulations(n_statistics: int) -> int:
+    """Return the fewest simulations that can be fitted and calibrated."""
+    return max(100, 3 * (n_statistics + 1))
+
+
+def require_enough(n_simulations: int, n_statistics: int, what: str = "n_simulations") -> None:
+    """Raise if there are too few simulations."""
+    if n_simulations < (needed := minimum_simulations(n_statistics)):
+        raise ValueError(
+            f"Too few simulations: {what} is {n_simulations:,}, and {n_statistics:,} statistics "
+            f"need at least {needed:,}. Simulate more, or use fewer statistics."
+        )

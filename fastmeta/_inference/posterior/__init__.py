@@ -1,0 +1,1 @@
+"""Kinds of posterior, and what held-out simulations showed about one."""

@@ -1,0 +1,42 @@
+"""What every kind of posterior offers."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._inference.prior.support import Support
+from fastmeta._inference.prior.warp import Warp
+from fastmeta._kernels.compile import Array
+
+
+class Conditional(Protocol):
+    """The posteriors of n data sets, over p parameters."""
+
+    mean: Array  # (n, p), inside the support
+    sd: Array  # (n, p)
+    multimodal: Array  # (n, p)
+    distance: Array  # (n,): how unlike the simulations each data set is
+
+    def quantile(self, levels: Sequence[float], rows: slice = ...) -> Array:
+        """Return each parameter's quantiles for some of the data sets, as ``(n, p, levels)``."""
+
+    def sample(self, n_draws: int, rng: np.random.Generator) -> Array:
+        """Return ``(n, n_draws, p)`` joint draws, all inside the support."""
+
+
+@runtime_checkable
+class Posterior(Protocol):
+    """A map from any data's statistics to their posterior."""
+
+    @property
+    def warp(self) -> Warp:
+        """The scale on which it learned the parameters."""
+
+    @property
+    def n_features(self) -> int:
+        """How many numbers it fits for a parameter at once, which sets its noise."""
+
+    def condition(self, summaries: Summaries, support: Support) -> Conditional:
+        """Find the posterior of each data set."""

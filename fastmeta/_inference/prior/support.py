@@ -1,0 +1,114 @@
+"""Where a prior has mass, and how to bring a point back there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._kernels.user_loops import accept_rows, is_compiled, link
+from fastmeta._runs.pickling import reduce_by_value
+
+_MAX_ANCHORS = 2048
+_BISECTIONS = 10
+
+
+class Constraint:
+    """A user's test of one θ, applied to many."""
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self.function = function
+        self._loop: Callable[..., None] | None = None
+
+    def __call__(self, theta: Array) -> Array:
+        """Return which rows of ``(n, p)`` parameters pass."""
+        if not is_compiled(self.function) or len(theta) <= 1:
+            return np.fromiter(map(self._verdict, theta.copy()), bool, len(theta))
+        theta, out = np.require(theta, float, ["C", "W"]), np.empty(len(theta), bool)
+        if self._loop is None:
+            self._verdict(theta[0].copy())  # Compiles it, and checks what it returns.
+            self._loop = link(accept_rows, [(self.function, (theta[0],))], theta, out)
+        self._loop(theta, out)
+        return out
+
+    def _verdict(self, theta: Array) -> bool:
+        verdict = self.function(theta)
+        if not isinstance(verdict, bool | np.bool_) and (np.ndim(verdict) or verdict not in (0, 1)):
+            raise TypeError(f"constraint must return True or False, but returned {verdict!r}.")
+        return bool(verdict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_by_value(Constraint, self.function)
+
+
+@dataclass(frozen=True)
+class Support:
+    """A box, cut down by whole-number parameters, shares that sum to one and a constraint."""
+
+    low: Array  # (p,)
+    high: Array  # (p,)
+    discrete: Array  # (p,)
+    simplexes: Array  # (s, p): each row marks parameters that sum to one
+    constraint: Callable[[Array], Array] | None
+    anchors: Array  # (a, p): accepted draws
+
+    @property
+    def free(self) -> Array:
+        """Mark all but one share of each simplex, which the others fix."""
+        free = np.ones(len(self.low), bool)
+        free[self.simplexes.argmax(axis=1)] = False
+        return free
+
+    def including(self, draws: Array) -> "Support":
+        """Take accepted ``(n, p)`` draws as the anchors, and widen the box to hold them."""
+        return replace(
+            self,
+            low=np.minimum(self.low, draws.min(axis=0)),
+            high=np.maximum(self.high, draws.max(axis=0)),
+            anchors=draws[:_MAX_ANCHORS].copy(),
+        )
+
+    def allows(self, theta: Array) -> Array:
+        """Return which of ``(n, p)`` points in the box meet the constraint."""
+        return self.constraint(theta) if self.constraint else np.ones(len(theta), bool)
+
+    def reflect(self, theta: Array) -> Array:
+        """Mirror what overshoots a bound, so that draws do not pile up on it."""
+        overshoot = theta - theta.clip(self.low, self.high)
+        return theta - np.where(self.discrete, 1, 2) * overshoot
+
+    def clip(self, theta: Array, *, whole: bool) -> Array:
+        """Hold each value to its range. A mean may lie between whole numbers; a draw may not."""
+        theta = theta.clip(self.low, self.high)
+        return np.where(self.discrete, np.rint(theta), theta) if whole else theta
+
+    def snap(self, theta: Array, *, whole: bool) -> Array:
+        """Enforce all but the constraint."""
+        theta = self.clip(theta, whole=whole)
+        for shares in self.simplexes:
+            positive = np.maximum(theta[:, shares], 1e-300)
+            theta[:, shares] = positive / positive.sum(axis=1, keepdims=True)
+        return theta
+
+    def project(self, theta: Array, *, whole: bool) -> Array:
+        """Move ``(n, p)`` points into the support, which need not be convex.
+
+        A point that breaks the constraint moves towards the nearest anchor until it passes.
+        """
+        theta = self.snap(theta, whole=whole)
+        broken = ~self.allows(theta)
+        if broken.any():
+            outside = theta[broken]
+            scale = self.anchors.std(axis=0) + 1e-300
+            inside = self.anchors[nearest_unit(outside / scale, self.anchors / scale)]
+            for _ in range(_BISECTIONS):
+                middle = self.snap((inside + outside) / 2, whole=whole)
+                passes = self.allows(middle)[:, None]
+                inside, outside = (
+                    np.where(passes, middle, inside),
+                    np.where(passes, outside, middle),
+                )
+            theta[broken] = inside
+        return theta

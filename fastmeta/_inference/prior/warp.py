@@ -1,0 +1,73 @@
+"""The scale on which parameters are regressed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from fastmeta._inference.prior.support import Support
+from fastmeta._kernels.compile import Array
+
+MAX_BENT = 300.0  # The square of its sinh is still finite.
+_PROBE_ROWS = 1000
+_GAIN_TO_BEND = 0.03
+
+
+@dataclass(frozen=True)
+class Warp:
+    """u = (θ - centre) / width, through asinh where ``bent``, and then standardised.
+
+    A small width at a bound gives a logarithm, and a centre at the median tames two heavy tails.
+    Without it, the largest draws of a wide prior would swamp a least-squares fit.
+    """
+
+    bent: Array  # (p,) each
+    centre: Array
+    width: Array
+    mean: Array
+    sd: Array
+
+    @classmethod
+    def fit(cls, theta: Array, support: Support, *, may_bend: bool = True) -> "Warp":
+        """Choose for each column of ``(n, p)`` draws the scale on which it is nearest to normal."""
+        ordered = np.sort(theta[:_PROBE_ROWS].T, axis=1)
+        choices = [
+            _choose(column, low, high, may_bend)
+            for column, low, high in zip(ordered, support.low, support.high, strict=True)
+        ]
+        bent, centre, width = map(np.array, zip(*choices, strict=True))
+        plain = cls(bent, centre, width, np.zeros(len(bent)), np.ones(len(bent)))(theta)
+        return cls(bent, centre, width, plain.mean(axis=0), np.maximum(plain.std(axis=0), 1e-12))
+
+    def __call__(self, theta: Array) -> Array:
+        """Map ``(..., p)`` parameters to the regression's scale."""
+        scaled = (theta - self.centre) / self.width
+        np.arcsinh(scaled, out=scaled, where=self.bent)
+        return (scaled - self.mean) / self.sd
+
+    def inverse(self, values: Array) -> Array:
+        """Map ``(..., p)`` values back to parameters."""
+        scaled = self.mean + self.sd * values
+        np.sinh(np.clip(scaled, -MAX_BENT, MAX_BENT), out=scaled, where=self.bent)
+        return self.centre + self.width * scaled
+
+
+def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bool, float, float]:
+    median, span = ordered[len(ordered) // 2], ordered[-1] - ordered[0]
+    choice = (False, median, span or 1.0)
+    best = _normality((ordered - median) / span) + _GAIN_TO_BEND if may_bend and span else 1.0
+    for centre in (low, high, median):
+        if best < 1 and np.isfinite(centre):
+            distances = np.sort(np.abs(ordered - centre))
+            for width in distances[(np.array([0.002, 0.05, 0.25, 0.5]) * len(ordered)).astype(int)]:
+                if width > 1e-100 * span:
+                    score = _normality(np.arcsinh((ordered - centre) / width))
+                    if score > best:
+                        best, choice = score, (True, centre, width)
+    return choice
+
+
+def _normality(ordered: Array) -> float:
+    """Correlate sorted values with normal quantiles. A uniform sample has 0.977."""
+    normal = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+    return float((ordered * normal).mean() / (ordered.std() * normal.std()))

@@ -1,0 +1,1 @@
+"""Learning again from simulations near one data set."""

@@ -1,0 +1,1 @@
+"""Running a model: from parameters to data sets and their statistics."""

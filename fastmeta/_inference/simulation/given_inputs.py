@@ -1,0 +1,39 @@
+"""Observed inputs, on which a supervised model simulates in place of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.data.layout import Layout
+from fastmeta._kernels.compile import Array
+
+
+class GivenInputs(NamedTuple):
+    """The simulator is called only with a length that its model allows, so maybe on pieces."""
+
+    table: Array  # (rows,) or (rows, k), as the simulator takes them
+    size: int  # The rows of one call.
+    resampled: bool  # Whether a data set has ``size`` rows drawn at random, or all in order.
+
+    @classmethod
+    def of(cls, layout: Layout, data: Array, *, resampled: bool = False) -> "GivenInputs | None":
+        """Take them from a packed data set, if its model has inputs."""
+        size = min(max(len(data), layout.min_rows), layout.max_rows)
+        return cls(layout.unpack(data)[0], size, resampled) if layout.n_inputs else None
+
+    @property
+    def length(self) -> int:
+        """The rows of a data set."""
+        return self.size if self.resampled else len(self.table)
+
+    @property
+    def n_calls(self) -> int:
+        """The calls that make up a data set."""
+        return -(-self.length // self.size)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Return the inputs of each call for ``n`` data sets, along a leading axis."""
+        if self.resampled:
+            return self.table[rng.integers(0, len(self.table), (n, self.size))]
+        rows = np.resize(np.arange(len(self.table)), (self.n_calls, self.size))
+        return self.table[np.tile(rows, (n, 1))]

@@ -1,0 +1,102 @@
+"""A few first simulations, which show the shape of the data and that the model runs."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core.errors import NumbaError
+
+from fastmeta._base.errors import ShapeError, SimulationWarning, warn
+from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.model import Model
+from fastmeta._inference.simulation.call import (
+    Call,
+    is_failure,
+    simulation_error,
+    statistics_error,
+    unbatch,
+)
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.statistics.spec import bind_statistics
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import root_seed, stream
+
+_MAX_PROBES = 300
+
+
+class Probe(NamedTuple):
+    """What one good simulation showed."""
+
+    layout: Layout
+    candidates: list[Statistics]
+    signature: Array  # Its θ and first values, by which a changed model is noticed.
+
+
+def probe(model: Model) -> Probe:
+    """Simulate, from a fixed seed, until one data set and its statistics are finite."""
+    seed, last_error = root_seed(0, "probe"), None
+    for attempt, theta in enumerate(model._prior.sample(_MAX_PROBES, stream(seed))):
+        rows = theta[None] if model.batched else theta
+        call = Call(model, rows, model._sizes[1], stream(seed, attempt))
+        layout: Any = None
+        table: Any = None
+        try:
+            layout, table = _simulate_once(call) or (None, None)
+            if layout and (candidates := bind_statistics(model.statistics, layout, table)):
+                return Probe(layout, candidates, np.concatenate([theta, table.ravel()[:1000]]))
+        except (ShapeError, SimulationWarning):
+            raise
+        except Exception as error:
+            if model.on_error == "skip" and not isinstance(error, NumbaError):
+                last_error = error
+            elif table is None:
+                raise simulation_error(call, error) from error
+            else:
+                raise statistics_error(model, theta, layout.unpack(table), error) from error
+    cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
+    raise ValueError(
+        f"All of the first {_MAX_PROBES} simulations failed: the simulator or the statistics "
+        f"{cause} for every θ from the prior."
+    ) from last_error
+
+
+def _simulate_once(call: Call) -> Any:
+    """Return the layout and the packed data set, or None if it is not finite."""
+    model, rng = call.model, copy.deepcopy(call.rng)
+    result = call.using(rng)
+    if (result[1] if model.inputs else result) is None:
+        raise ShapeError("The simulator returned None. It must return a data set.")
+    try:
+        data = result
+        if model.batched:
+            data = unbatch(result, 1)[0].astype(np.asarray(result).dtype)
+        arrays = data if model.inputs else [data]
+        if is_failure(arrays[-1]) and np.size(arrays[-1]):
+            return None
+        layout = _layout_of(model, arrays)
+        table = layout.pack(data, "The simulator's output")
+    except ValueError as error:
+        raise ShapeError(str(error)) from None
+    if not np.isfinite(table).all():
+        return None
+    if str(rng.bit_generator.state) == str(call.rng.bit_generator.state):
+        _warn_if_unseeded(call, result)
+    return layout, table
+
+
+def _layout_of(model: Model, arrays: Any) -> Layout:
+    parts = tuple(Part.of(array, "The simulator's output") for array in arrays)
+    rows = len(np.atleast_1d(arrays[0]))
+    if model.size and rows != model._sizes[1]:
+        raise ShapeError(f"The model was asked for n={model._sizes[1]} rows, but gave {rows}.")
+    return Layout(parts, model._sizes[0] or rows, rows)
+
+
+def _warn_if_unseeded(call: Call, result: Any) -> None:
+    pairs = zip(call(), result, strict=True) if call.model.inputs else [(call(), result)]
+    if not all(np.array_equal(again, first) for again, first in pairs):
+        warn(
+            "The simulator is random but does not use its rng argument, so random_state cannot "
+            "make results repeat. Draw with rng.normal(...) and the like, not numpy.random.",
+            SimulationWarning,
+        )

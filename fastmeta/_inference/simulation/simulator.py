@@ -1,0 +1,167 @@
+"""The simulation loop: from parameters to statistics, in blocks with streams of their own."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._inference.model import Model
+from fastmeta._inference.simulation.call import Call, simulation_error, statistics_error
+from fastmeta._inference.simulation.callers import Job, choose_caller
+from fastmeta._inference.simulation.given_inputs import GivenInputs
+from fastmeta._inference.statistics.kinds import Raw, Statistics, as_summaries, summarise_finite
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.blocks import Block, Runner
+from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import one_blas_thread
+
+Tick = Callable[[int], Any]
+
+# Changing these changes which random numbers each simulation gets, and so breaks old checkpoints.
+_MAX_BLOCK = 1024
+_MIN_BLOCKS = 64
+
+
+class Task(NamedTuple):
+    """Simulations that share one random stream. Which they are depends on the run's size alone."""
+
+    theta: Array
+    sizes: Array
+    seed: SeedSequence
+
+
+class Simulator:
+    """A model that is ready to run, on its own inputs or on given ones."""
+
+    def __init__(
+        self,
+        model: Model,
+        layout: Layout,
+        statistics: Statistics,
+        inputs: GivenInputs | None = None,
+    ) -> None:
+        self.model, self.layout, self.statistics, self.inputs = model, layout, statistics, inputs
+        self._caller = choose_caller(model, layout, inputs and inputs.table[None])
+        self.threaded = self._caller.threaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Simulator, (self.model, self.layout, self.statistics, self.inputs)
+
+    def run(
+        self,
+        theta: Array,
+        seed: SeedSequence,
+        runner: Runner | None = None,
+        tick: Tick = int,
+        *,
+        size: int | None = None,
+        name: str = "",
+    ) -> tuple[Summaries, str]:
+        """Return the statistics for ``(n, p)`` parameters, NaN for failures, and the first error.
+
+        ``tick`` is told of finished simulations, and a checkpoint keeps them under ``name``.
+        """
+        n, runner, errors = len(theta), runner or Runner(), [""]
+        size = self.inputs.length if self.inputs else size
+        sizes = self.draw_sizes(n, stream(seed, "sizes")) if size is None else np.full(n, size)
+        # A vectorised simulator wants few large calls. Others want enough blocks to share out.
+        step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
+        step = self.layout.batch_size if self.inputs else step
+        shape, here = (n, self.statistics.width), runner.executor is None
+
+        def task_of(block: Block) -> Task:
+            return Task(theta[slice(*block)], sizes[slice(*block)], child(seed, block.start))
+
+        def rows_of(result: tuple[Array, str]) -> Array:
+            tick(0 if here else len(result[0]))
+            errors[0] = errors[0] or result[1]
+            return result[0]
+
+        tick(len(runner.saved(name, shape, step)))
+        work = functools.partial(self.run_task, tick=tick if here else int)
+        with one_blas_thread():
+            values = runner.fill(
+                name, work, shape, step, threaded=self.threaded, task_of=task_of, rows_of=rows_of
+            )
+        return as_summaries(self.statistics, values), errors[0]
+
+    def draw_sizes(self, n: int, rng: np.random.Generator) -> Array:
+        """Spread lengths evenly in the logarithm, as errors fall with a power of the length."""
+        low, high = self.layout.min_rows, self.layout.max_rows
+        if low == high:
+            return np.full(n, low, np.int64)
+        # Drawing past both ends gives the shortest and longest data a share of their own.
+        logs = np.log(low) + np.log((high + 1) / low) * rng.uniform(-0.04, 1.04, n)
+        return np.exp(logs).astype(np.int64).clip(low, high)
+
+    def run_task(self, task: Task, stop: Array, tick: Tick = int) -> tuple[Array, str]:
+        """Simulate and summarise a batch at a time, so that raw data are never kept."""
+        rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
+        n_rows = max(self.layout.max_rows, int(task.sizes.max()))
+        step = self.layout.of_length(n_rows).batch_size
+        out = np.empty((len(task.theta), self.statistics.width))
+        errors: list[str] = []
+        for start in range(0, len(out), step):
+            if stop[0]:
+                break
+            rows = slice(start, start + step)
+            # A worker may have been sent them read-only.
+            theta, sizes = np.array(task.theta[rows]), np.array(task.sizes[rows])
+            batch = self._simulate(theta, sizes, n_rows, rng, input_rng, stop, errors, tick)
+            out[rows] = self._summarise(theta, batch, stop, errors)
+        return out, "".join(errors[:1])
+
+    def _simulate(
+        self,
+        theta: Array,
+        sizes: Array,
+        n_rows: int,
+        rng: np.random.Generator,
+        input_rng: Any,
+        stop: Array,
+        errors: list[str],
+        tick: Tick,
+    ) -> Batch:
+        lengths, given, n_calls = sizes.copy(), None, 1
+        if self.inputs:
+            given, n_calls = self.inputs.draw(len(theta), input_rng), self.inputs.n_calls
+            theta, sizes = theta.repeat(n_calls, axis=0), np.full(len(given), given.shape[1])
+
+        def failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
+            if self.model.on_error == "raise":
+                raise simulation_error(rebuild(), error) from error
+            lengths[row // n_calls] = 0
+            errors.append(repr(error))
+
+        out = np.zeros((len(theta), n_rows if given is None else given.shape[1], self.layout.width))
+        self._caller.fill(Job(theta, sizes, given, out, rng, stop, failed, tick))
+        if self.inputs:
+            out = out.reshape(len(lengths), -1, self.layout.width)[:, : self.inputs.length]
+        return Batch(np.ascontiguousarray(out), lengths)
+
+    def _summarise(self, theta: Array, batch: Batch, stop: Array, errors: list[str]) -> Array:
+        def failed(row: int, error: Exception) -> None:
+            if self.model.on_error == "raise":
+                data = self.layout.unpack(batch.values[row, : batch.lengths[row]])
+                raise statistics_error(self.model, theta[row], data, error) from error
+            errors.append(repr(error))
+
+        return summarise_finite(self.statistics, batch, failed, stop)
+
+
+def simulate_like(
+    model: Model, layout: Layout, data: Array, theta: Array, seed: SeedSequence
+) -> Array:
+    """Return the ``(n, rows, columns)`` outputs that succeed, at a data set's length and inputs."""
+    own = layout.of_length(len(data))
+    values = (
+        Simulator(model, own, Raw(own), GivenInputs.of(layout, data)).run(theta, seed)[0].values
+    )
+    good = np.isfinite(values).all(axis=1)
+    if not good.any():
+        raise ValueError("Every simulation from the posterior failed, so there is nothing to draw.")
+    return values[good].reshape(-1, *data.shape)[..., layout.n_inputs :]

@@ -1,0 +1,192 @@
+"""The kinds of statistics. Each turns a batch of data sets into one row of numbers for each."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from fastmeta._base.row_errors import OnError, reraise
+from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.summaries import LOG_LENGTH, Summaries
+from fastmeta._inference.statistics.iid import TIE_SHARES, NamedColumns, iid_blocks
+from fastmeta._inference.statistics.series import series_blocks
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.user_loops import drop_unless_finite
+
+
+class Recipe(NamedTuple):
+    """How a built-in family is computed, and the data that it serves."""
+
+    compute: Callable[[Array, Array, int, list[str]], Iterator[NamedColumns]]
+    max_columns: int  # Statistics of pairs grow with the square of this.
+    min_rows_for_auto: int
+
+
+# Files hold a family by its name and revision. To change one, keep its old function for them.
+REVISION = 1
+FAMILIES = {"iid": Recipe(iid_blocks, 36, 5), "series": Recipe(series_blocks, 16, 10)}
+
+
+@runtime_checkable
+class Statistics(Protocol):
+    """A rule that turns data sets of one layout into ``width`` numbers each."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a report."""
+
+    @property
+    def names(self) -> list[str]:
+        """What to call each of its numbers."""
+
+    @property
+    def width(self) -> int:
+        """The number of statistics."""
+
+    def __call__(self, batch: Batch, on_error: OnError = ..., stop: Array | None = ...) -> Array:
+        """Return ``(n, width)`` statistics. Rows of failed simulations hold anything."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    """The values as they are."""
+
+    layout: Layout
+    name = "raw"
+
+    @property
+    def width(self) -> int:
+        """The number of values."""
+        return self.layout.max_rows * self.layout.width
+
+    @property
+    def names(self) -> list[str]:
+        """Their places in a data set."""
+        columns = [f", {label}" * bool(label) for label in self.layout.labels]
+        return [f"data[{row}{column}]" for row in range(self.layout.max_rows) for column in columns]
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Flatten each data set."""
+        return batch.values.reshape(len(batch.values), self.width)
+
+
+@dataclass(frozen=True)
+class Family:
+    """The built-in statistics for independent draws, or for series."""
+
+    name: str
+    layout: Layout
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Read the names off a batch of no data sets, so that they cannot drift from the values."""
+        nothing = Batch(np.empty((0, 2, self.layout.width)), np.empty(0, np.int64))
+        return [name for block in self._blocks(nothing) for name in block.names]
+
+    @property
+    def width(self) -> int:
+        """The number of statistics."""
+        return len(self.names)
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Summarise, in pieces that stay in cache."""
+        out, step = np.empty((len(batch.values), self.width)), self.layout.batch_size
+        # The padding is infinite. The caller catches a result that is not finite.
+        with np.errstate(all="ignore"):
+            for start in range(0, len(out), step):
+                rows = slice(start, start + step)
+                blocks = self._blocks(Batch(batch.values[rows], batch.lengths[rows]))
+                np.concatenate([block.values for block in blocks], axis=1, out=out[rows])
+        return out
+
+    def _blocks(self, batch: Batch) -> Iterator[NamedColumns]:
+        columns = np.array(batch.values.transpose(2, 0, 1), order="C")
+        return FAMILIES[self.name].compute(
+            columns, batch.lengths, self.layout.max_rows, self.layout.labels
+        )
+
+
+@dataclass(frozen=True)
+class Length:
+    """The length of a data set, which is a condition where it varies."""
+
+    name = ""
+    width = 1
+
+    @property
+    def names(self) -> list[str]:
+        """Its one name."""
+        return [LOG_LENGTH]
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Take the logarithm."""
+        return np.log(np.maximum(batch.lengths, 1))[:, None]
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Several kinds of statistics, side by side."""
+
+    members: tuple[Statistics, ...]
+
+    @property
+    def name(self) -> str:
+        """The members' names."""
+        return " + ".join(member.name for member in self.members if member.name)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all their statistics."""
+        return [name for member in self.members for name in member.names]
+
+    @property
+    def width(self) -> int:
+        """The number of all their statistics."""
+        return sum(member.width for member in self.members)
+
+    def __call__(
+        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+    ) -> Array:
+        """Compute each member."""
+        return np.hstack([member(batch, on_error, stop) for member in self.members])
+
+
+def members_of(statistics: Statistics) -> list[Statistics]:
+    """List the statistics that were joined, without the conditions."""
+    members = statistics.members if isinstance(statistics, Joined) else [statistics]
+    return [member for member in members if not isinstance(member, Length)]
+
+
+def moved_by_rounding(statistics: Statistics) -> Array:
+    """Index the shares of ties. Rounded data have some, even if their model is right."""
+    return np.flatnonzero([name.startswith(TIE_SHARES) for name in statistics.names])
+
+
+def as_summaries(statistics: Statistics, values: Array) -> Summaries:
+    """Name the conditions among the ``(n, d)`` values that these statistics gave."""
+    conditions, column = {}, 0
+    for member in statistics.members if isinstance(statistics, Joined) else ():
+        if isinstance(member, Length):
+            conditions[LOG_LENGTH] = column
+        column += member.width
+    return Summaries(values, conditions)
+
+
+def summarise_finite(
+    statistics: Statistics, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
+) -> Array:
+    """Compute the statistics of simulations, with NaN for those that failed or are not finite."""
+    values, lengths = batch.values, batch.lengths.copy()
+    if drop_unless_finite(values, lengths) == 0:
+        return statistics(batch, on_error, stop)
+    failed = lengths == 0
+    cleared = Batch(np.where(failed[:, None, None], 0.0, values), lengths)
+    return np.where(failed[:, None], np.nan, statistics(cleared, on_error, stop))

@@ -1,0 +1,91 @@
+"""The file of an estimator: a `Fitted` record, as the root of a tree of parts."""
+
+from dataclasses import replace
+from typing import Any
+
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitting.settings import METHODS
+from fastmeta._inference.posterior.error_curve import ErrorCurve
+from fastmeta._inference.posterior.identifiability import Identifiability
+from fastmeta._inference.posterior.posterior import Posterior
+from fastmeta._inference.prior.prior import Region
+from fastmeta._inference.prior.support import Support
+from fastmeta._inference.regression.misfit import NullDistances
+from fastmeta._inference.statistics.kinds import Statistics, members_of
+from fastmeta._inference.statistics.spec import join
+from fastmeta._inference.storage.constraint_stand_in import stand_in_for
+from fastmeta._inference.storage.parts import DAMAGE, Stored, fields, flatten, kind
+from fastmeta._inference.storage.version1.estimator import upgrade_estimator
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
+
+_MAX_VALUES = 1 << 28  # In one data set.
+
+
+def write_estimator(fitted: Fitted, path: FilePath) -> None:
+    """Write the record. Of a user's code, it calls only the constraint."""
+    arrays: dict[str, Array] = {}
+    write_archive(path, "estimator", flatten(fitted, arrays), arrays)
+
+
+def read_estimator(path: FilePath) -> Fitted:
+    """Read a file of any version."""
+    header, arrays = read_archive(path, "estimator")
+    try:
+        if header["version"] == 1:
+            header, arrays = upgrade_estimator(header, arrays)
+        return Stored(header, arrays).read(Fitted)
+    except DAMAGE as error:
+        raise unreadable(path, "estimator", error) from error
+
+
+def _fields_of(fitted: Fitted) -> dict[str, Any]:
+    return {
+        **fields("names", "method", "n_simulations", "n_failed", "comparison")(fitted),
+        "parts": fitted.layout.parts,
+        "rows": (fitted.layout.min_rows, fitted.layout.max_rows),
+        "statistics": members_of(fitted.statistics),
+        "model_signature": fitted.signature,
+        "support": replace(fitted.support, constraint=stand_in_for(fitted.support)),
+        **fields("prior_draws", "prior_sd", "region", "posterior")(fitted),
+        **fields("null", "identifiability", "error_curve")(fitted),
+    }
+
+
+@kind("estimator", _fields_of, Fitted)
+def _fitted(stored: Stored) -> Fitted:
+    parts = tuple(part.read(Part) for part in stored.parts("parts"))
+    low, high = (as_count(rows, "rows") for rows in stored["rows"])
+    layout = Layout(parts, low, high)
+    stored.require(
+        len(parts) in (1, 2) and low <= high <= _MAX_VALUES // layout.width,
+        f"has data sets of an absurd size: {low} to {high} rows in {len(parts)} parts",
+    )
+    names = tuple(map(str, stored["names"]))
+    members = [part.read(Statistics, layout) for part in stored.parts("statistics")]
+    statistics = join(members, layout)
+    p, d, signed = len(names), statistics.width, f"{stored.path}model_signature" in stored.arrays
+    posterior = stored.part(
+        "posterior", Posterior, p, d
+    )  # First, as a newer kind explains the rest.
+    require_choice(stored["method"], "method", METHODS)
+    return Fitted(
+        names=names,
+        method=stored["method"],
+        layout=layout,
+        statistics=statistics,
+        comparison={str(name): float(error) for name, error in dict(stored["comparison"]).items()},
+        support=stored.part("support", Support, p),
+        prior_draws=stored.array("prior_draws", None, p),
+        prior_sd=stored.array("prior_sd", p),
+        posterior=posterior,
+        null=stored.part("null", NullDistances),
+        identifiability=stored.part("identifiability", Identifiability, p, d),
+        error_curve=stored.part("error_curve", ErrorCurve, p),
+        n_simulations=as_count(stored["n_simulations"], "n_simulations"),
+        n_failed=as_count(stored["n_failed"], "n_failed", 0),
+        signature=stored.array("model_signature", None) if signed else None,
+        region=stored.part("region", Region, p) if stored["region"] else None,
+    )

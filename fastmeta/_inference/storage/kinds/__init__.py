@@ -1,0 +1,8 @@
+"""How each kind of part is written and read. A file here mirrors a folder of ``_inference``.
+
+In the readers, p counts parameters, d statistics, g a layer's guides and k its cells.
+"""
+
+from fastmeta._inference.storage.kinds import fitting, posterior, prior, regression, statistics
+
+__all__ = ["fitting", "posterior", "prior", "regression", "statistics"]

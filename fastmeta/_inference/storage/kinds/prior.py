@@ -1,0 +1,49 @@
+"""Supports, constraints, warps and regions. Their readers are given p."""
+
+import numpy as np
+
+from fastmeta._inference.prior.ellipsoid import Ellipsoid
+from fastmeta._inference.prior.support import Support
+from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.storage.constraint_stand_in import Boundary
+from fastmeta._inference.storage.parts import Stored, fields, kind
+
+
+@kind("support", fields("low", "high", "discrete", "simplexes", "constraint", "anchors"), Support)
+def _support(stored: Stored, p: int) -> Support:
+    low, high = (stored.array(end, p, finite=False) for end in ("low", "high"))
+    stored.require((low <= high).all(), "has reversed bounds")
+    return Support(
+        low,
+        high,
+        stored.array("discrete", p, dtype=bool),
+        stored.array("simplexes", None, p, dtype=bool, empty=True),
+        stored.part("constraint", Boundary, p) if stored["constraint"] else None,
+        stored.array("anchors", None, p),
+    )
+
+
+@kind("boundary", fields("centre", "inverse_scale", "faces", "nodes"), Boundary)
+def _boundary(stored: Stored, p: int) -> Boundary:
+    nodes = stored.array("nodes", None, 3, dtype=np.int64)
+    faces = stored.array("faces", None, None, empty=True)
+    boundary = Boundary(stored.array("centre", p), stored.array("inverse_scale", p), faces, nodes)
+    inner = np.flatnonzero(nodes[:, 0] >= 0)
+    # Children come after their parent, so a walk down the tree ends.
+    descends = ((nodes[inner, 1:] > inner[:, None]) & (nodes[inner, 1:] < len(nodes))).all()
+    fits = faces.shape[1] == boundary.terms(boundary.centre[None]).shape[1]
+    stored.require(descends and fits and nodes[:, 0].max() < len(faces), "is inconsistent")
+    return boundary
+
+
+@kind("warp", fields("bent", "centre", "width", "mean", "sd"), Warp)
+def _warp(stored: Stored, p: int) -> Warp:
+    numbers = (stored.array(field, p) for field in ("centre", "width", "mean", "sd"))
+    return Warp(stored.array("bent", p, dtype=bool), *numbers)
+
+
+@kind("ellipsoid", fields("warp", "centre", "whitener", "radius", "box"), Ellipsoid)
+def _ellipsoid(stored: Stored, p: int) -> Ellipsoid:
+    centre, whitener = stored.array("centre", p), stored.array("whitener", p, None)
+    radius, box = float(stored.array("radius")), stored.array("box", 2, p)
+    return Ellipsoid(stored.part("warp", Warp, p), centre, whitener, radius, box)

@@ -1,0 +1,40 @@
+"""The arrays of a data set, and statistics. The readers of statistics are given the layout."""
+
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.statistics.kinds import REVISION, Family, Raw, Statistics
+from fastmeta._inference.statistics.moments import MomentStatistics
+from fastmeta._inference.statistics.spec import BUILT_IN, built_in
+from fastmeta._inference.statistics.user import UserStatistics
+from fastmeta._inference.storage.parts import Stored, fields, kind
+
+
+@kind("data array", fields("ndim", "width", "dtype", "columns", "labels"), Part)
+def _data_array(stored: Stored) -> Part:
+    ndim, width = stored["ndim"], as_count(stored["width"], "width")
+    columns, labels = (tuple(map(str, stored[field])) for field in ("columns", "labels"))
+    require_choice(stored["dtype"], "dtype", ("float64", "int64", "bool"))
+    possible = (ndim == 2 or (ndim, width) == (1, 1)) and len(columns) in (0, width)
+    stored.require(possible, "has an impossible shape")
+    return Part(ndim, width, stored["dtype"], columns, labels)
+
+
+@kind(
+    "built-in statistics",
+    lambda statistics: {"name": statistics.name, "revision": REVISION},
+    *(Raw, Family, MomentStatistics),
+)
+def _built_in(stored: Stored, layout: Layout) -> Statistics:
+    name, revision = stored["name"], stored["revision"]
+    stored.require(
+        name in BUILT_IN and revision == REVISION,
+        f"is revision {revision} of {name!r}, which needs a newer fastmeta",
+    )
+    return built_in(name, layout)
+
+
+@kind("user statistics", fields("name", "example", "values"), UserStatistics)
+def _user(stored: Stored, layout: Layout) -> UserStatistics:
+    example = stored.array("example", None, layout.width)
+    values = stored.array("values", None, finite=False)
+    return UserStatistics.absent(str(stored["name"]), layout, example, values)

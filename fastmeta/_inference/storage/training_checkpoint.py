@@ -1,0 +1,103 @@
+"""The checkpoint of `train`. Beside the simulations, it holds all that gives them their meaning.
+
+So a run resumes rightly even where a fit or a random stream would come out differently.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastmeta._inference.data.simulations import Simulations
+from fastmeta._inference.fitting.auto_statistics import pilot_statistics
+from fastmeta._inference.fitting.streaming import StreamPlan
+from fastmeta._inference.model import Model
+from fastmeta._inference.simulation.probe import Probe
+from fastmeta._inference.simulation.simulator import Simulator
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.storage.parts import DAMAGE, Stored, flatten
+from fastmeta._inference.storage.version1.stream_plan import explains, rebuild_plan
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath, unreadable
+from fastmeta._runs.checkpoints import Checkpoint, fingerprint
+from fastmeta._runs.seeds import RandomState, root_seed, stream
+
+_SIMULATIONS_IN_FINGERPRINT = 16
+
+
+class TrainingCheckpoint(Checkpoint):
+    """Each method returns what is stored, or else makes it and keeps it for the next save."""
+
+    def __init__(
+        self,
+        path: FilePath | None,
+        model: Model,
+        probed: Probe,
+        n: int,
+        method: str,
+        random_state: RandomState,
+    ) -> None:
+        seed = root_seed(random_state, "train")
+        identity = {} if path is None else identify(model, probed)
+        identity |= {"n_simulations": n, "method": method}
+        super().__init__(path, "training", identity, random_state, seed)
+        self._prior, self._candidates = model._prior, probed.candidates
+        self._n, self._method = n, method
+
+    def theta(self, stage: str, n: int) -> Array:
+        """Return the ``(n, p)`` parameters of a stage. Version 1 left them to the seed."""
+        if f"{stage} theta" not in self.state:
+            self.state[f"{stage} theta"] = self._prior.sample(n, stream(self.seed, stage, "theta"))
+        return self.array(f"{stage} theta", (n, len(self._prior.names)))
+
+    def statistics(self, chosen: Statistics) -> Statistics:
+        """Keep to the statistics of the stored simulations, if this run has chosen others."""
+        options = [chosen, *self._candidates]
+        if "statistics" in self.notes:
+            options = [option for option in options if option.name == self.notes["statistics"]]
+        elif "first" in self.state:  # Version 1 shows its choice only by the width.
+            width = self.array("first", (None, None)).shape[1]
+            options = [option for option in options if option.width == width]
+        if not options:
+            raise self.damaged("its statistics are none of the model's")
+        self.notes["statistics"] = options[0].name
+        return options[0]
+
+    def stream_plan(self, first: Simulations, make: Callable[[], StreamPlan]) -> StreamPlan:
+        """Return the plan that the moments belong to."""
+        if "plan" in self.notes:
+            stored = Stored(self.notes["plan"], self.state, "plan/")
+            try:
+                return stored.read(
+                    StreamPlan, first.theta.shape[1], first.summaries.values.shape[1]
+                )
+            except DAMAGE as error:
+                raise unreadable(self.path or "", self.kind, error) from error
+        plan = self._plan_of_version_1(first) if "moments" in self.state else make()
+        self.notes["plan"] = flatten(plan, self.state, "plan/")
+        return plan
+
+    def _plan_of_version_1(self, first: Simulations) -> StreamPlan:
+        plan = rebuild_plan(first, self._n, self._prior, self._method, self.seed)
+        if not explains(plan, first, self.state["moments"]):
+            raise ValueError(
+                f"The checkpoint {self.path} does not hold the cells of its moments, and they come "
+                "out differently here. It is unchanged. Resume it with the NumPy and the kind of "
+                "processor that wrote it, or choose another path."
+            )
+        return plan
+
+
+def identify(model: Model, probed: Probe) -> dict[str, Any]:
+    """Know a model by what it does, since its source may move or be reformatted."""
+    seed = root_seed(0, "identity")
+    theta = model._prior.sample(1000, stream(seed))
+    simulator = Simulator(model, probed.layout, pilot_statistics(probed.candidates))
+    summaries, _ = simulator.run(theta[:_SIMULATIONS_IN_FINGERPRINT], seed)
+    return {
+        "parameter names": model.names,
+        "prior or constraint": fingerprint(theta),
+        "simulator or statistics": fingerprint(summaries.values),
+        "statistics": [candidate.name for candidate in probed.candidates],
+        "size": model.size,
+        "batched": bool(model.batched),
+        "on_error": model.on_error,
+    }

@@ -1,0 +1,171 @@
+"""Functions of the SIMD values in ``simd``: reductions, sqrt, exp and aligned memory."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.simd import LANES, REGISTER_BYTES, Vector, load_first, total
+
+_INDEX = ir.IntType(32)
+_ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves an integer, plus exp's bias, in the low bits.
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+_EXP_DEGREE = 11
+
+
+@kernel
+def aligned_bytes(size: int) -> Array:
+    """Allocate zeros so that no register straddles two cache lines, which doubles its cost."""
+    spare = np.zeros(size + REGISTER_BYTES, np.uint8)
+    start = -np.int64(spare.ctypes.data) % REGISTER_BYTES
+    return spare[start : start + size]
+
+
+@inline
+def aligned(size: int) -> Array:
+    """Allocate aligned float64 zeros."""
+    return aligned_bytes(8 * size).view(np.float64)
+
+
+def _least(builder: Any, vector: Any) -> Any:
+    """Compare all lanes as a tree, into a register that holds the lowest in every lane."""
+
+    def lesser(left: Any, right: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+    registers = cgutils.unpack_tuple(builder, vector)
+    while len(registers) > 1:
+        registers = [*registers[2:], lesser(*registers[:2])]
+    register, lanes = registers[0], registers[0].type.count
+    for level in range(lanes.bit_length() - 1):
+        partners = ir.VectorType(_INDEX, lanes)([lane ^ (1 << level) for lane in range(lanes)])
+        register = lesser(register, builder.shuffle_vector(register, register, partners))
+    return register
+
+
+@intrinsic
+def lowest(_typing: Any, vector: Any) -> Any:
+    """Return the lowest lane's value."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        least = _least(builder, values[0])
+        return builder.extract_element(least, _INDEX(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def lowest_lane(_typing: Any, vector: Any) -> Any:
+    """Return the index of the first lane that holds the lowest value, in up to 64 lanes."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        least = _least(builder, values[0])
+        word = ir.IntType(64)
+        hits = word(0)
+        for i, register in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            # NaN counts as equal, so that some lane always hits and the index stays in range.
+            equal = builder.fcmp_unordered("==", register, least)
+            bits = builder.zext(builder.bitcast(equal, ir.IntType(vector.lanes)), word)
+            hits = builder.or_(hits, builder.shl(bits, word(i * vector.lanes)))
+        return builder.cttz(hits, ir.IntType(1)(1))
+
+    return types.int64(vector), generate
+
+
+@intrinsic
+def _add_registers(_typing: Any, vector: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        registers = cgutils.unpack_tuple(builder, values[0])
+        return cgutils.pack_array(builder, [functools.reduce(builder.fadd, registers)])
+
+    return Vector(vector.dtype, 1)(vector), generate
+
+
+@inline
+def sum_lanes(vector: Any) -> float:
+    """Add up the lanes of any number of registers."""
+    return total(_add_registers(vector))
+
+
+@inline
+def sum_first(values: Array, count: int) -> float:
+    """Add up the first of some float64 values, a register at a time. ``count`` may be 0."""
+    running = 0.0
+    if count:
+        sums = load_first(values, 0, count)
+        for first in range(LANES, count, LANES):
+            sums = sums + load_first(values, first, count - first)
+        running = total(sums)
+    return running
+
+
+@intrinsic
+def if_equal(_typing: Any, left: Any, right: Any, then: Any) -> Any:
+    """Take ``then`` in the lanes where ``left == right``, and zero in the rest."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in values), strict=True)
+        chosen = [
+            builder.select(builder.fcmp_ordered("==", a, b), x, x.type(None))
+            for a, b, x in operands
+        ]
+        return cgutils.pack_array(builder, chosen)
+
+    return then(left, right, then), generate
+
+
+@intrinsic
+def sqrt(_typing: Any, vector: Any) -> Any:
+    """Take the square root of each lane."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        register = values[0].type.element
+        function = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(register, [register]),
+            f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}",
+        )
+        registers = cgutils.unpack_tuple(builder, values[0])
+        return cgutils.pack_array(builder, [builder.call(function, [x]) for x in registers])
+
+    return vector(vector), generate
+
+
+@intrinsic
+def exp(_typing: Any, vector: Any) -> Any:
+    """Exponentiate float64 lanes that are not positive, to 1e-14. It never goes under exp(-400).
+
+    With x = n log 2 + r, it is a polynomial in r times 2ⁿ, which is built from bits. The floor
+    keeps products of the result clear of subnormal numbers, which are slow.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        floats, integers = values[0].type.element, ir.VectorType(ir.IntType(64), vector.lanes)
+
+        def constant(value: float) -> Any:
+            return floats([value] * vector.lanes)
+
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
+
+        def one(x: Any) -> Any:
+            x = builder.select(builder.fcmp_ordered(">", x, constant(-400.0)), x, constant(-400.0))
+            rounded = multiply_add(x, constant(1 / math.log(2)), constant(_ROUNDER))
+            n = builder.fsub(rounded, constant(_ROUNDER))
+            r = multiply_add(n, constant(-_LN2_LOW), multiply_add(n, constant(-_LN2_HIGH), x))
+            series = constant(1 / math.factorial(_EXP_DEGREE))
+            for degree in reversed(range(_EXP_DEGREE)):
+                series = multiply_add(series, r, constant(1 / math.factorial(degree)))
+            power = builder.shl(builder.bitcast(rounded, integers), integers([52] * vector.lanes))
+            return builder.fmul(series, builder.bitcast(power, floats))
+
+        registers = cgutils.unpack_tuple(builder, values[0])
+        return cgutils.pack_array(builder, [one(x) for x in registers])
+
+    return vector(vector), generate

@@ -1,0 +1,1 @@
+"""Least squares from moments, ridge regression, and Zelinka's Algorithm 2."""

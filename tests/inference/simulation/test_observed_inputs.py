@@ -1,0 +1,56 @@
+"""Simulating for a supervised data set whose length is not one of the model's."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numba import njit
+from numpy.testing import assert_allclose
+
+import fastmeta as fm
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The data's length differs", "ignore::fastmeta.MisfitWarning"
+)
+
+
+def line(theta, rng, x):
+    if len(x) > 50:
+        raise IndexError("The model allows 50 rows.")
+    return theta[0] * x + 0.1 * rng.standard_normal(len(x))
+
+
+def normal_inputs(rng, n):
+    return rng.standard_normal(n)
+
+
+@pytest.fixture(scope="module", params=[njit, lambda function: function], ids=["njit", "plain"])
+def estimator(request):
+    simulate, inputs = map(request.param, (line, normal_inputs))
+    model = fm.Model(simulate, {"slope": (-2, 2)}, inputs=inputs, size=(20, 50))
+    return fm.train(model, n_simulations=2_000, random_state=0)
+
+
+def pair(n):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(n)
+    return x, 0.7 * x + 0.1 * rng.standard_normal(n)
+
+
+def test_refine_refuses_data_longer_than_the_model_makes(estimator):
+    with pytest.raises(ValueError, match=r"length, 500, but the model has size=\(20, 50\)"):
+        estimator.refine(pair(500), n_simulations=500, random_state=0)
+
+
+def test_refine_simulates_shorter_data_at_their_length(estimator):
+    x, t = pair(12)
+    estimate = estimator.refine((x, t), n_simulations=4_000, random_state=0)
+    assert_allclose(estimate.mean, x @ t / (x @ x), atol=0.03)
+
+
+@pytest.mark.parametrize("n", [7, 30, 120])
+def test_plot_fit_simulates_on_every_observed_input(estimator, n):
+    x, t = pair(n)
+    estimate = estimator.estimate((x, t))
+    (ax,) = estimate.plot_fit((x, t))
+    assert_allclose(ax.lines[0].get_ydata(), estimate.mean * x, atol=0.1)
+    plt.close(ax.figure)
