@@ -1,15 +1,11 @@
 """Work that is shared out over the cells of a competitive net."""
 
+from typing import Any
+
 import numpy as np
 from numba import prange
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
 from fastmeta._kernels.simd import LANES, load_first, splat, total
 
 
@@ -44,7 +40,7 @@ def blend_experts(
     """
     out = np.empty((len(features), coef.shape[1]))
     n_blocks = count_blocks(len(features), 3 * coef.shape[1] * (coef.shape[2] + 20))
-    _blend_blocks(n_blocks, features, cells, weights, coef, intercept, out)
+    _blend_blocks(n_blocks, len(out), features, cells, weights, coef, intercept, out)
     return out
 
 
@@ -58,38 +54,28 @@ def cell_distances(
     """
     out = np.empty(len(points))
     n_blocks = count_blocks(len(points), 3 * points.shape[1] * (points.shape[1] + 10))
-    _distance_blocks(n_blocks, points, cells, weights, means, whiteners, out)
+    _distance_blocks(n_blocks, len(out), points, cells, weights, means, whiteners, out)
     return out
 
 
 @parallel_kernel
-def _blend_blocks(
-    n_blocks: int,
-    features: Array,
-    cells: Array,
-    weights: Array,
-    coef: Array,
-    intercept: Array,
-    out: Array,
-) -> None:
+def _blend_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
     for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(features))
-        _blend_rows(features, cells, weights, coef, intercept, start, stop, out)
+        _blend_rows(block_range(block, n_blocks, n_rows), *arguments)
 
 
 @kernel
 def _blend_rows(
+    span: tuple[int, int],
     features: Array,
     cells: Array,
     weights: Array,
     coef: Array,
     intercept: Array,
-    start: int,
-    stop: int,
     out: Array,
 ) -> None:
     _, n_targets, f = coef.shape
-    for row in range(start, stop):
+    for row in range(*span):
         # A spare place has no weight, so any cell will do for it.
         a, b, c = max(cells[row, 0], 0), max(cells[row, 1], 0), max(cells[row, 2], 0)
         wa, wb, wc = weights[row, 0], weights[row, 1], weights[row, 2]
@@ -106,33 +92,23 @@ def _blend_rows(
 
 
 @parallel_kernel
-def _distance_blocks(
-    n_blocks: int,
-    points: Array,
-    cells: Array,
-    weights: Array,
-    means: Array,
-    whiteners: Array,
-    out: Array,
-) -> None:
+def _distance_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
     for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(points))
-        _distance_rows(points, cells, weights, means, whiteners, start, stop, out)
+        _distance_rows(block_range(block, n_blocks, n_rows), *arguments)
 
 
 @kernel
 def _distance_rows(
+    span: tuple[int, int],
     points: Array,
     cells: Array,
     weights: Array,
     means: Array,
     whiteners: Array,
-    start: int,
-    stop: int,
     out: Array,
 ) -> None:
     d = points.shape[1]
-    for row in range(start, stop):
+    for row in range(*span):
         squares = zero = splat(0, load_first(means, 0, 1))
         for rank in range(cells.shape[1]):
             cell = cells[row, rank]

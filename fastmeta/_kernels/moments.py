@@ -7,13 +7,7 @@ count. Rows are packed into a panel that stays in cache, padded to whole registe
 import numpy as np
 from numba import prange, uint64
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
 from fastmeta._kernels.simd import LANES, load, load_first, prefetch, store
 

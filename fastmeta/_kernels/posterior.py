@@ -1,17 +1,12 @@
 """The mean and standard deviation of posteriors that are given as tables of quantiles."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import prange
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
 from fastmeta._kernels.simd import LANES, load, splat, store, total, where_less
 
 
@@ -34,33 +29,20 @@ def quantile_moments(
     """
     out = np.empty((len(location), 2))
     n_blocks = count_blocks(len(location), len(masses) * (30 if bent else 2))
-    _moment_blocks(n_blocks, location, scale, cells, weights, table, masses, *bounds, bent, out)
+    arguments = location, scale, cells, weights, table, masses, *bounds, bent, out
+    _moment_blocks(n_blocks, len(out), *arguments)
     return out
 
 
 @parallel_kernel
-def _moment_blocks(
-    n_blocks: int,
-    location: Array,
-    scale: Array,
-    cells: Array,
-    weights: Array,
-    table: Array,
-    masses: Array,
-    low: float,
-    high: float,
-    bent: bool,
-    out: Array,
-) -> None:
+def _moment_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
     for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(location))
-        _moment_rows(
-            location, scale, cells, weights, table, masses, low, high, bent, start, stop, out
-        )
+        _moment_rows(block_range(block, n_blocks, n_rows), *arguments)
 
 
 @kernel
 def _moment_rows(
+    span: tuple[int, int],
     location: Array,
     scale: Array,
     cells: Array,
@@ -70,14 +52,12 @@ def _moment_rows(
     low: float,
     high: float,
     bent: bool,
-    start: int,
-    stop: int,
     out: Array,
 ) -> None:
     m = len(masses)
     nodes, zero = np.empty(m), splat(0, load(masses, 0, 1))
     lowest, highest = splat(low, zero), splat(high, zero)
-    for row in range(start, stop):
+    for row in range(*span):
         for j in range(0, m, LANES):
             value = splat(location[row], zero)
             for rank in range(3):

@@ -61,7 +61,8 @@ def _broadcast(builder: Any, element: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
-def _per_register(builder: Any, operation: Callable[..., Any], vectors: Any) -> Any:
+def per_register(builder: Any, operation: Callable[..., Any], vectors: Any) -> Any:
+    """Emit an operation on the matching registers of some vectors."""
     operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in vectors), strict=True)
     return cgutils.pack_array(builder, [operation(*registers) for registers in operands])
 
@@ -180,7 +181,7 @@ def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -
         def select(a: Any, b: Any, x: Any, y: Any) -> Any:
             return builder.select(builder.fcmp_ordered("<", a, b), x, y)
 
-        return _per_register(builder, select, values)
+        return per_register(builder, select, values)
 
     return then(left, right, then, otherwise), generate
 
@@ -234,7 +235,7 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     def apply(_typing: Any, left: Any, right: Any) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
             emit = getattr(builder, instruction)
-            return _per_register(builder, lambda a, b: emit(a, b, flags=("contract",)), values)
+            return per_register(builder, lambda a, b: emit(a, b, flags=("contract",)), values)
 
         return left(left, right), generate
 

@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.simd import LANES, REGISTER_BYTES, Vector, load_first, total
+from fastmeta._kernels.simd import LANES, REGISTER_BYTES, Vector, load_first, per_register, total
 
 _INDEX = ir.IntType(32)
 _ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves an integer, plus exp's bias, in the low bits.
@@ -110,12 +110,10 @@ def if_equal(_typing: Any, left: Any, right: Any, then: Any) -> Any:
     """Take ``then`` in the lanes where ``left == right``, and zero in the rest."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        operands = zip(*(cgutils.unpack_tuple(builder, vector) for vector in values), strict=True)
-        chosen = [
-            builder.select(builder.fcmp_ordered("==", a, b), x, x.type(None))
-            for a, b, x in operands
-        ]
-        return cgutils.pack_array(builder, chosen)
+        def select(a: Any, b: Any, x: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("==", a, b), x, x.type(None))
+
+        return per_register(builder, select, values)
 
     return then(left, right, then), generate
 
@@ -131,8 +129,7 @@ def sqrt(_typing: Any, vector: Any) -> Any:
             ir.FunctionType(register, [register]),
             f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}",
         )
-        registers = cgutils.unpack_tuple(builder, values[0])
-        return cgutils.pack_array(builder, [builder.call(function, [x]) for x in registers])
+        return per_register(builder, lambda x: builder.call(function, [x]), values)
 
     return vector(vector), generate
 
@@ -165,7 +162,6 @@ def exp(_typing: Any, vector: Any) -> Any:
             power = builder.shl(builder.bitcast(rounded, integers), integers([52] * vector.lanes))
             return builder.fmul(series, builder.bitcast(power, floats))
 
-        registers = cgutils.unpack_tuple(builder, values[0])
-        return cgutils.pack_array(builder, [one(x) for x in registers])
+        return per_register(builder, one, values)
 
     return vector(vector), generate

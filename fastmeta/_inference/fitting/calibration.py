@@ -7,10 +7,9 @@ import numpy as np
 
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.fitting.settings import FitSettings
-from fastmeta._inference.posterior.copula import Copula
 from fastmeta._inference.posterior.error_curve import ErrorCurve
+from fastmeta._inference.posterior.error_shapes import Copula, Marginal
 from fastmeta._inference.posterior.identifiability import Identifiability
-from fastmeta._inference.posterior.marginals import Marginal
 from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._inference.posterior.quantile_copula import QuantileCopula
 from fastmeta._inference.prior.warp import Warp

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.posterior.copula import Copula
-from fastmeta._inference.posterior.marginals import MASSES, Marginal
+from fastmeta._inference.posterior.error_shapes import MASSES, Copula, Marginal
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import MAX_BENT, Warp
 from fastmeta._inference.regression.gate import Cells

@@ -15,7 +15,7 @@ from fastmeta._inference.simulation.callers import Job, choose_caller
 from fastmeta._inference.simulation.given_inputs import GivenInputs
 from fastmeta._inference.statistics.kinds import Raw, Statistics, as_summaries, summarise_finite
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.blocks import Block, Runner
+from fastmeta._runs.blocks import Block, Runner, cut
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 
@@ -101,56 +101,39 @@ class Simulator:
     def run_task(self, task: Task, stop: Array, tick: Tick = int) -> tuple[Array, str]:
         """Simulate and summarise a batch at a time, so that raw data are never kept."""
         rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
-        n_rows = max(self.layout.max_rows, int(task.sizes.max()))
-        step = self.layout.of_length(n_rows).batch_size
-        out = np.empty((len(task.theta), self.statistics.width))
+        layout = self.layout.of_length(max(self.layout.max_rows, int(task.sizes.max())))
+        n_calls = self.inputs.n_calls if self.inputs else 1
         errors: list[str] = []
-        for start in range(0, len(out), step):
-            if stop[0]:
-                break
-            rows = slice(start, start + step)
-            # A worker may have been sent them read-only.
-            theta, sizes = np.array(task.theta[rows]), np.array(task.sizes[rows])
-            batch = self._simulate(theta, sizes, n_rows, rng, input_rng, stop, errors, tick)
-            out[rows] = self._summarise(theta, batch, stop, errors)
-        return out, "".join(errors[:1])
 
-    def _simulate(
-        self,
-        theta: Array,
-        sizes: Array,
-        n_rows: int,
-        rng: np.random.Generator,
-        input_rng: Any,
-        stop: Array,
-        errors: list[str],
-        tick: Tick,
-    ) -> Batch:
-        lengths, given, n_calls = sizes.copy(), None, 1
-        if self.inputs:
-            given, n_calls = self.inputs.draw(len(theta), input_rng), self.inputs.n_calls
-            theta, sizes = theta.repeat(n_calls, axis=0), np.full(len(given), given.shape[1])
-
-        def failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
+        def simulator_failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
             if self.model.on_error == "raise":
                 raise simulation_error(rebuild(), error) from error
             lengths[row // n_calls] = 0
             errors.append(repr(error))
 
-        out = np.zeros((len(theta), n_rows if given is None else given.shape[1], self.layout.width))
-        self._caller.fill(Job(theta, sizes, given, out, rng, stop, failed, tick))
-        if self.inputs:
-            out = out.reshape(len(lengths), -1, self.layout.width)[:, : self.inputs.length]
-        return Batch(np.ascontiguousarray(out), lengths)
-
-    def _summarise(self, theta: Array, batch: Batch, stop: Array, errors: list[str]) -> Array:
-        def failed(row: int, error: Exception) -> None:
+        def statistics_failed(row: int, error: Exception) -> None:
             if self.model.on_error == "raise":
-                data = self.layout.unpack(batch.values[row, : batch.lengths[row]])
-                raise statistics_error(self.model, theta[row], data, error) from error
+                data = layout.unpack(values[row, : lengths[row]])
+                raise statistics_error(self.model, theta[row * n_calls], data, error) from error
             errors.append(repr(error))
 
-        return summarise_finite(self.statistics, batch, failed, stop)
+        out = np.empty((len(task.theta), self.statistics.width))
+        for start, end in cut(len(out), layout.batch_size):
+            if stop[0]:
+                break
+            # These are copies, since a worker may have been sent the task read-only.
+            theta, lengths = task.theta[start:end].repeat(n_calls, 0), task.sizes[start:end].copy()
+            given, sizes, n_rows = None, lengths.copy(), layout.max_rows
+            if self.inputs and input_rng:
+                given, n_rows = self.inputs.draw(end - start, input_rng), self.inputs.size
+                sizes = np.full(len(given), n_rows)
+            values = np.zeros((len(theta), n_rows, layout.width))
+            self._caller.fill(Job(theta, sizes, given, values, rng, stop, simulator_failed, tick))
+            if self.inputs:
+                values = values.reshape(end - start, -1, layout.width)[:, : self.inputs.length]
+            batch = Batch(np.ascontiguousarray(values), lengths)
+            out[start:end] = summarise_finite(self.statistics, batch, statistics_failed, stop)
+        return out, "".join(errors[:1])
 
 
 def simulate_like(

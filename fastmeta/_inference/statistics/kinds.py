@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from fastmeta._base.row_errors import OnError, reraise
+from fastmeta._base.row_errors import OnError
 from fastmeta._inference.data.layout import Batch, Layout
 from fastmeta._inference.data.summaries import LOG_LENGTH, Summaries
 from fastmeta._inference.statistics.iid import TIE_SHARES, NamedColumns, iid_blocks
@@ -45,8 +45,11 @@ class Statistics(Protocol):
     def width(self) -> int:
         """The number of statistics."""
 
-    def __call__(self, batch: Batch, on_error: OnError = ..., stop: Array | None = ...) -> Array:
-        """Return ``(n, width)`` statistics. Rows of failed simulations hold anything."""
+    def __call__(self, batch: Batch, on_error: OnError = ..., stop: Any = ..., /) -> Array:
+        """Return ``(n, width)`` statistics. Rows of failed simulations hold anything.
+
+        Only a user's function can raise or take long, so only it heeds the other arguments.
+        """
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,7 @@ class Raw:
         columns = [f", {label}" * bool(label) for label in self.layout.labels]
         return [f"data[{row}{column}]" for row in range(self.layout.max_rows) for column in columns]
 
-    def __call__(
-        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-    ) -> Array:
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Flatten each data set."""
         return batch.values.reshape(len(batch.values), self.width)
 
@@ -92,9 +93,7 @@ class Family:
         """The number of statistics."""
         return len(self.names)
 
-    def __call__(
-        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-    ) -> Array:
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Summarise, in pieces that stay in cache."""
         out, step = np.empty((len(batch.values), self.width)), self.layout.batch_size
         # The padding is infinite. The caller catches a result that is not finite.
@@ -124,9 +123,7 @@ class Length:
         """Its one name."""
         return [LOG_LENGTH]
 
-    def __call__(
-        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-    ) -> Array:
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Take the logarithm."""
         return np.log(np.maximum(batch.lengths, 1))[:, None]
 
@@ -152,11 +149,9 @@ class Joined:
         """The number of all their statistics."""
         return sum(member.width for member in self.members)
 
-    def __call__(
-        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-    ) -> Array:
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Compute each member."""
-        return np.hstack([member(batch, on_error, stop) for member in self.members])
+        return np.hstack([member(batch, *watch) for member in self.members])
 
 
 def members_of(statistics: Statistics) -> list[Statistics]:
@@ -180,13 +175,11 @@ def as_summaries(statistics: Statistics, values: Array) -> Summaries:
     return Summaries(values, conditions)
 
 
-def summarise_finite(
-    statistics: Statistics, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-) -> Array:
+def summarise_finite(statistics: Statistics, batch: Batch, *watch: Any) -> Array:
     """Compute the statistics of simulations, with NaN for those that failed or are not finite."""
     values, lengths = batch.values, batch.lengths.copy()
     if drop_unless_finite(values, lengths) == 0:
-        return statistics(batch, on_error, stop)
+        return statistics(batch, *watch)
     failed = lengths == 0
     cleared = Batch(np.where(failed[:, None, None], 0.0, values), lengths)
-    return np.where(failed[:, None], np.nan, statistics(cleared, on_error, stop))
+    return np.where(failed[:, None], np.nan, statistics(cleared, *watch))

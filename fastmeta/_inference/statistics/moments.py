@@ -3,10 +3,10 @@
 import functools
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fastmeta._base.row_errors import OnError, reraise
 from fastmeta._inference.data.layout import Batch, Layout
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import count_terms
@@ -57,9 +57,7 @@ class MomentStatistics:
     def _n_terms(self) -> int:
         return count_terms(self.n_inputs, "unique" if self.products else "none")
 
-    def __call__(
-        self, batch: Batch, on_error: OnError = reraise, stop: Array | None = None
-    ) -> Array:
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Return ``(n, width)`` moments, each over its own data set's length."""
         out = np.empty((len(batch.values), self.width))
         values = np.require(batch.values, requirements=["C", "W"])

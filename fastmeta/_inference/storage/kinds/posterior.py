@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from fastmeta._inference.posterior.copula import Copula
 from fastmeta._inference.posterior.error_curve import ErrorCurve
+from fastmeta._inference.posterior.error_shapes import NODES, Copula, Marginal
 from fastmeta._inference.posterior.identifiability import N_CARRIERS, Identifiability
-from fastmeta._inference.posterior.marginals import NODES, Marginal
 from fastmeta._inference.posterior.quantile_copula import QuantileCopula
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.gate import Gate

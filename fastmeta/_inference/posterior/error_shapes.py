@@ -1,4 +1,4 @@
-"""One parameter's calibrated posterior: quantiles of held-out errors, among like estimates."""
+"""The shape of held-out errors among like estimates: their quantiles, and their joint ranks."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from fastmeta._kernels.compile import Array
 # A table holds the quantiles at these normal scores. A Gaussian is linear between them.
 NODES = np.linspace(-3.6, 3.6, 96)
 MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
-ROWS_PER_CELL = 350
+_ROWS_PER_CELL = 350
 _LEVELS = ndtr(NODES)
 _BINS = np.linspace(0, 1, 17)
 
@@ -36,7 +36,7 @@ class Marginal:
     ) -> "Marginal":
         """Fit to ``(n,)`` standardised errors of simulations that the regression has not seen."""
         places = _places(location, log_scale, bounds)
-        gate = Gate.fit(places, len(places) // ROWS_PER_CELL, rng)
+        gate = Gate.fit(places, len(places) // _ROWS_PER_CELL, rng)
         rows, starts = gate.members(gate(places))
         groups = [
             np.sort(g if len(g) >= 30 else errors) for g in np.split(errors[rows], starts[1:-1])
@@ -84,3 +84,40 @@ def _has_valley(ordered: Array) -> bool:
     peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
     # The square root of a count has a standard deviation of 1/2.
     return bool(np.any((peaks > 2 * counts) & (np.sqrt(peaks) - np.sqrt(counts) > 2.8)))
+
+
+@dataclass(frozen=True)
+class Copula:
+    """Ranks keep curved and split shapes, which a correlation matrix would lose."""
+
+    gate: Gate
+    ranks: Array  # (m, p): cell c has the rows starts[c]:starts[c + 1], ranked among themselves
+    starts: Array  # (k + 1,)
+
+    @classmethod
+    def fit(
+        cls, location: Array, log_scale: Array, errors: Array, rng: np.random.Generator
+    ) -> "Copula":
+        """Fit to ``(n, p)`` standardised errors."""
+        places = np.hstack([location, log_scale])
+        gate = Gate.fit(places, len(places) // _ROWS_PER_CELL, rng)
+        rows, starts = gate.members(gate(places))
+        groups = [
+            g if len(g) >= 30 else errors[:_ROWS_PER_CELL]
+            for g in np.split(errors[rows], starts[1:-1])
+        ]
+        ranks = [group.argsort(axis=0).argsort(axis=0).astype(np.int32) for group in groups]
+        return cls(gate, np.concatenate(ranks), np.cumsum([0, *map(len, groups)]))
+
+    def cells(self, location: Array, log_scale: Array) -> Cells:
+        """Place ``(n, p)`` estimates."""
+        return self.gate(np.hstack([location, log_scale]))
+
+    def sample(self, cells: Cells, rng: np.random.Generator) -> Array:
+        """Draw one row of p standard normal scores for each row of ``cells``."""
+        n = len(cells.unit)
+        choice = (rng.random((n, 1)) > cells.weight.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        cell = np.maximum(cells.unit[np.arange(n), choice], 0)
+        first, last = self.starts[cell], self.starts[cell + 1]
+        ranks = self.ranks[rng.integers(first, last)]
+        return ndtri((ranks + rng.uniform(1e-9, 1 - 1e-9, ranks.shape)) / (last - first)[:, None])
