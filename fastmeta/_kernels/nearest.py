@@ -84,7 +84,7 @@ def _label_rows(
     points: Array, centre: Array, slopes: Array, norms: Array, start: int, stop: int, labels: Array
 ) -> None:
     d, lanes = points.shape[1], 3 * REGISTER_BYTES // points.itemsize
-    tile = np.zeros((d, lanes), points.dtype)
+    tile = np.zeros((max(d, 1), lanes), points.dtype)
     winners = np.empty(lanes, points.dtype)
     for first in range(start, stop, lanes):
         count = min(lanes, stop - first)
@@ -138,7 +138,7 @@ def _neighbour_rows(
     points: Array, units: Array, start: int, stop: int, cells: Array, weights: Array
 ) -> None:
     d, lanes = points.shape[1], 2 * LANES
-    tile = np.zeros((d, lanes))
+    tile = np.zeros((max(d, 1), lanes))  # A gate of one cell has no columns.
     distances = np.empty((N_NEIGHBOURS + 1, lanes))
     found = np.empty((N_NEIGHBOURS, lanes))
     for first in range(start, stop, lanes):

@@ -36,11 +36,22 @@ def link(loop: Any, calls: list[tuple[Any, tuple[Any, ...]]], *examples: Any) ->
     return functools.partial(loop.compile(signature), *functions)
 
 
+def result_type(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Compile a function with no call. The type of its result can stand for an example argument."""
+    resolve = function.typingctx.resolve_function_type
+    signature = resolve(numba.typeof(function), _types_of(arguments), {})
+    return signature and signature.return_type
+
+
+def _types_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(a if isinstance(a, types.Type) else numba.typeof(a) for a in arguments)
+
+
 def _pointer_type(function: Any, arguments: tuple[Any, ...]) -> Any:
     if function is None:
         return types.none
-    wanted = tuple(map(numba.typeof, arguments))
-    function.get_call_template(wanted, {})  # Compiles it, with no call.
+    result_type(function, arguments)
+    wanted = _types_of(arguments)
     matches = [known for known in function.nopython_signatures if known.args == wanted]
     return types.FunctionType(matches[0]) if matches else None
 

@@ -73,15 +73,20 @@ class Runner:
         out[:done] = saved
         tasks = map(task_of, cut(len(out), size, done))
         bar = progress_bar(len(out), name, self.progress, unit="")
+        checkpoint = self.checkpoint if self.checkpoint and self.checkpoint.path else None
         with bar, self.map(work, tasks, threaded=threaded) as results:
             bar.update(done)
-            for rows in map(rows_of, results):
-                out[done : done + len(rows)] = rows
-                done += len(rows)
-                bar.update(len(rows))
-                if self.checkpoint is not None:
-                    self.checkpoint.state[name] = out[:done]
-                    self.checkpoint.save(force=done == len(out))
+            try:
+                for rows in map(rows_of, results):
+                    out[done : done + len(rows)] = rows
+                    done += len(rows)
+                    bar.update(len(rows))
+                    if checkpoint:
+                        checkpoint.state[name] = out[:done]
+                        checkpoint.save()
+            finally:  # Also after Ctrl-C or an error, so that no finished block is lost.
+                if checkpoint and done > len(saved):
+                    checkpoint.save(force=True)
         return out
 
     def map(

@@ -16,6 +16,7 @@ from fastmeta._runs.seeds import RandomState
 
 _MIN_SECONDS_BETWEEN_SAVES = 1.0
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the run.
+_NOT_IN_VERSION_1 = "uniform points", "nets per random stream"
 
 
 class Checkpoint:
@@ -79,9 +80,9 @@ class Checkpoint:
         if not tables or not all(isinstance(word, int) and word >= 0 for word in words):
             raise self.damaged("its header is incomplete")
         differences = [
-            f"{name} ({stored[name]} there, {value} here)"
+            f"{name} ({stored.get(name)} there, {value} here)"
             for name, value in self._identity.items()
-            if name in stored and stored[name] != value  # Earlier releases noted fewer things.
+            if stored.get(name) != value and (name in stored or name not in _NOT_IN_VERSION_1)
         ]
         if differences:
             raise ValueError(

@@ -40,3 +40,8 @@ def test_equally_near_units_share_the_weight():
     cells, weights = neighbours(np.zeros((1, 2)), np.ones((6, 2)))
     assert_array_equal(cells, [[0, 1, 2]])
     assert_allclose(weights, 1 / 3)
+
+
+def test_a_gate_with_no_columns_has_one_cell():
+    cells, weights = neighbours(np.empty((3, 0)), np.empty((1, 0)))
+    assert (cells.tolist(), weights.tolist()) == ([[0, -1, -1]] * 3, [[1, 0, 0]] * 3)

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import pickle
 import shutil
 
 import pytest
@@ -135,3 +136,12 @@ def test_a_pilot_of_format_1_resumes(tmp_path):
     figures, n_simulated = run(shutil.copy(FIXTURES / "training-checkpoint-v1.zip", tmp_path))
     assert figures == run(None)[0]
     assert n_simulated < 1_000
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_what_has_no_save_still_unpickles():
+    content = lzma.decompress((FIXTURES / "v1" / "learners.pickle.xz").read_bytes())
+    views, moments, slopes, *learners = pickle.loads(content)
+    assert_allclose(moments.solve()[0], slopes)
+    for learner, labels in learners:
+        assert learner.predict(views).tolist() == labels

@@ -52,7 +52,7 @@ def load(
     fitted = read_estimator(path)
     if model:
         fitted = _with_model(fitted, model)
-        _warn_if_changed(model, fitted.signature)
+        fitted = replace(fitted, signature=_signature(model, fitted.signature))
     if statistics is not None:
         fitted = _with_functions(fitted, check_statistics(statistics))
     elif model:
@@ -60,17 +60,18 @@ def load(
     return Estimator(model, fitted)
 
 
-def _warn_if_changed(model: Model, saved: Array | None) -> None:
+def _signature(model: Model, saved: Array | None) -> Array:
     """Only warn, since another NumPy or processor can change a right model's random numbers."""
-    if saved is None:
-        return
     found = probe(model).signature
+    if saved is None:
+        return found
     if found.shape != saved.shape or not np.allclose(found, saved, rtol=1e-6, atol=1e-12):
         warn(
             "From the same seed, this model does not simulate what the file's own model did. If "
             "its simulator or prior has changed, the saved estimator is wrong for it: train again.",
             SimulationWarning,
         )
+    return saved
 
 
 def _with_model(fitted: Fitted, model: Model) -> Fitted:

@@ -26,7 +26,7 @@ class FitSettings(NamedTuple):
         conditions = () if self.refining else tuple(summaries.conditions.values())
         (n, d), p = summaries.values.shape, len(self.support.low)
         plan = plan_layers(n, d, p, conditions, refining=self.refining)
-        return plan if self.method == "local" else plan._replace(products=())
+        return {"local": plan, "linear": plan._replace(products=())}[self.method]
 
     def warp(self, theta: Array) -> Warp:
         """Choose the parameters' scale. The paper's map works on their own."""

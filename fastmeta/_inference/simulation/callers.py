@@ -14,7 +14,7 @@ from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, is_failure, unbatch
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.user_loops import is_compiled, link, simulate_rows
+from fastmeta._kernels.user_loops import is_compiled, link, result_type, simulate_rows
 
 
 @dataclass
@@ -92,7 +92,7 @@ class CompiledCaller(PlainCaller):
         if given is not None:
             calls[2] = model.simulate, (theta, rng, given[0])
         elif model.inputs:
-            x = model.inputs(rng, layout.max_rows)
+            x = result_type(model.inputs, (rng, 1))
             calls[2:] = (model.simulate, (theta, rng, x)), (model.inputs, (rng, 1))
         else:
             calls[bool(model.size)] = model.simulate, (theta, rng, *[1] * bool(model.size))

@@ -19,14 +19,13 @@ from fastmeta._kernels.user_loops import drop_unless_finite
 class Recipe(NamedTuple):
     """How a built-in family is computed, and the data that it serves."""
 
-    compute: Callable[[Array, Array, int, list[str]], Iterator[NamedColumns]]
+    # Files hold a family by its name and revision, so a change is added here as a new function.
+    revisions: tuple[Callable[[Array, Array, int, list[str]], Iterator[NamedColumns]], ...]
     max_columns: int  # Statistics of pairs grow with the square of this.
     min_rows_for_auto: int
 
 
-# Files hold a family by its name and revision. To change one, keep its old function for them.
-REVISION = 1
-FAMILIES = {"iid": Recipe(iid_blocks, 36, 5), "series": Recipe(series_blocks, 16, 10)}
+FAMILIES = {"iid": Recipe((iid_blocks,), 36, 5), "series": Recipe((series_blocks,), 16, 10)}
 
 
 @runtime_checkable
@@ -81,6 +80,7 @@ class Family:
 
     name: str
     layout: Layout
+    revision: int
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -106,7 +106,7 @@ class Family:
 
     def _blocks(self, batch: Batch) -> Iterator[NamedColumns]:
         columns = np.array(batch.values.transpose(2, 0, 1), order="C")
-        return FAMILIES[self.name].compute(
+        return FAMILIES[self.name].revisions[self.revision - 1](
             columns, batch.lengths, self.layout.max_rows, self.layout.labels
         )
 

@@ -37,7 +37,12 @@ def check_statistics(spec: Any) -> StatisticsSpec:
     return tuple(spec) if several else spec
 
 
-def built_in(name: str, layout: Layout) -> Statistics:
+def newest_revision(name: str) -> int:
+    """Return the last revision of built-in statistics, or 0 for a name that is not known."""
+    return len(FAMILIES[name].revisions) if name in FAMILIES else int(name in BUILT_IN)
+
+
+def built_in(name: str, layout: Layout, revision: int | None = None) -> Statistics:
     """Fit a family to a layout."""
     if name == "raw":
         if layout.sized:
@@ -50,7 +55,7 @@ def built_in(name: str, layout: Layout) -> Statistics:
             f"The {name!r} statistics serve up to {most} columns, but the data have "
             f"{layout.width:,}. Rows must be observations. Or pass a function as statistics=."
         )
-    return Family(name, layout)
+    return Family(name, layout, revision or newest_revision(name))
 
 
 def join(members: Sequence[Statistics], layout: Layout) -> Statistics:

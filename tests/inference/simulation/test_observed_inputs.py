@@ -54,3 +54,15 @@ def test_plot_fit_simulates_on_every_observed_input(estimator, n):
     (ax,) = estimate.plot_fit((x, t))
     assert_allclose(ax.lines[0].get_ydata(), estimate.mean * x, atol=0.1)
     plt.close(ax.figure)
+
+
+def test_compiled_inputs_that_raise_are_skipped():
+    @njit
+    def fragile(rng, n):
+        if 0.6 < rng.random() < 0.7:
+            raise ValueError("A bad design.")
+        return rng.standard_normal(n)
+
+    model = fm.Model(njit(line), {"slope": (-2, 2)}, inputs=fragile, size=20, on_error="skip")
+    with pytest.warns(fm.SimulationWarning, match="A bad design"):
+        assert 70 < fm.train(model, n_simulations=1_000, random_state=0).n_failed < 130

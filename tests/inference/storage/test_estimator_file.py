@@ -159,6 +159,14 @@ def test_loading_and_saving_loses_nothing(tmp_path):
             fm.load(tmp_path / "second", changed)
 
 
+def test_a_file_with_no_signature_gains_its_models(tmp_path):
+    model, path = fm.Model(models.noisy_theta, BOX), tmp_path / "saved"
+    fm.from_simulations(*models.simulate(model, 500), prior=BOX, random_state=0).save(path)
+    fm.load(path, model).save(path)
+    with pytest.warns(fm.SimulationWarning, match="train again"):
+        fm.load(path, fm.Model(lambda theta, rng: rng.normal(theta, 0.2), BOX))
+
+
 def rewritten(path, name, content):
     target = path.with_name("changed")
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(target, "w") as new:

@@ -2,9 +2,9 @@
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.statistics.kinds import REVISION, Family, Raw, Statistics
+from fastmeta._inference.statistics.kinds import Family, Raw, Statistics
 from fastmeta._inference.statistics.moments import MomentStatistics
-from fastmeta._inference.statistics.spec import BUILT_IN, built_in
+from fastmeta._inference.statistics.spec import built_in, newest_revision
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
@@ -21,16 +21,16 @@ def _data_array(stored: Stored) -> Part:
 
 @kind(
     "built-in statistics",
-    lambda statistics: {"name": statistics.name, "revision": REVISION},
+    lambda statistics: {"name": statistics.name, "revision": getattr(statistics, "revision", 1)},
     *(Raw, Family, MomentStatistics),
 )
 def _built_in(stored: Stored, layout: Layout) -> Statistics:
     name, revision = stored["name"], stored["revision"]
     stored.require(
-        name in BUILT_IN and revision == REVISION,
+        revision in range(1, newest_revision(name) + 1),
         f"is revision {revision} of {name!r}, which needs a newer fastmeta",
     )
-    return built_in(name, layout)
+    return built_in(name, layout, revision)
 
 
 @kind("user statistics", fields("name", "example", "values"), UserStatistics)

@@ -69,6 +69,8 @@ def explains(plan: StreamPlan, first: Simulations, moments: Array) -> bool:
     n_own, n_all = own[:, -1, -1:], np.maximum(moments[:, -1, -1:], 1)
     means = moments[:, -1, :-1] / n_all
     variances = np.abs(np.einsum("kii->ki", moments)[:, :-1] / n_all - means**2) + 1e-12
+    if isinstance(plan.last, OpenMap):  # Its statistics are not tamed, so one may rule a sum.
+        variances = np.maximum(variances, own[0].diagonal()[:-1] / n_own)
     shifts = (own[:, -1, :-1] - n_own * means) ** 2 / (variances * np.maximum(n_own, 1))
     expected = n_all * n_own.sum() / n_all.sum()
     surprise = shifts.mean(axis=1).sum() + ((n_own - expected) ** 2 / (expected + 1)).sum()
