@@ -14,9 +14,12 @@ from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.simd import LANES, REGISTER_BYTES, Vector, load_first, per_register, total
 
 _INDEX = ir.IntType(32)
-_ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves an integer, plus exp's bias, in the low bits.
-_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_EXP_DEGREE = 11
+# For each width of float: the bits of its mantissa, its exponent's bias, log 2 in two parts, the
+# degree of exp's polynomial, and the floor of its argument.
+_EXP = {
+    64: (52, 1023, 6.93147180369123816490e-01, 1.90821492927058770002e-10, 11, -400.0),
+    32: (23, 127, 0.693359375, -2.12194440e-4, 6, -20.0),
+}
 
 
 @kernel
@@ -136,14 +139,17 @@ def sqrt(_typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def exp(_typing: Any, vector: Any) -> Any:
-    """Exponentiate float64 lanes that are not positive, to 1e-14. It never goes under exp(-400).
+    """Exponentiate lanes that do not overflow. It never goes under exp(-400), or -20 in float32.
 
     With x = n log 2 + r, it is a polynomial in r times 2ⁿ, which is built from bits. The floor
     keeps products of the result clear of subnormal numbers, which are slow.
     """
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        floats, integers = values[0].type.element, ir.VectorType(ir.IntType(64), vector.lanes)
+        bits = vector.dtype.bitwidth
+        floats, integers = values[0].type.element, ir.VectorType(ir.IntType(bits), vector.lanes)
+        mantissa, bias, ln2_high, ln2_low, top, floor = _EXP[bits]
+        rounder = 1.5 * 2**mantissa + bias  # Adding it leaves an integer in the low bits.
 
         def constant(value: float) -> Any:
             return floats([value] * vector.lanes)
@@ -152,14 +158,16 @@ def exp(_typing: Any, vector: Any) -> Any:
             return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
 
         def one(x: Any) -> Any:
-            x = builder.select(builder.fcmp_ordered(">", x, constant(-400.0)), x, constant(-400.0))
-            rounded = multiply_add(x, constant(1 / math.log(2)), constant(_ROUNDER))
-            n = builder.fsub(rounded, constant(_ROUNDER))
-            r = multiply_add(n, constant(-_LN2_LOW), multiply_add(n, constant(-_LN2_HIGH), x))
-            series = constant(1 / math.factorial(_EXP_DEGREE))
-            for degree in reversed(range(_EXP_DEGREE)):
+            x = builder.select(builder.fcmp_ordered(">", x, constant(floor)), x, constant(floor))
+            rounded = multiply_add(x, constant(1 / math.log(2)), constant(rounder))
+            n = builder.fsub(rounded, constant(rounder))
+            r = multiply_add(n, constant(-ln2_low), multiply_add(n, constant(-ln2_high), x))
+            series = constant(1 / math.factorial(top))
+            for degree in reversed(range(top)):
                 series = multiply_add(series, r, constant(1 / math.factorial(degree)))
-            power = builder.shl(builder.bitcast(rounded, integers), integers([52] * vector.lanes))
+            power = builder.shl(
+                builder.bitcast(rounded, integers), integers([mantissa] * vector.lanes)
+            )
             return builder.fmul(series, builder.bitcast(power, floats))
 
         return per_register(builder, one, values)

@@ -1,0 +1,1 @@
+"""Learned densities: of the statistics given the parameters, and of a cloud of parameters."""

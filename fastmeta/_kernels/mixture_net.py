@@ -1,0 +1,200 @@
+"""A mixture density net: its log density, its gradient, and a run of Adam's steps.
+
+``shape`` is the padded numbers of inputs and outputs, and then the head's components, d, and
+whether it is coupled. The weights are one flat array. Each hidden layer has (inputs, HIDDEN) weights
+and then its biases; the last layer has (outputs, HIDDEN) and its biases. So every gradient is HIDDEN
+wide, and a step allocates nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import prange, uint64
+
+from fastmeta._kernels import dense, mixture_head
+from fastmeta._kernels.compile import (
+    Array,
+    block_range,
+    count_blocks,
+    inline,
+    kernel,
+    parallel_kernel,
+)
+from fastmeta._kernels.dense import BATCH, HIDDEN, REGISTERS, TILE
+from fastmeta._kernels.mixture_head import count_notes
+from fastmeta._kernels.simd import load, splat, store
+from fastmeta._kernels.simd_math import aligned_bytes, sqrt, sum_lanes
+
+Shape = tuple[int, int, int, int, int]
+
+DEPTH = 3
+MOMENTUM, SLOW_MOMENTUM, MAX_NORM = 0.9, 0.999, 5.0
+_LAYER = HIDDEN * BATCH
+
+
+def count_weights(shape: Shape) -> int:
+    """Return the length of the weights, which is padded to the widest processor's tile."""
+    return -(-(first_weight(shape[0], DEPTH) + shape[1] * (HIDDEN + 1)) // 64) * 64
+
+
+@inline
+def first_weight(n_inputs: int, layer: int) -> int:
+    """Return where a layer's weights begin."""
+    return (n_inputs + 1 + (layer - 1) * (HIDDEN + 1)) * HIDDEN if layer else 0
+
+
+def log_densities(weights: Array, shape: Shape, inputs: Array, targets: Array) -> Array:
+    """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a Gaussian's constant."""
+    out = np.empty(len(inputs))
+    n_batches = -(-len(inputs) // BATCH)
+    n_blocks = count_blocks(n_batches, BATCH * len(weights) // 2)
+    _density_blocks(n_blocks, n_batches, weights, np.array(shape), inputs, targets, out)
+    return out
+
+
+@parallel_kernel
+def _density_blocks(n_blocks: int, n_batches: int, *arguments: Any) -> None:
+    for block in prange(n_blocks):
+        _density_rows(block_range(block, n_blocks, n_batches), *arguments)
+
+
+@kernel
+def _density_rows(
+    span: tuple[int, int], weights: Array, shape: Array, inputs: Array, targets: Array, out: Array
+) -> None:
+    x, y, hidden, slopes, outputs, notes = _workspace(shape)
+    rows = np.empty(BATCH, np.int64)
+    for first in range(span[0] * BATCH, span[1] * BATCH, BATCH):
+        for i in range(BATCH):
+            rows[i] = min(first + i, len(out) - 1)
+        _forward(weights, shape, inputs, targets, rows, x, y, hidden, slopes, outputs, notes)
+        for i in range(min(BATCH, len(out) - first)):
+            ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
+            out[first + i] = notes[i] - notes[BATCH + i] + math.log(ratio)
+
+
+@inline
+def _floats(n_features: int) -> Array:
+    return aligned_bytes(4 * n_features * BATCH).view(np.float32)
+
+
+@inline
+def _workspace(shape: Array) -> tuple[Array, ...]:
+    x, y, outputs = _floats(shape[0]), _floats(max(shape[2], shape[3])), _floats(shape[1])
+    notes = _floats(count_notes(shape[2], shape[3]))
+    return x, y, _floats(DEPTH * HIDDEN), _floats(DEPTH * HIDDEN), outputs, notes
+
+
+@kernel
+def _gather(table: Array, rows: Array, out: Array) -> None:
+    for i in range(BATCH):
+        for j in range(table.shape[1]):
+            out[uint64(j * BATCH + i)] = table[uint64(rows[i]), j]
+
+
+@kernel
+def _forward(
+    weights: Array,
+    shape: Array,
+    inputs: Array,
+    targets: Array,
+    rows: Array,
+    x: Array,
+    y: Array,
+    hidden: Array,
+    slopes: Array,
+    outputs: Array,
+    notes: Array,
+) -> None:
+    _gather(inputs, rows, x)
+    _gather(targets, rows, y)
+    below, one, wide, batch = x, np.int64(1), np.int64(HIDDEN), np.int64(BATCH)
+    for layer in range(DEPTH):
+        own, depth = weights[first_weight(shape[0], layer) :], len(below) // BATCH
+        above = hidden[layer * _LAYER : (layer + 1) * _LAYER]
+        dense.multiply(own, one, wide, depth, below, batch, above)
+        dense.activate(above, own[depth * HIDDEN :], slopes[layer * _LAYER :])
+        below = above
+    own = weights[first_weight(shape[0], DEPTH) :]
+    dense.multiply(own, wide, one, wide, below, batch, outputs)
+    dense.add_biases(outputs, own[shape[1] * HIDDEN :])
+    mixture_head.score(outputs, y, shape[2], shape[3], shape[4], notes)
+
+
+@kernel
+def train_steps(
+    state: Array,
+    shape: Array,
+    inputs: Array,
+    targets: Array,
+    batches: Array,
+    schedule: Array,
+    decay: float,
+) -> None:
+    """Take a step of AdamW on each of the ``(steps, BATCH)`` batches of rows.
+
+    ``state`` has five rows: the weights, their moving average, Adam's two moments, and the last
+    gradient. ``schedule`` has four columns: the learning rate, the corrections of the two moments'
+    bias, and the share that the average takes of the new weights.
+    """
+    x, y, hidden, slopes, outputs, notes = _workspace(shape)
+    errors, earlier, turned = _floats(HIDDEN), _floats(HIDDEN), _floats(HIDDEN)
+    # Numba would compile a callee again for each constant that it is given.
+    one, wide, batch = np.int64(1), np.int64(HIDDEN), np.int64(BATCH)
+    weights, gradient, n_outputs = state[0], state[4], shape[1]
+    for step in range(len(batches)):
+        _forward(
+            weights, shape, inputs, targets, batches[step], x, y, hidden, slopes, outputs, notes
+        )
+        mixture_head.differentiate(outputs, shape[2], shape[3], shape[4], notes)
+        first = first_weight(shape[0], DEPTH)
+        last = first + n_outputs * HIDDEN
+        dense.chain(outputs, slopes[:0], gradient[last : last + n_outputs])
+        dense.transpose(hidden[(DEPTH - 1) * _LAYER :], turned)
+        dense.multiply(outputs, batch, one, batch, turned, wide, gradient[first:last])
+        dense.multiply(weights[first:], one, wide, n_outputs, outputs, batch, errors)
+        for layer in range(DEPTH - 1, -1, -1):
+            below = hidden[(layer - 1) * _LAYER : layer * _LAYER] if layer else x
+            first = first_weight(shape[0], layer)
+            last = first + len(below) // BATCH * HIDDEN
+            dense.chain(errors, slopes[layer * _LAYER :], gradient[last : last + HIDDEN])
+            dense.transpose(errors, turned)
+            dense.multiply(below, batch, one, batch, turned, wide, gradient[first:last])
+            if layer:
+                dense.multiply(weights[first:], wide, one, wide, errors, batch, earlier)
+                errors, earlier = earlier, errors
+        _update(state, schedule[step], decay)
+
+
+@kernel
+def _update(state: Array, settings: Array, decay: float) -> None:
+    n = state.shape[1]
+    zero = squares = splat(0, load(state, 0, REGISTERS))
+    for at in range(4 * n, 5 * n, TILE):
+        squares = squares + load(state, at, zero) * load(state, at, zero)
+    norm = math.sqrt(sum_lanes(squares))
+    if not norm < np.inf:  # One wild batch must not ruin the weights.
+        return
+    clip, rate = (
+        splat(min(1.0, MAX_NORM / (norm + 1e-30)), zero),
+        splat(settings[0] * settings[1], zero),
+    )
+    kept, unbias, share = (
+        splat(1 - settings[0] * decay, zero),
+        splat(settings[2], zero),
+        splat(settings[3], zero),
+    )
+    fast, slow, tiny = splat(1 - MOMENTUM, zero), splat(1 - SLOW_MOMENTUM, zero), splat(1e-16, zero)
+    for at in range(0, n, TILE):
+        slope = clip * load(state, 4 * n + at, zero)
+        mean, spread = load(state, 2 * n + at, zero), load(state, 3 * n + at, zero)
+        # The tiny term also keeps the moments clear of subnormal numbers, which are slow.
+        mean = mean + fast * (slope + tiny - mean)
+        spread = spread + slow * (slope * slope + tiny - spread)
+        weight = kept * load(state, at, zero) - rate * mean / sqrt(unbias * spread)
+        average = load(state, n + at, zero)
+        store(state, at, weight)
+        store(state, n + at, average + share * (weight - average))
+        store(state, 2 * n + at, mean)
+        store(state, 3 * n + at, spread)
