@@ -15,11 +15,13 @@ from fastmeta._base.errors import (
 from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
+from fastmeta._inference.api.fit import fit
 from fastmeta._inference.api.from_simulations import from_simulations
 from fastmeta._inference.api.load import load
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.api.train import train
 from fastmeta._inference.model import Model
+from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._linear.moments import Moments
 
 if TYPE_CHECKING:
@@ -48,9 +50,11 @@ __all__ = [
     "PosteriorFusion",
     "QuadraticFeatures",
     "Report",
+    "SimulationBank",
     "SimulationError",
     "SimulationWarning",
     "examples",
+    "fit",
     "forecast",
     "from_simulations",
     "load",

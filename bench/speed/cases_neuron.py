@@ -82,7 +82,7 @@ def simulate_and_accumulate(n_draws: int = 81_000, size: int = 100) -> Case:
     prior = dict.fromkeys(["w1", "w2", "w11", "w12", "w22", "b"], (-6, 6))
     model = fm.Model(_fire, prior, inputs=_normal_inputs, size=size, statistics="moments")
     seed = root_seed(0, "speed")
-    layout, (statistics,), _ = probe(model)
+    layout, (statistics,), *_ = probe(model)
     simulator = Simulator(model, layout, statistics)
     theta = model.sample_prior(n_draws, random_state=0)
 

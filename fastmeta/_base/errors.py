@@ -27,7 +27,7 @@ class MissingDataWarning(UserWarning):
 
 
 class ConvergenceWarning(UserWarning):
-    """Refinement ran out of rounds before the estimate settled."""
+    """The simulations or the rounds ran out with no evidence that the estimate had settled."""
 
 
 class SimulationWarning(UserWarning):

@@ -41,7 +41,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the kernels that call it. Python cannot call it."""
+    """Compile a helper into the kernels that call it. Python runs it uncompiled."""
     return register_jitable(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
 
 

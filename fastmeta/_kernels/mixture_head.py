@@ -1,8 +1,9 @@
-"""A mixture of Gaussians whose parameters are a net's outputs, for a batch in the vector lanes.
+"""A mixture of skewed Gaussians whose parameters are a net's outputs, for a batch in the lanes.
 
-A component has a logit, d means, d log precisions a, and either no couplings or one u for each pair
-j < i. With r the target less the mean, zᵢ = exp(aᵢ)(rᵢ + Σ uᵢⱼrⱼ) is standard normal. With d = 0
-the head is a classifier, and each component's log density is given as a target.
+A component has a logit, d means, d log precisions a, d skews, and either no couplings or one u for
+each pair j < i. With r the target less the mean, let zᵢ = exp(aᵢ)(rᵢ + Σ uᵢⱼrⱼ). Then
+z + κ(√(1 + z²) - 1) is standard normal, where κ is the skew, squashed so that this map rises.
+With d = 0 the head is a classifier, and each component's log density is given as a target.
 """
 
 from typing import Any
@@ -12,20 +13,23 @@ import numpy as np
 from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.dense import BATCH, REGISTERS, TILE
 from fastmeta._kernels.simd import load, splat, store, where_less
-from fastmeta._kernels.simd_math import exp
+from fastmeta._kernels.simd_math import exp, sqrt
 
 MAX_LOG_PRECISION = 12.0
+MAX_SKEW = 0.8
+PRUNED_BELOW, PRUNING_SLOPE = 4.5, 20.0  # In nats under the largest weight, and per nat past that.
 
 
-def count_outputs(n_components: int, d: int, coupled: bool) -> int:
+@inline
+def count_outputs(n_components: int, d: int, coupled: int) -> int:
     """Return how many numbers describe a mixture."""
-    return n_components * (1 + 2 * d + coupled * d * (d - 1) // 2)
+    return n_components * (1 + 3 * d + coupled * d * (d - 1) // 2)
 
 
 @inline
 def count_notes(n_components: int, d: int) -> int:
     """Return how many features `score` leaves for `differentiate`."""
-    return 4 + n_components * (1 + 3 * d)
+    return 4 + n_components * (2 + 4 * d)
 
 
 @inline
@@ -38,75 +42,100 @@ def _larger(left: Any, right: Any) -> Any:
     return where_less(left, right, right, left)
 
 
+@inline
+def _put(table: Array, row: int, lane: int, vector: Any) -> None:
+    store(table, row * BATCH + lane, vector)
+
+
+@kernel
+def prune(outputs: Array, n: int, size: int) -> None:
+    """Fade out the components whose weight is too small for any simulations to vouch for it."""
+    for lane in range(0, BATCH, TILE):
+        top = _row(outputs, 0, lane)
+        for k in range(1, n):
+            top = _larger(top, _row(outputs, k * size, lane))
+        for k in range(n):
+            logit = _row(outputs, k * size, lane)
+            deficit = _larger(top - logit - splat(PRUNED_BELOW, top), splat(0, top))
+            _put(outputs, k * size, lane, logit - splat(PRUNING_SLOPE, top) * deficit)
+
+
 @kernel
 def score(outputs: Array, targets: Array, n: int, d: int, coupled: int, notes: Array) -> None:
     """Leave in the first four rows of ``notes`` the log density, as n₀ - n₁ + log(n₂ / n₃).
 
-    It lacks the Gaussian's constant. Each component adds its weighted log density, r, zᵢ exp(aᵢ)
-    and z².
+    It lacks the Gaussian's constant. Each component adds its weighted log density apart from the
+    skews' Jacobian, that Jacobian, r, and the loss's slopes in rᵢ + Σ uᵢⱼrⱼ, in a and in the skews.
     """
-    size = 1 + 2 * d + coupled * d * (d - 1) // 2
+    size = count_outputs(1, d, coupled)
     zero = splat(0, _row(outputs, 0, 0))
-    half, most = splat(0.5, zero), splat(MAX_LOG_PRECISION, zero)
+    one, half, most = splat(1, zero), splat(0.5, zero), splat(MAX_LOG_PRECISION, zero)
     for lane in range(0, BATCH, TILE):
         top = top_logit = splat(-np.inf, zero)
         for k in range(n):
-            own, kept = k * size, 4 + k * (1 + 3 * d)
-            joint, pair = _row(outputs, own, lane), own + 1 + 2 * d
+            own, kept = k * size + 1, 6 + k * (2 + 4 * d)
+            joint, jacobian, pair = _row(outputs, own - 1, lane), one, own + 3 * d
             top_logit = _larger(top_logit, joint)
             if d == 0:
                 joint = joint + _row(targets, k, lane)
             for i in range(d):
-                gap = _row(targets, i, lane) - _row(outputs, own + 1 + i, lane)
-                store(notes, (kept + 1 + i) * BATCH + lane, gap)
+                gap = _row(targets, i, lane) - _row(outputs, own + i, lane)
+                _put(notes, kept + i, lane, gap)
                 for j in range(i * coupled):
-                    gap = gap + _row(outputs, pair + j, lane) * _row(notes, kept + 1 + j, lane)
+                    gap = gap + _row(outputs, pair + j, lane) * _row(notes, kept + j, lane)
                 pair += i
-                log_precision = _larger(zero - most, _row(outputs, own + 1 + d + i, lane))
+                log_precision = _larger(zero - most, _row(outputs, own + d + i, lane))
                 log_precision = where_less(log_precision, most, log_precision, most)
-                precision = exp(log_precision)
-                z = precision * gap
-                store(notes, (kept + 1 + d + i) * BATCH + lane, z * precision)
-                store(notes, (kept + 1 + 2 * d + i) * BATCH + lane, z * z)
-                joint = joint + log_precision - half * z * z
-            store(notes, kept * BATCH + lane, joint)
+                precision, lean = exp(log_precision), _row(outputs, own + 2 * d + i, lane)
+                z, squash = precision * gap, one / sqrt(one + lean * lean)
+                skew, root = splat(MAX_SKEW, zero) * lean * squash, sqrt(one + z * z)
+                normal, inverse = z + skew * (root - one), one / root
+                slope = one + skew * z * inverse
+                bend = inverse / slope
+                pull = normal * slope - skew * bend * inverse * inverse
+                _put(notes, kept + d + i, lane, pull * precision)
+                _put(notes, kept + 2 * d + i, lane, pull * z - one)
+                tilt = splat(MAX_SKEW, zero) * squash * squash * squash
+                _put(notes, kept + 3 * d + i, lane, tilt * (normal * (root - one) - z * bend))
+                joint, jacobian = joint + log_precision - half * normal * normal, jacobian * slope
+            _put(notes, kept - 2, lane, joint)
+            _put(notes, kept - 1, lane, jacobian)
             top = _larger(top, joint)
         mass = weight = zero
         for k in range(n):
-            mass = mass + exp(_row(notes, 4 + k * (1 + 3 * d), lane) - top)
+            kept = 4 + k * (2 + 4 * d)
+            mass = mass + exp(_row(notes, kept, lane) - top) * _row(notes, kept + 1, lane)
             weight = weight + exp(_row(outputs, k * size, lane) - top_logit)
-        store(notes, lane, top)
-        store(notes, BATCH + lane, top_logit)
-        store(notes, 2 * BATCH + lane, mass)
-        store(notes, 3 * BATCH + lane, weight)
+        for row, value in enumerate((top, top_logit, mass, weight)):
+            _put(notes, row, lane, value)
 
 
 @kernel
 def differentiate(outputs: Array, n: int, d: int, coupled: int, notes: Array) -> None:
     """Replace the outputs by the gradient of minus the batch's mean log density."""
-    size = 1 + 2 * d + coupled * d * (d - 1) // 2
+    size = count_outputs(1, d, coupled)
     zero = splat(0, _row(outputs, 0, 0))
-    one, unit, floor = splat(1, zero), splat(1 / BATCH, zero), splat(-19, zero)
+    unit, floor = splat(1 / BATCH, zero), splat(-19, zero)
     for padding in range(n * size * BATCH, len(outputs), TILE):
         store(outputs, padding, zero)
     for lane in range(0, BATCH, TILE):
         for k in range(n):
-            own, kept = k * size, 4 + k * (1 + 3 * d)
-            lag = _row(notes, kept, lane) - _row(notes, 0, lane)
-            # The floor of exp would let a far component's huge z² into the gradient.
-            share = where_less(lag, floor, zero, unit * exp(lag) / _row(notes, 2, lane))
-            prior = exp(_row(outputs, own, lane) - _row(notes, 1, lane)) / _row(notes, 3, lane)
-            store(outputs, own * BATCH + lane, unit * prior - share)
+            own, kept = k * size + 1, 6 + k * (2 + 4 * d)
+            lag = _row(notes, kept - 2, lane) - _row(notes, 0, lane)
+            share = unit * exp(lag) * _row(notes, kept - 1, lane) / _row(notes, 2, lane)
+            # The floor of exp would let a far component's huge slopes into the gradient.
+            share = where_less(lag, floor, zero, share)
+            prior = exp(_row(outputs, own - 1, lane) - _row(notes, 1, lane)) / _row(notes, 3, lane)
+            _put(outputs, own - 1, lane, unit * prior - share)
             for j in range(d):
-                pull, gap = (
-                    _row(notes, kept + 1 + d + j, lane),
-                    share * _row(notes, kept + 1 + j, lane),
-                )
+                pull, gap = _row(notes, kept + d + j, lane), share * _row(notes, kept + j, lane)
                 for i in range(j + 1, d * coupled):
-                    pair = own + 1 + 2 * d + i * (i - 1) // 2 + j
-                    later = _row(notes, kept + 1 + d + i, lane)
+                    pair, later = (
+                        own + 3 * d + i * (i - 1) // 2 + j,
+                        _row(notes, kept + d + i, lane),
+                    )
                     pull = pull + later * _row(outputs, pair, lane)
-                    store(outputs, pair * BATCH + lane, later * gap)
-                store(outputs, (own + 1 + j) * BATCH + lane, zero - share * pull)
-                excess = _row(notes, kept + 1 + 2 * d + j, lane) - one
-                store(outputs, (own + 1 + d + j) * BATCH + lane, share * excess)
+                    _put(outputs, pair, lane, later * gap)
+                _put(outputs, own + j, lane, zero - share * pull)
+                _put(outputs, own + d + j, lane, share * _row(notes, kept + 2 * d + j, lane))
+                _put(outputs, own + 2 * d + j, lane, share * _row(notes, kept + 3 * d + j, lane))

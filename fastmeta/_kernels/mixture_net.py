@@ -1,7 +1,7 @@
 """A mixture density net: its log density, its gradient, and a run of Adam's steps.
 
-``shape`` is the padded numbers of inputs and outputs, and then the head's components, d, and
-whether it is coupled. The weights are one flat array. Each hidden layer has (inputs, HIDDEN) weights
+``shape`` is the padded numbers of inputs and outputs, and then the head's components, d,
+whether it is coupled and whether it is pruned. The weights are one flat array. Each hidden layer has (inputs, HIDDEN) weights
 and then its biases; the last layer has (outputs, HIDDEN) and its biases. So every gradient is HIDDEN
 wide, and a step allocates nothing.
 """
@@ -26,7 +26,7 @@ from fastmeta._kernels.mixture_head import count_notes
 from fastmeta._kernels.simd import load, splat, store
 from fastmeta._kernels.simd_math import aligned_bytes, sqrt, sum_lanes
 
-Shape = tuple[int, int, int, int, int]
+Shape = tuple[int, int, int, int, int, int]
 
 DEPTH = 3
 MOMENTUM, SLOW_MOMENTUM, MAX_NORM = 0.9, 0.999, 5.0
@@ -119,6 +119,8 @@ def _forward(
     own = weights[first_weight(shape[0], DEPTH) :]
     dense.multiply(own, wide, one, wide, below, batch, outputs)
     dense.add_biases(outputs, own[shape[1] * HIDDEN :])
+    if shape[5]:
+        mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
     mixture_head.score(outputs, y, shape[2], shape[3], shape[4], notes)
 
 

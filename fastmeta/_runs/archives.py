@@ -17,7 +17,7 @@ FilePath = str | os.PathLike[str]
 
 FORMAT_VERSION = 2
 _HEADER = "header.json"
-_DTYPES = frozenset(map(np.dtype, ("<f8", "<i8", "<i4", "?")))
+_DTYPES = frozenset(map(np.dtype, ("<f8", "<f4", "<i8", "<i4", "?")))
 
 
 def write_archive(
@@ -49,7 +49,7 @@ def write_archive(
         draft.unlink(missing_ok=True)
 
 
-def read_archive(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_archive(path: FilePath, *kinds: str) -> tuple[dict[str, Any], dict[str, Array]]:
     """Read the header and the arrays. It never holds more than the file's own size."""
     with Path(path).open("rb") as file:
         try:
@@ -62,7 +62,7 @@ def read_archive(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, A
                 ):
                     raise ValueError("its members are compressed, or claim absurd sizes")
                 header = json.loads(archive.read(_HEADER))
-                _check_stamp(header, kind)
+                _check_stamp(header, kinds)
                 return header, {
                     member.filename.removesuffix(".npy"): _read_array(archive, member)
                     for member in members
@@ -73,7 +73,7 @@ def read_archive(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, A
         except (
             Exception
         ) as error:  # Damage surfaces as a dozen kinds of error in zip, JSON and npy.
-            raise unreadable(path, kind, error) from error
+            raise unreadable(path, " or ".join(kinds), error) from error
 
 
 def unreadable(path: FilePath, kind: str, cause: Exception) -> ValueError:
@@ -84,7 +84,7 @@ def unreadable(path: FilePath, kind: str, cause: Exception) -> ValueError:
     return ValueError(f"Cannot read {path} as a fastmeta {kind}: {detail}.")
 
 
-def _check_stamp(header: Any, kind: str) -> None:
+def _check_stamp(header: Any, kinds: tuple[str, ...]) -> None:
     if not isinstance(header, dict) or header.get("format") != "fastmeta":
         raise ValueError("it was not written by fastmeta")
     if header["version"] not in range(1, FORMAT_VERSION + 1):
@@ -92,7 +92,7 @@ def _check_stamp(header: Any, kind: str) -> None:
             f"it has format version {header['version']}, and this release reads up to "
             f"{FORMAT_VERSION}, so it needs a newer fastmeta"
         )
-    if header["kind"] != kind:
+    if header["kind"] not in kinds:
         raise ValueError(f"it holds a {header['kind']}")
 
 

@@ -5,7 +5,7 @@ from tqdm import tqdm
 _SECONDS_BEFORE_SHOWING = 2
 
 
-def progress_bar(total: int, label: str, show: bool | None, unit: str = "sim") -> tqdm:
+def progress_bar(total: int | None, label: str, show: bool | None, unit: str = "sim") -> tqdm:
     """Open a bar on standard error. With ``show=None`` it appears only once the work is long."""
     return tqdm(
         total=total,

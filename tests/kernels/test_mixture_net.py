@@ -6,7 +6,7 @@ from scipy import special, stats
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
 from fastmeta._kernels import mixture_net
 from fastmeta._kernels.dense import BATCH, HIDDEN
-from fastmeta._kernels.mixture_head import count_outputs
+from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
 
 HEADS = [Head(1, 1, True), Head(3, 2, True), Head(2, 5, True), Head(2, 7, False), Head(2, 0, False)]
 
@@ -29,10 +29,13 @@ def twin_log_densities(weights, head, inputs, targets):
     if d:
         factor = np.tile(np.eye(d), (n, head.n_components, 1, 1))
         if head.coupled:
-            factor[..., *np.tril_indices(d, -1)] = parts[..., 1 + 2 * d :]
+            factor[..., *np.tril_indices(d, -1)] = parts[..., 1 + 3 * d :]
         factor *= np.exp(parts[..., 1 + d : 1 + 2 * d, None])
         z = factor @ (targets[:, None] - parts[..., 1 : 1 + d])[..., None]
-        logs = np.linalg.slogdet(factor)[1] - (z**2).sum(axis=(2, 3)) / 2
+        lean, z = parts[..., 1 + 2 * d : 1 + 3 * d], z[..., 0]
+        skew = MAX_SKEW * lean / np.hypot(1, lean)
+        normal, slope = z + skew * (np.hypot(1, z) - 1), 1 + skew * z / np.hypot(1, z)
+        logs = np.linalg.slogdet(factor)[1] + (np.log(slope) - normal**2 / 2).sum(axis=2)
     return special.logsumexp(special.log_softmax(parts[..., 0], axis=1) + logs, axis=1)
 
 

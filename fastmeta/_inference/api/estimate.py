@@ -1,21 +1,29 @@
 """The result of estimating."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmeta._base.checks import as_count, as_level
-from fastmeta._base.errors import MisfitWarning, MultimodalWarning, warn
+from fastmeta._base.checks import as_count, as_floats, as_level
+from fastmeta._base.errors import ConvergenceWarning, MisfitWarning, MultimodalWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular, to_precision
 from fastmeta._extras import import_extra
+from fastmeta._inference.fitted.record import Direct
+from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.posterior import Conditional
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._inference.simulation.simulator import simulate_like
 from fastmeta._inference.statistics.observed import pack_observed
+from fastmeta._inference.storage.estimate_file import SavedEstimate, write_estimate
 from fastmeta._kernels.compile import Array
 from fastmeta._plots.checks import plot_fit, plot_rounds
 from fastmeta._plots.posterior import plot_posterior
+from fastmeta._runs.archives import FilePath
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 if TYPE_CHECKING:
@@ -35,26 +43,60 @@ class Estimate(Tabular):
 
     Attributes
     ----------
-    estimator : Estimator
-        The map that gave it. After refinement, that is the last round's.
     converged : bool or None
-        Whether refinement settled, or None without refinement.
+        Whether `fit` or `Estimator.refine` found evidence that the posterior has settled. It is
+        None for other estimates.
     history : tuple of Estimate
-        The result of each round of refinement.
+        The result of each of their rounds.
     """
 
-    estimator: "Estimator"
+    _model: Model | None
+    _record: Direct | Rounds
     _conditional: Conditional
     _p_values: Array
-    _many: bool
+    _many: bool = False
     converged: bool | None = None
     history: tuple["Estimate", ...] = ()
     _start: "Estimate | None" = None
 
+    @classmethod
+    def _of_rounds(cls, model: Model | None, rounds: Rounds) -> "Estimate":
+        history = tuple(
+            cls(model, rounds.first(i + 1), posterior, np.array([p_value]), converged=not doubt)
+            for i, (posterior, p_value, doubt, *_) in enumerate(rounds.results)
+        )
+        return replace(history[-1], history=history)
+
+    @functools.cached_property
+    def estimator(self) -> "Estimator":
+        """An ordinary, fast estimator.
+
+        After `fit` or `Estimator.refine` it serves data near these. It is then fitted at the first
+        use, with no new simulation, and its own estimate of these data is a little less exact.
+        """
+        from fastmeta._inference.api.estimator import Estimator
+
+        record = self._record
+        return Estimator(
+            self._model, record.fit_estimator() if isinstance(record, Rounds) else record.fitted
+        )
+
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters' names."""
-        return self.estimator.names
+        record = self._record
+        return (record.bank if isinstance(record, Rounds) else record.fitted).names
+
+    @property
+    def n_simulations(self) -> int:
+        """How many data sets the call that gave this estimate simulated, failures included."""
+        record = self._record
+        return record.results[-1].n_simulated if isinstance(record, Rounds) else record.n_simulated
+
+    @property
+    def simulations(self) -> SimulationBank | None:
+        """All the simulations of `fit` or `Estimator.refine`, to pass to a later `fit`, or None."""
+        return self._record.bank if isinstance(self._record, Rounds) else None
 
     @property
     def mean(self) -> Array:
@@ -110,6 +152,49 @@ class Estimate(Tabular):
         require_memory(n * self.mean.size, "These draws", "Lower n.", limit=_MAX_SAMPLE_VALUES)
         return self._shaped(self._conditional.sample(n, rng))
 
+    def log_prob(self, theta: Any) -> Any:
+        """Return the normalised log density of the joint posterior, after `fit` or `Estimator.refine`.
+
+        Parameters
+        ----------
+        theta : array-like of shape (..., p)
+            Parameters, in the order of `names`.
+
+        Returns
+        -------
+        ndarray of shape (...)
+            It is −∞ off the prior's support. A whole number has a probability, and shares that sum
+            to one have the density of all but one of them.
+        """
+        posterior, theta = self._with_density("log_prob"), as_floats(theta, "theta")
+        if theta.shape[-1:] != (len(self.names),):
+            raise ValueError(f"theta must have shape (..., {len(self.names)}), not {theta.shape}.")
+        if np.isnan(theta).any():
+            raise ValueError("theta holds NaN.")
+        return posterior.log_prob(theta.reshape(-1, len(self.names))).reshape(theta.shape[:-1])[()]
+
+    def mode(self) -> Array:
+        """Return the highest point of `log_prob`.
+
+        Returns
+        -------
+        ndarray of shape (p,)
+        """
+        return self._with_density("mode").mode()
+
+    def save(self, path: FilePath) -> None:
+        """Write the estimate, its rounds and its simulations to one file. `load` reads it.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. If the write fails, an earlier file there stays whole.
+        """
+        steps = self.history or (self,)
+        records = [steps[-1]._record] if self.simulations else [step._record for step in steps]
+        start = self._start._record if self._start else None
+        write_estimate(SavedEstimate(tuple(records), start, bool(self.history)), path)
+
     def to_frame(self, level: float = 0.9) -> Any:
         """Return the table as a pandas DataFrame. It needs the ``pandas`` extra.
 
@@ -150,7 +235,8 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (p,)
         """
         self._require_one("plot")
-        draws, prior = self.sample(20_000, random_state=0), self.estimator._fitted.prior_draws
+        draws, record = self.sample(20_000, random_state=0), self._record
+        prior = (record if isinstance(record, Rounds) else record.fitted).prior_draws
         return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
 
     def plot_fit(
@@ -180,21 +266,28 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (columns,)
         """
         self._require_one("plot_fit")
-        estimator, rng = self.estimator, stream(root_seed(random_state, "plot_fit"))
-        model, layout = estimator._require_model("plot_fit"), estimator._fitted.layout
-        observed = pack_observed(data, layout, estimator._fitted.statistics, many=False).values[0]
+        rng, model, record = (
+            stream(root_seed(random_state, "plot_fit")),
+            require_model(self._model, "plot_fit"),
+            self._record,
+        )
+        if isinstance(record, Rounds):
+            layout, statistics = record.bank._layout, record.bank._kind
+        else:
+            layout, statistics = record.fitted.layout, record.fitted.statistics
+        observed = pack_observed(data, layout, statistics, many=False).values[0]
         simulations = simulate_like(
             model, layout, observed, self.sample(200, rng), root_seed(rng, "like")
         )
         labels, outputs = layout.labels[layout.n_inputs :], observed[:, layout.n_inputs :]
-        if estimator.statistics == "iid" if sort is None else sort:
+        if statistics.name == "iid" if sort is None else sort:
             return plot_fit(
                 labels, np.sort(outputs, axis=0), np.sort(simulations, axis=1), "rank", axes
             )
         return plot_fit(labels, outputs, simulations, "row", axes)
 
     def plot_history(self, axes: Any = None) -> Any:
-        """Draw the mean and the 90% interval in each round of refinement.
+        """Draw the mean and the 90% interval in each round.
 
         Parameters
         ----------
@@ -205,12 +298,20 @@ class Estimate(Tabular):
         -------
         ndarray of Matplotlib axes, of shape (p,)
         """
-        if self.converged is None:
-            raise ValueError("plot_history draws the rounds of refine, and this estimate has none.")
+        if not self.history:
+            raise ValueError("plot_history draws the rounds of fit or refine, and there are none.")
         steps = [self._start, *self.history] if self._start else self.history
         means = np.array([step.mean for step in steps])
         intervals = np.array([step.interval() for step in steps])
         return plot_rounds(self.names, means, intervals, int(self._start is None), axes)
+
+    def _with_density(self, action: str) -> Sampled:
+        if not isinstance(self._conditional, Sampled):
+            raise ValueError(
+                f"{action} needs the joint density that fit and refine learn, and this estimate "
+                "has none. Use fit(model, data), or refine with no radius."
+            )
+        return self._conditional
 
     def _require_one(self, action: str) -> None:
         if self._many:
@@ -240,11 +341,31 @@ class Estimate(Tabular):
             notes = [f"fit p-value {self.fit_p_value:.2g}" + " (the model does not fit)" * misfits]
             notes += ["several modes"] * bool(summary.multimodal.any() and not misfits)
         if self.converged is not None:
-            rounds = f"{len(self.history)} round" + "s" * (len(self.history) != 1)
-            notes.append(
-                f"{'converged' if self.converged else 'not converged'} after {rounds} of refinement"
-            )
+            record, verdict = self._record, "converged" if self.converged else "not converged"
+            count = len(record.results if isinstance(record, Rounds) else self.history)
+            spent = f" and {self.n_simulations:,} simulations" * isinstance(record, Rounds)
+            notes.append(verdict + f" after {count} round{'s' * (count != 1)}{spent}" * bool(count))
         return Table(["parameter", "mean", "sd", "5%", "95%"], rows, "; ".join(notes))
+
+
+def require_model(model: Model | None, action: str) -> Model:
+    """Refuse to simulate without a model."""
+    if model is None:
+        raise ValueError(
+            f"{action} runs new simulations, but this estimator has no model. Use estimate; or "
+            "train a Model; or, for a saved file, pass it: load(path, model)."
+        )
+    return model
+
+
+def warn_unless_converged(estimate: Estimate, advice: str) -> None:
+    """Pass on the last round's doubt."""
+    if isinstance(estimate._record, Rounds) and (doubt := estimate._record.results[-1].doubt):
+        warn(
+            f"The posterior has not converged after {estimate.n_simulations:,} simulations: "
+            f"{doubt}. {advice}, and check that the model fits the data.",
+            ConvergenceWarning,
+        )
 
 
 def warn_about(estimate: Estimate) -> Estimate:

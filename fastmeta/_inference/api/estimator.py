@@ -6,18 +6,27 @@ from typing import Any
 
 from fastmeta._base.checks import as_count, as_level
 from fastmeta._inference.api.assessment import Assessment
-from fastmeta._inference.api.estimate import Estimate, warn_about
+from fastmeta._inference.api.estimate import (
+    Estimate,
+    require_model,
+    warn_about,
+    warn_unless_converged,
+)
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitting.settings import require_enough
 from fastmeta._inference.model import Model
 from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
-from fastmeta._inference.refinement.rounds import refine_by_cuts
+from fastmeta._inference.refinement.budgets import DEFAULT_ROUNDS, PerRound
+from fastmeta._inference.refinement.from_estimator import refine_in_rounds
+from fastmeta._inference.statistics.observed import pack_observed
 from fastmeta._inference.storage.estimator_file import write_estimator
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
+from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
+from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, root_seed
 
 
@@ -120,9 +129,8 @@ class Estimator:
     ) -> Estimate:
         """Sharpen the estimate for one data set, with new simulations near it.
 
-        Each round cuts the prior to a generous ellipsoid around the estimate, and trains again.
-        Once a cut would remove little more, the region stays, and up to three more rounds add to
-        its simulations if the statistics are many. This estimator is unchanged.
+        It runs the rounds of `fit`, from the part of the prior that this estimator points to, until
+        they converge. This estimator is unchanged.
 
         Parameters
         ----------
@@ -151,30 +159,27 @@ class Estimator:
         Estimate
             With ``converged`` and ``history`` set.
         """
-        model, fitted = self._require_model("refine"), self._fitted
+        model, fitted = require_model(self.model, "refine"), self._fitted
         observed, seed = fitted.summarise(data, many=False), root_seed(random_state, "refine")
-
-        def estimate_by(each: Fitted, converged: bool | None = None) -> Estimate:
-            estimate = Estimator(model, each)._estimate(observed, many=False)
-            return replace(estimate, converged=converged)
-
         if radius is not None or literal:
             if executor is not None:
                 raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")
             options = radius, n_rounds, n_simulations, literal, seed, progress
             steps = refine_by_iteration(fitted, model, data, observed, *options)
-            history = tuple(estimate_by(*step) for step in steps)
+            history = tuple(map(self._estimate_of, steps))
             return warn_about(replace(history[-1], history=history))
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, fitted.statistics.width)
         check_executor(executor)
-        rounds, converged = refine_by_cuts(
-            fitted, model, observed, n_rounds, n_simulations, seed, executor, progress
-        )
-        start, history = self._estimate(observed, many=False), tuple(map(estimate_by, rounds))
-        last = history[-1] if history else start
-        return warn_about(replace(last, converged=converged, history=history, _start=start))
+        table = pack_observed(data, fitted.layout, fitted.statistics, many=False).values[0]
+        budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS)
+        rounds = refine_in_rounds(fitted, model, table, observed, budget, seed, executor, progress)
+        start = self._estimate(observed, many=False)
+        estimate = replace(Estimate._of_rounds(model, rounds), _start=start)
+        if n_rounds is None:
+            warn_unless_converged(estimate, "Raise n_rounds or n_simulations")
+        return warn_about(estimate)
 
     def assess(
         self,
@@ -188,7 +193,8 @@ class Estimator:
     ) -> Assessment:
         """Measure accuracy and coverage on fresh simulations.
 
-        The estimator of a refined estimate is tried on the part of the prior that it learned.
+        The estimator of a refined estimate is tried on the part of the prior that it learned, and
+        only at the observed length.
 
         Parameters
         ----------
@@ -210,14 +216,20 @@ class Estimator:
         Assessment
             With ``error``, ``bias`` and ``coverage`` of shape (p,).
         """
-        model, fitted = self._require_model("assess"), self._fitted
+        model, fitted = require_model(self.model, "assess"), self._fitted
         n, level = as_count(n_simulations, "n_simulations"), as_level(level)
         layout, seed = self._fitted.layout, root_seed(random_state, "assess")
-        own = int(fitted.error_curve.sizes[0]) if fitted.region and layout.sized else None
+        own = int(fitted.error_curve.sizes[0]) if fitted.region else None
         size = own if size is None else as_count(size, "size")
-        if size and not layout.min_rows <= size <= layout.max_rows:
+        if own and size != own:
+            raise ValueError(
+                f"size is {size:,}, but this estimator was refined for {own:,} rows alone."
+            )
+        if size and not own and not layout.min_rows <= size <= layout.max_rows:
             raise ValueError(f"size is {size:,}, but the data sets have shape {layout.describe()}.")
-        fresh = fitted.simulate(model, n, size, seed, "Assessing", executor, progress)
+        check_executor(executor)
+        with progress_bar(n, "Assessing", progress) as bar:
+            fresh = fitted.simulate(model, n, size, seed, Runner(executor), bar.update)
         estimate, sizes = self._estimate(fresh.summaries, many=True), fresh.summaries.lengths
         results = fresh.theta, estimate.mean, estimate.interval(level)
         return Assessment(self.names, level, *results, self.prior_sd, sizes)
@@ -241,6 +253,11 @@ class Estimator:
         ValueError
             If no length in the range is enough.
         """
+        if self._fitted.region:
+            raise ValueError(
+                "sample_size needs the whole prior and a range of sizes, but this estimator was "
+                "refined for one data set. Use the estimator from train."
+            )
         if not self._fitted.layout.sized and not (self.model and self.model.size):
             raise ValueError("sample_size needs an estimator of a Model with size=(low, high).")
         return self._fitted.error_curve.smallest_size(self.names, rmse)
@@ -278,15 +295,14 @@ class Estimator:
         write_estimator(self._fitted, path)
 
     def _estimate(self, summaries: Summaries, *, many: bool) -> Estimate:
-        return Estimate(self, *self._fitted.condition(summaries), many)
+        return self._estimate_of(Direct(self._fitted, summaries, many))
 
-    def _require_model(self, action: str) -> Model:
-        if self.model is None:
-            raise ValueError(
-                f"{action} runs new simulations, but this estimator has no model. Use estimate; or "
-                "train a Model; or, for a saved estimator, pass it: load(path, model)."
-            )
-        return self.model
+    def _estimate_of(self, record: Direct) -> Estimate:
+        results = record.fitted.condition(record.summaries)
+        estimate = Estimate(self.model, record, *results, record.many, record.converged)
+        if record.fitted is self._fitted:
+            vars(estimate)["estimator"] = self
+        return estimate
 
     def __repr__(self) -> str:
         failed = f" ({self.n_failed:,} more failed)" if self.n_failed else ""

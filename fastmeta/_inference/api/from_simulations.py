@@ -10,7 +10,7 @@ from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.data.layout import Batch, Layout, Part
 from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.auto_statistics import PILOT_SIMULATIONS, choose, pilot_statistics
 from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import FitSettings
@@ -85,17 +85,23 @@ def from_simulations(
     return Estimator(None, Fitted.of(checked.names, layout, choice, settings, used, calibrated))
 
 
-def _checked_theta(theta: Any, prior: Prior) -> Array:
+def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:
+    """Check a table of parameters, and return it as ``(n, p)`` in this order."""
     names = list(theta) if isinstance(theta, Mapping) or hasattr(theta, "columns") else []
-    if set(prior.names) <= set(names):
-        theta = np.column_stack([as_floats(theta[name], "theta") for name in prior.names])
-    elif isinstance(theta, Mapping) or set(prior.names) & set(names):
-        raise ValueError(f"theta has the columns {names}, but the prior names {list(prior.names)}.")
-    draws, p = as_floats(theta, "theta"), len(prior.names)
+    if set(wanted) <= set(names):
+        theta = np.column_stack([as_floats(theta[name], "theta") for name in wanted])
+    elif isinstance(theta, Mapping) or set(wanted) & set(names):
+        raise ValueError(f"theta has the columns {names}, but the prior names {list(wanted)}.")
+    draws, p = as_floats(theta, "theta"), len(wanted)
     draws = draws[:, None] if draws.ndim == 1 and p == 1 else draws
     if draws.ndim != 2 or draws.shape[1] != p or len(draws) == 0:
         raise ValueError(f"theta must have shape (n, {p}) with n > 0, but has shape {draws.shape}.")
     require_finite(draws, "theta")
+    return draws
+
+
+def _checked_theta(theta: Any, prior: Prior) -> Array:
+    draws = as_theta(theta, prior.names)
     inside = prior.support.snap(draws, whole=True)
     outside = ~np.isclose(draws, inside, rtol=1e-6, atol=0)  # float32 may round past a bound.
     for name, column, strays in zip(prior.names, draws.T, outside.T, strict=True):

@@ -1,40 +1,48 @@
-"""Opening a saved estimator, and checking a model against it."""
+"""Opening a saved estimator or estimate, and checking a model against it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.fitted.record import Direct, Fitted
+from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
+from fastmeta._inference.prior.support import Support
 from fastmeta._inference.simulation.probe import probe
-from fastmeta._inference.statistics.kinds import members_of
-from fastmeta._inference.statistics.spec import StatisticsSpec, check_statistics, entries_of, join
-from fastmeta._inference.statistics.user import UserStatistics
-from fastmeta._inference.storage.estimator_file import read_estimator
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.statistics.spec import (
+    StatisticsSpec,
+    check_statistics,
+    with_functions,
+)
+from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
 
 
 def load(
     path: FilePath, model: Model | None = None, *, statistics: StatisticsSpec | None = None
-) -> Estimator:
-    """Read an estimator that `Estimator.save` wrote. It runs no code from the file.
+) -> Any:
+    """Read what `Estimator.save` or `Estimate.save` wrote. It runs no code from the file.
 
     Parameters
     ----------
     path : str or path
         The file.
     model : Model, optional
-        The model that it was trained on. Only `Estimator.refine`, `Estimator.assess` and a
-        statistics function of your own need it.
+        The model that it was trained on. Only what simulates, and a statistics function of your
+        own, need it.
     statistics : callable or list, optional
         Your statistics function, for when there is no model to bring it.
 
     Returns
     -------
-    Estimator
+    Estimator or Estimate
 
     Raises
     ------
@@ -49,70 +57,99 @@ def load(
     """
     if model is not None and not isinstance(model, Model):
         raise TypeError(f"model must be a fastmeta.Model or None, not {model!r}.")
-    fitted = read_estimator(path)
-    if model:
-        fitted = _with_model(fitted, model)
-        fitted = replace(fitted, signature=_signature(model, fitted.signature))
-    if statistics is not None:
-        fitted = _with_functions(fitted, check_statistics(statistics))
-    elif model:
-        fitted = _with_functions(fitted, model.statistics)
-    return Estimator(model, fitted)
+    saved = read_file(path)
+    own = model.statistics if model else None
+    user = _UserCode(model, own if statistics is None else check_statistics(statistics))
+    if isinstance(saved, Fitted):
+        return Estimator(model, user.fitted(saved))
+    start = saved.start and user.direct(saved.start)
+    if isinstance(saved.records[0], Rounds):
+        estimate = Estimate._of_rounds(model, user.rounds(saved.records[0]))
+        history = estimate.history
+    else:
+        history = tuple(map(user.direct, saved.records))
+        estimate = history[-1]
+    return replace(estimate, history=history if saved.has_history else (), _start=start)
 
 
-def _signature(model: Model, saved: Array | None) -> Array:
-    """Only warn, since another NumPy or processor can change a right model's random numbers."""
-    found = probe(model).signature
-    if saved is None:
-        return found
-    if found.shape != saved.shape or not np.allclose(found, saved, rtol=1e-6, atol=1e-12):
-        warn(
-            "From the same seed, this model does not simulate what the file's own model did. If "
-            "its simulator or prior has changed, the saved estimator is wrong for it: train again.",
-            SimulationWarning,
+class _UserCode:
+    """Give a file's records what it could not hold, once it is seen to be theirs."""
+
+    def __init__(self, model: Model | None, spec: StatisticsSpec | None) -> None:
+        self.model, self.spec = model, spec
+        self._own_signature: Array | None = None
+
+    def fitted(self, fitted: Fitted) -> Fitted:
+        return replace(
+            fitted,
+            support=self._support(
+                fitted.support,
+                fitted.names,
+                fitted.layout,
+                fitted.prior_draws,
+                fitted.region is not None,
+            ),
+            signature=self._signature(fitted.signature),
+            statistics=self._statistics(fitted.statistics, fitted.layout),
         )
-    return saved
 
+    def direct(self, record: Direct) -> Estimate:
+        estimator = Estimator(self.model, self.fitted(record.fitted))
+        return estimator._estimate_of(record._replace(fitted=estimator._fitted))
 
-def _with_model(fitted: Fitted, model: Model) -> Fitted:
-    support, layout, own = fitted.support, fitted.layout, model._prior.support
-    draws = fitted.prior_draws
-    if model.names != fitted.names:
-        raise ValueError(
-            f"The model's parameters are {model.names}, but the file's are {fitted.names}."
+    def rounds(self, rounds: Rounds) -> Rounds:
+        bank, support = rounds.bank, rounds.results[0].posterior.target.support
+        support = self._support(support, bank.names, bank._layout, rounds.prior_draws, True)
+        results = (
+            each._replace(posterior=replace(own, target=replace(own.target, support=support)))
+            for each in rounds.results
+            for own in [each.posterior]
         )
-    other_size = model.size and model._sizes != (layout.min_rows, layout.max_rows)
-    if other_size or bool(model.inputs) != bool(layout.n_inputs):
-        raise ValueError(
-            f"The model has size={model.size} and {'some' if model.inputs else 'no'} inputs, but "
-            f"the file's data have shape {layout.describe()}."
+        return replace(
+            rounds,
+            results=tuple(results),
+            signature=self._signature(rounds.signature),
+            bank=replace(bank, _kind=self._statistics(bank._kind, bank._layout)),
         )
-    inside = np.array_equal(own.clip(draws, whole=True), draws) and own.allows(draws).all()
-    if not inside or (support.constraint is None) != (own.constraint is None):
-        raise ValueError(
-            "The model's prior or constraint is not the one that the file was trained on."
-        )
-    return replace(fitted, support=replace(support, constraint=own.constraint))
 
+    def _statistics(self, statistics: Statistics, layout: Layout) -> Statistics:
+        return statistics if self.spec is None else with_functions(statistics, layout, self.spec)
 
-def _with_functions(fitted: Fitted, spec: StatisticsSpec) -> Fitted:
-    functions, members = (
-        [entry for entry in entries_of(spec) if callable(entry)],
-        members_of(fitted.statistics),
-    )
-    places = [(i, member) for i, member in enumerate(members) if isinstance(member, UserStatistics)]
-    if len(functions) != len(places):
-        raise ValueError(
-            f"The file was trained on {fitted.statistics.name!r}, with {len(places)} "
-            f"functions of your own, but {len(functions)} were given."
-        )
-    for function, (i, saved) in zip(functions, places, strict=True):
-        bound = members[i] = UserStatistics.bind(function, fitted.layout, saved.example)
-        if bound.width != saved.width or not np.allclose(
-            bound.values, saved.values, rtol=1e-6, atol=1e-12, equal_nan=True
-        ):
+    def _signature(self, saved: Array | None) -> Array | None:
+        """Only warn, since another NumPy or processor can change a right model's random numbers."""
+        if self.model and self._own_signature is None:
+            found = self._own_signature = probe(self.model).signature
+            if saved is not None and not (
+                found.shape == saved.shape and np.allclose(found, saved, rtol=1e-6, atol=1e-12)
+            ):
+                warn(
+                    "From the same seed, this model does not simulate what the file's own model "
+                    "did. If its simulator or prior has changed, the file is wrong for it: train "
+                    "again.",
+                    SimulationWarning,
+                )
+        return self._own_signature if saved is None else saved
+
+    def _support(
+        self, support: Support, names: tuple[str, ...], layout: Layout, draws: Array, local: bool
+    ) -> Support:
+        if (model := self.model) is None:
+            return support
+        if model.names != names:
             raise ValueError(
-                f"The function {bound.name} does not give the statistics that "
-                f"{saved.name} gave in training."
+                f"The model's parameters are {model.names}, but the file's are {names}."
             )
-    return replace(fitted, statistics=join(members, fitted.layout))
+        # What was fitted to one data set has that data set's length.
+        other_size = model.size and not local and model._sizes != (layout.min_rows, layout.max_rows)
+        if other_size or bool(model.inputs) != bool(layout.n_inputs):
+            raise ValueError(
+                f"The model has size={model.size} and {'some' if model.inputs else 'no'} inputs, "
+                f"but the file's data have shape {layout.describe()}."
+            )
+        own = model._prior.support
+        inside = np.array_equal(own.clip(draws, whole=True), draws) and own.allows(draws).all()
+        if not inside or (support.constraint is None) != (own.constraint is None):
+            raise ValueError(
+                "The model's prior or constraint is not the one that the file was trained on."
+            )
+        return replace(support, constraint=own.constraint)

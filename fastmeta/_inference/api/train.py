@@ -8,7 +8,7 @@ import numpy as np
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.data.simulations import Simulations, warn_of_failures
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.auto_statistics import (
     PILOT_SIMULATIONS,
     Choice,
@@ -121,7 +121,7 @@ def _first_sample(
 
     The pilot runs even with nothing to choose, so "auto" gives the same bits as naming its choice.
     """
-    (layout, candidates, _), seed = probed, saved.seed
+    (layout, candidates, *_), seed = probed, saved.seed
 
     def run(stage: str, simulator: Simulator, count: int) -> tuple[Array, Array, str]:
         theta = saved.theta(stage, count)

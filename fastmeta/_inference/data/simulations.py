@@ -28,8 +28,7 @@ class Simulations:
         if n_failed == 0:
             values = np.require(summaries.values, requirements=["C", "W"])
             return cls(theta, replace(summaries, values=values))
-        example = f", such as at theta={theta[~good][0].tolist()}"
-        example += f" (the first error was {first_error})" * bool(first_error)
+        example = describe_failure(theta[~good][0], first_error)
         if n_failed >= _MAX_FAILED_SHARE * len(theta):
             raise ValueError(
                 f"Nearly all simulations failed: {_count(n_failed, len(theta), example)}. "
@@ -40,20 +39,16 @@ class Simulations:
     def __getitem__(self, rows: Array | slice) -> "Simulations":
         return Simulations(self.theta[rows], self.summaries[rows])
 
-    def joined(self, other: "Simulations") -> "Simulations":
-        """Pool with more simulations from the same distribution."""
-        values = np.concatenate([self.summaries.values, other.summaries.values])
-        return Simulations(
-            np.concatenate([self.theta, other.theta]),
-            replace(self.summaries, values=values),
-            self.n_failed + other.n_failed,
-            self.example or other.example,
-        )
-
     def reported(self) -> "Simulations":
         """Warn about the failures, and pass the simulations on."""
         warn_of_failures(self.n_failed, self.n_failed + len(self.theta), self.example)
         return self
+
+
+def describe_failure(theta: Array, first_error: str) -> str:
+    """Write an example for the end of a sentence."""
+    error = f" (the first error was {first_error})" * bool(first_error)
+    return f", such as at theta={theta.tolist()}{error}"
 
 
 def warn_of_failures(n_failed: int, n_total: int, example: str) -> None:

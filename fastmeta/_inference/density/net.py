@@ -26,10 +26,10 @@ class Head(NamedTuple):
     d: int
     coupled: bool  # Whether a component's targets are correlated.
 
-    def shape(self, n_inputs: int) -> mixture_net.Shape:
+    def shape(self, n_inputs: int, pruned: bool = False) -> mixture_net.Shape:
         """Describe a net to the kernels."""
         n_inputs, n_outputs = (-(-n // ROWS) * ROWS for n in (n_inputs, count_outputs(*self)))
-        return n_inputs, n_outputs, self.n_components, self.d, int(self.coupled)
+        return n_inputs, n_outputs, self.n_components, self.d, int(self.coupled), int(pruned)
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,13 @@ class MixtureNet:
         means += rng.normal(0, 0.5 / max(head.d, 1) ** 0.5, means.shape) * (head.n_components > 1)
         return cls(head, weights)
 
-    def __call__(self, inputs: Array, targets: Array) -> Array:
-        """Return ``(n,)`` log densities, less the constant of a standard normal."""
-        shape = self.head.shape(inputs.shape[1])
+    def __call__(self, inputs: Array, targets: Array, *, pruned: bool = False) -> Array:
+        """Return ``(n,)`` log densities, less the constant of a standard normal.
+
+        Components of next to no weight put a floor under the density far from its bulk, which
+        would spread draws over the whole prior. ``pruned`` leaves them out.
+        """
+        shape = self.head.shape(inputs.shape[1], pruned)
         return mixture_net.log_densities(self.weights, shape, _single(inputs), _single(targets))
 
     def trained(

@@ -42,7 +42,7 @@ def pilot_statistics(candidates: list[Statistics]) -> Statistics:
     """Say what to keep of each pilot simulation. Short data sets are simply kept."""
     return (
         candidates[0]
-        if len(candidates) == 1 or _is_short(candidates[0])
+        if len(candidates) == 1 or is_short(candidates[0])
         else Joined(tuple(candidates))
     )
 
@@ -50,7 +50,7 @@ def pilot_statistics(candidates: list[Statistics]) -> Statistics:
 def tables_of(candidates: list[Statistics], pilot: Array) -> list[Array]:
     """Get each candidate's statistics back from what `pilot_statistics` kept."""
     first = candidates[0]
-    if isinstance(first, Raw) and _is_short(first):
+    if isinstance(first, Raw) and is_short(first):
         rows = first.layout.max_rows
         batch = Batch(pilot.reshape(len(pilot), rows, -1), np.full(len(pilot), rows))
         return [summarise_finite(candidate, batch) for candidate in candidates]
@@ -68,7 +68,7 @@ def choose(
     """Pick a candidate, given `pilot_statistics` of ``(n, p)`` parameters. Failed rows hold NaN."""
     first = candidates[0]
     good = np.isfinite(pilot).all(axis=1)
-    if len(candidates) == 1 or (_is_short(first) and not _rows_look_alike(first, pilot[good])):
+    if len(candidates) == 1 or (is_short(first) and not rows_look_alike(first, pilot[good])):
         return Choice(first, pilot, {})
     tables = tables_of(candidates, pilot)
     options = sorted(zip(candidates, tables, strict=True), key=lambda option: option[0].width)
@@ -80,7 +80,7 @@ def choose(
     if len(affordable) < 2 or good.sum() < 50:
         return Choice(*options[0], {})
     with one_blas_thread():
-        targets = Warp.fit(theta[good], support)(theta[good])
+        targets = Warp.fit(theta[good], support.bounds)(theta[good])
         errors = {
             option.name: _held_out_error(as_summaries(option, table[good]), targets, rng)
             for option, table in affordable
@@ -90,11 +90,12 @@ def choose(
     return Choice(*next(option for option in affordable if errors[option[0].name] <= best), errors)
 
 
-def _is_short(statistics: Statistics) -> bool:
+def is_short(statistics: Statistics) -> bool:
+    """Tell whether these are few enough raw values to need no summary."""
     return isinstance(statistics, Raw) and statistics.width <= MAX_SCORES_FOR_PRODUCTS
 
 
-def _rows_look_alike(raw: Statistics, table: Array) -> bool:
+def rows_look_alike(raw: Statistics, table: Array) -> bool:
     """Tell draws and steady series from curves and lists of summaries.
 
     Short raw data get all their pairwise products. The families can only beat that by pooling

@@ -41,7 +41,7 @@ def calibrate(
     (location, log_scale, distance), support = prediction, settings.support
     targets = warp(held_out.theta)
     errors = (targets - location) / np.exp(log_scale)
-    bounds = warp(np.array([support.low, support.high]))
+    bounds = warp(support.bounds)
     columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
     scores = regression.scores.clipped(held_out.summaries.values[:4000])
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta

@@ -30,7 +30,7 @@ class FitSettings(NamedTuple):
 
     def warp(self, theta: Array) -> Warp:
         """Choose the parameters' scale. The paper's map works on their own."""
-        return Warp.fit(theta, self.support, may_bend=self.method == "local")
+        return Warp.fit(theta, self.support.bounds, may_bend=self.method == "local")
 
 
 def minimum_simulations(n_statistics: int) -> int:

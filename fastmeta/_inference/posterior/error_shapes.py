@@ -42,7 +42,7 @@ class Marginal:
             np.sort(g if len(g) >= 30 else errors) for g in np.split(errors[rows], starts[1:-1])
         ]
         table = np.array([_quantiles(group) for group in groups])
-        return cls(bounds, gate, table, np.array([_has_valley(group) for group in groups]))
+        return cls(bounds, gate, table, np.array([has_valley(group) for group in groups]))
 
     def cells(self, location: Array, log_scale: Array) -> Cells:
         """Place ``(n,)`` estimates."""
@@ -75,7 +75,7 @@ def _quantiles(ordered: Array) -> Array:
     return ordered[n // 2] + stretch * (inside - ordered[n // 2])
 
 
-def _has_valley(ordered: Array) -> bool:
+def has_valley(ordered: Array) -> bool:
     """Look for a histogram bar under half as high as one on each side of it, beyond chance."""
     trim = len(ordered) // 100
     counts = np.diff(

@@ -14,10 +14,17 @@ from fastmeta._kernels.compile import Array
 class Conditional(Protocol):
     """The posteriors of n data sets, over p parameters."""
 
-    mean: Array  # (n, p), inside the support
-    sd: Array  # (n, p)
-    multimodal: Array  # (n, p)
-    distance: Array  # (n,): how unlike the simulations each data set is
+    @property
+    def mean(self) -> Array:
+        """Of shape (n, p), inside the support."""
+
+    @property
+    def sd(self) -> Array:
+        """Of shape (n, p)."""
+
+    @property
+    def multimodal(self) -> Array:
+        """Of shape (n, p)."""
 
     def quantile(self, levels: Sequence[float], rows: slice = ...) -> Array:
         """Return each parameter's quantiles for some of the data sets, as ``(n, p, levels)``."""
@@ -34,9 +41,5 @@ class Posterior(Protocol):
     def warp(self) -> Warp:
         """The scale on which it learned the parameters."""
 
-    @property
-    def n_features(self) -> int:
-        """How many numbers it fits for a parameter at once, which sets its noise."""
-
-    def condition(self, summaries: Summaries, support: Support) -> Conditional:
-        """Find the posterior of each data set."""
+    def condition(self, summaries: Summaries, support: Support) -> tuple[Conditional, Array]:
+        """Find each data set's posterior, and its distance from the simulations."""

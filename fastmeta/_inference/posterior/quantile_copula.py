@@ -31,13 +31,8 @@ class QuantileCopula:
     marginals: tuple[Marginal, ...]
     copula: Copula
 
-    @property
-    def n_features(self) -> int:
-        """The size of the largest regression."""
-        return self.regression.location.n_features
-
-    def condition(self, summaries: Summaries, support: Support) -> "Located":
-        """Find the posterior of each data set."""
+    def condition(self, summaries: Summaries, support: Support) -> tuple["Located", Array]:
+        """Find each data set's posterior, and its distance from the simulations."""
         location, log_scale, distance = self.regression(summaries.values)
         warp = self.warp
         moments = np.empty((*location.shape, 2))
@@ -61,7 +56,7 @@ class QuantileCopula:
             mean = warp.centre + warp.width * moments[..., 0]
         multimodal &= ~support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING)
         mean, sd = support.project(mean, whole=False), warp.width * moments[..., 1]
-        return Located(self, support, location, log_scale, distance, mean, sd, multimodal)
+        return Located(self, support, location, log_scale, mean, sd, multimodal), distance
 
 
 @dataclass
@@ -72,7 +67,6 @@ class Located:
     support: Support
     location: Array
     log_scale: Array
-    distance: Array
     mean: Array
     sd: Array
     multimodal: Array

@@ -1,4 +1,4 @@
-"""The ellipsoid that a refinement round cuts the prior to."""
+"""The ellipsoid that the first round of refinement cuts the prior to."""
 
 from dataclasses import dataclass, replace
 
@@ -46,6 +46,9 @@ class Ellipsoid:
         # A uniform ball has variance r² / (q + 2) along each axis. Were that near the posterior's,
         # the regression would shrink towards the centre, and so count the data twice.
         radius = np.sqrt(max(1.3 * chdtri(q, 1e-4), _MIN_SPREAD * (q + 2)))
+        # A small mode lies far out, and must not be cut off.
+        white = np.einsum("np,pq->nq", points - centre, whitener)
+        radius = max(radius, 1.2 * np.quantile(np.linalg.norm(white, axis=1), 0.999))
         box = warp.inverse(centre + np.outer([-radius, radius], sd))
         region = cls(warp, centre, whitener, float(radius), box)
         # Where the box is a poor bound, a wider ellipsoid keeps rejection sampling quick.
@@ -58,9 +61,9 @@ class Ellipsoid:
         white = np.einsum("np,pq->nq", self.warp(theta) - self.centre, self.whitener)
         return np.sqrt(np.einsum("nq,nq->n", white, white))
 
-    def contains(self, theta: Array, share: float = 1.0) -> Array:
-        """Tell which of ``(n, p)`` parameters lie within this share of the radius."""
-        return self.distance(theta) <= share * self.radius
+    def contains(self, theta: Array) -> Array:
+        """Tell which of ``(n, p)`` parameters lie within the radius."""
+        return self.distance(theta) <= self.radius
 
     def propose(self, prior: Prior, n: int, rng: np.random.Generator) -> Array:
         """Draw ``n`` values in the box, and keep those in the ellipsoid."""

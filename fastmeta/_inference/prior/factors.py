@@ -39,9 +39,8 @@ class Factor:
             return rng.uniform(first, last, (n, 1))
         law = self.distribution
         below, within = law.cdf([np.ceil(first) - 1 if self.discrete else first, last])
-        if (
-            not 1e-12 * within < within - below < 0.5
-        ):  # Inverting is inexact, or slower than drawing.
+        # Inverting may be inexact or slower than drawing. A circular law's cdf may leave (0, 1).
+        if not (1e-12 * within < within - below < 0.5 and 0 <= below <= within <= 1):
             return self.sample(n, rng)
         invert = law.ppf if hasattr(law, "ppf") else law.icdf
         return np.clip(invert(rng.uniform(below, within, (n, 1))), self.low, self.high)
@@ -83,6 +82,8 @@ def _interval(label: str, entry: Any) -> Factor:
 
 def _univariate(label: str, law: Any, width: int) -> Factor:
     low, high = law.support()
+    if getattr(getattr(law, "dist", None), "name", "") == "vonmises":
+        low, high = -np.pi, np.pi  # SciPy calls it unbounded, but wraps its draws.
     if width > 1 or np.size(low) > 1:
         raise ValueError(
             f"{label} must be one distribution for one name, or a multivariate one for a tuple."

@@ -22,8 +22,8 @@ _MAX_CHUNK = 100_000
 class Region(Protocol):
     """A part of a prior. Within it the prior keeps its shape, so a posterior there is unchanged."""
 
-    def contains(self, theta: Array, share: float = 1.0) -> Array:
-        """Tell which of ``(n, p)`` parameters lie inside, or with ``share`` < 1 well inside."""
+    def contains(self, theta: Array) -> Array:
+        """Tell which of ``(n, p)`` parameters lie inside."""
 
     def propose(self, prior: "Prior", n: int, rng: np.random.Generator) -> Array:
         """Draw up to ``n`` independent values from the prior within the region, unconstrained."""
@@ -47,12 +47,12 @@ class Prior:
             raise ValueError(f"prior names a parameter twice: {self.names}.")
         self.factors = list(map(parse_factor, groups, entries.values()))
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        self._columns = owner == np.arange(len(groups))[:, None]
+        self.columns = owner == np.arange(len(groups))[:, None]
         self.support = Support(
             low=np.array([self.factors[i].low for i in owner]),
             high=np.array([self.factors[i].high for i in owner]),
             discrete=np.array([self.factors[i].discrete for i in owner]),
-            simplexes=self._columns[[factor.sums_to_one for factor in self.factors]],
+            simplexes=self.columns[[factor.sums_to_one for factor in self.factors]],
             constraint=Constraint(constraint) if constraint else None,
             anchors=np.empty((0, len(owner))),
         )
@@ -63,7 +63,7 @@ class Prior:
             factor.sample(n, rng)
             if box is None
             else factor.sample_between(box[0, columns], box[1, columns], n, rng)
-            for factor, columns in zip(self.factors, self._columns, strict=True)
+            for factor, columns in zip(self.factors, self.columns, strict=True)
         ]
         return np.hstack(parts)
 

@@ -61,6 +61,40 @@ class Support:
         free[self.simplexes.argmax(axis=1)] = False
         return free
 
+    @property
+    def bounds(self) -> Array:
+        """The box, of shape (2, p)."""
+        return np.array([self.low, self.high])
+
+    def coordinates(self, theta: Array, rng: np.random.Generator | None = None) -> Array:
+        """Drop the shares that the others fix, and spread each whole number over its unit.
+
+        In these q coordinates every prior has an ordinary density.
+        """
+        if rng is not None and self.discrete.any():
+            theta = theta + self.discrete * rng.uniform(-0.5, 0.5, theta.shape)
+        return theta[:, self.free]
+
+    def parameters(self, coordinates: Array) -> Array:
+        """Undo `coordinates`."""
+        theta = np.zeros((len(coordinates), len(self.low)))
+        theta[:, self.free] = coordinates
+        theta[:, self.discrete] = np.rint(theta[:, self.discrete]) + 0.0
+        for shares in self.simplexes:
+            theta[:, shares.argmax()] = 1 - theta[:, shares].sum(axis=1)
+        return theta
+
+    def contains(self, theta: Array) -> Array:
+        """Tell which of any ``(n, p)`` points lie in the support."""
+        inside = np.isfinite(theta) & (self.low <= theta) & (theta <= self.high)
+        inside[:, self.discrete] &= np.rint(theta[:, self.discrete]) == theta[:, self.discrete]
+        rows = np.asarray(inside.all(axis=1))
+        for shares in self.simplexes:
+            rows[rows] = np.abs(theta[rows][:, shares].sum(axis=1) - 1) < 1e-6
+        if self.constraint:
+            rows[rows] = self.constraint(theta[rows])
+        return rows
+
     def including(self, draws: Array) -> "Support":
         """Take accepted ``(n, p)`` draws as the anchors, and widen the box to hold them."""
         return replace(

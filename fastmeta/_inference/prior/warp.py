@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
 
 MAX_BENT = 300.0  # The square of its sinh is still finite.
@@ -28,13 +27,13 @@ class Warp:
     sd: Array
 
     @classmethod
-    def fit(cls, theta: Array, support: Support, *, may_bend: bool = True) -> "Warp":
-        """Choose for each column of ``(n, p)`` draws the scale on which it is nearest to normal."""
+    def fit(cls, theta: Array, bounds: Array, *, may_bend: bool | Array = True) -> "Warp":
+        """Choose for each column of ``(n, p)`` draws the scale on which it is nearest to normal.
+
+        ``bounds`` has shape (2, p).
+        """
         ordered = np.sort(theta[:_PROBE_ROWS].T, axis=1)
-        choices = [
-            _choose(column, low, high, may_bend)
-            for column, low, high in zip(ordered, support.low, support.high, strict=True)
-        ]
+        choices = list(map(_choose, ordered, *bounds, np.broadcast_to(may_bend, len(ordered))))
         bent, centre, width = map(np.array, zip(*choices, strict=True))
         plain = cls(bent, centre, width, np.zeros(len(bent)), np.ones(len(bent)))(theta)
         return cls(bent, centre, width, plain.mean(axis=0), np.maximum(plain.std(axis=0), 1e-12))
@@ -44,6 +43,11 @@ class Warp:
         scaled = (theta - self.centre) / self.width
         np.arcsinh(scaled, out=scaled, where=self.bent)
         return (scaled - self.mean) / self.sd
+
+    def log_slope(self, theta: Array) -> Array:
+        """Return the log Jacobian at ``(n, p)`` parameters, less a constant."""
+        scaled = (theta[:, self.bent] - self.centre[self.bent]) / self.width[self.bent]
+        return -np.log(np.hypot(1, scaled)).sum(axis=1)
 
     def inverse(self, values: Array) -> Array:
         """Map ``(..., p)`` values back to parameters."""

@@ -11,11 +11,11 @@ from fastmeta._base.checks import as_count, as_positive
 from fastmeta._base.errors import ConvergenceWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.quantile_copula import QuantileCopula
 from fastmeta._inference.regression.location import LinearLocation
-from fastmeta._inference.simulation.given_inputs import GivenInputs
+from fastmeta._inference.simulation.given_inputs import given_inputs
 from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import members_of
 from fastmeta._inference.statistics.moments import MomentStatistics
@@ -43,8 +43,8 @@ def refine_by_iteration(
     literal: bool,
     seed: SeedSequence,
     progress: bool | None,
-) -> list[tuple[Fitted, bool]]:
-    """Return each round's fit, and whether it had reached the fixed point."""
+) -> list[Direct]:
+    """Return each round's fit."""
     if radius is None or fitted.method != "linear":
         raise ValueError(
             "radius and literal belong to Zelinka's Algorithm 2, which needs both a radius and an "
@@ -61,11 +61,11 @@ def refine_by_iteration(
         rounds = iterate(problem, start, n_draws, child(seed, "rounds"), literal=literal)
         for result in itertools.islice(rounds, limit):
             refined = _with_map(fitted, result.map, problem.columns, n_draws)
-            history.append((refined, result.converged))
+            history.append(Direct(refined, observed, False, result.converged, problem.n_simulated))
             bar.update()
             if result.converged and n_rounds is None:
                 break
-    if not history[-1][1] and n_rounds is None:
+    if not history[-1].converged and n_rounds is None:
         warn(
             f"Algorithm 2 has not converged after {limit} rounds. Raise n_rounds or n_simulations, "
             "try another radius, and check that some θ within the prior fits the data.",
@@ -92,12 +92,12 @@ class ModelProblem:
         table = pack_observed(data, layout, fitted.statistics, many=False).values[0]
         self._whole, self._resampled = (
             Simulator(
-                model, layout, fitted.statistics, GivenInputs.of(layout, table, resampled=mix)
+                model, layout, fitted.statistics, given_inputs(model, layout, table, resampled=mix)
             )
             for mix in (False, True)
         )
         self._radius, self._seed, self._n_rows = radius, seed, len(table)
-        self._n_replicates = 1
+        self._n_replicates, self.n_simulated = 1, 0
         self.columns = slice(None)
         self.observed = statistics
         self.whitener = np.eye(statistics.shape[1])
@@ -165,7 +165,9 @@ class ModelProblem:
         return statistics[np.isfinite(statistics).all(axis=1), self.columns]
 
     def _simulate(self, simulator: Simulator, theta: Array, seed: SeedSequence) -> Array:
-        return simulator.run(theta, seed, size=self._n_rows)[0].values
+        self.n_simulated += len(theta)
+        supervised = simulator.inputs is not None
+        return simulator.run(theta, seed, size=self._n_rows, few_blocks=supervised)[0].values
 
 
 def _identifies(changes: Array, offsets: Array) -> bool:

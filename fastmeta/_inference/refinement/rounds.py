@@ -1,88 +1,188 @@
-"""Refinement: train again on the prior, cut to a region around the estimate.
+"""The loop of `fit` and `refine`: simulate, learn the likelihood, and draw nearer to the data.
 
-Drawing from the last posterior instead would count the data again in every round.
+A likelihood is right whatever law θ was drawn from, so every round's simulations count, and no
+round counts the data twice.
 """
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.random import SeedSequence
+from numpy.random import Generator, SeedSequence
 
-from fastmeta._base.errors import ConvergenceWarning, warn
-from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.data.simulations import describe_failure, warn_of_failures
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.net import Head
+from fastmeta._inference.fitted.rounds import Round
+from fastmeta._inference.fitting.auto_statistics import tables_of
+from fastmeta._inference.fitting.likelihood import fit_likelihood
+from fastmeta._inference.fitting.misfit_near import fit_p_value
+from fastmeta._inference.fitting.reduction import Near, best_candidate, reduce
 from fastmeta._inference.model import Model
-from fastmeta._inference.prior.ellipsoid import Ellipsoid
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampler import Target, anneal, draw, powers, within_reach
+from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.prior import Region
+from fastmeta._inference.refinement.budgets import Budget, Step, least_round
+from fastmeta._inference.refinement.evidence import find_doubt
+from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulation.given_inputs import given_inputs
+from fastmeta._inference.simulation.simulator import Simulator, Tick
+from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.seeds import child, root_seed, stream
+from fastmeta._runs.blocks import Runner
+from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import one_blas_thread
 
-_DEFAULT_ROUNDS = 8
-_MAX_POOLED_ROUNDS = 3
-_POSTERIOR_DRAWS = 4000
-_WANTED_NOISE = 0.045  # In posterior sds.
+N_PARTICLES = 2000
+_FINAL_DRAWS = 8000
+# Proposals follow the prior times this power of the likelihood, which keeps tails and small modes.
+_TEMPER = 0.35
+_ROWS_TO_SETTLE_STATISTICS = 1500
+_SHARE_WHEN_SHRINKING = 0.15
 
 
-def refine_by_cuts(
-    fitted: Fitted,
-    model: Model,
-    observed: Summaries,
-    n_rounds: int | None,
-    n_simulations: int,
-    seed: SeedSequence,
-    executor: Any,
-    progress: bool | None,
-) -> tuple[list[Fitted], bool]:
-    """Return each round's fit for one observed data set, and whether they settled."""
-    history: list[Fitted] = []
-    local: Simulations | None = None
-    n_pooled = 0
-    size = None if observed.lengths is None else int(observed.lengths[0])
-    if size and size > fitted.layout.max_rows:
-        raise ValueError(
-            f"refine simulates at the data's length, {size:,}, but the model has "
-            f"size={model.size}. Train a Model whose range of sizes holds that length."
+@dataclass
+class Loop:
+    """The state between rounds. The bank holds `pilot_statistics` until a candidate is chosen."""
+
+    model: Model
+    bank: SimulationBank
+    candidates: list[Statistics]
+    observed: Array  # (d,), like a row of the bank
+    start: Region | None  # Where the first round draws, if not from the whole prior.
+    seed: SeedSequence
+    runner: Runner
+    tick: Tick
+    n_simulated: int = 0
+    results: list[Round] = field(default_factory=list)
+    _heads: list[Head] = field(default_factory=list)
+    _first_error: str = ""
+
+    def run(self, budget: Budget, cover: Array) -> None:
+        """Run rounds until the budget ends. ``cover`` is ``(n, p)`` draws that span the first."""
+        support, n_earlier = self.model._prior.support, len(self.bank)
+        least, shrinking = least_round(len(support.low)) // 2, False
+        propose: Callable[[int, Generator], Array] = self._from_start
+        with one_blas_thread():
+            rng = stream(self.seed, "start")
+            prior, points = PriorDensity.of(self.model._prior, rng), support.coordinates(cover, rng)
+            cloud = Cloud.fit(points, support, rng)
+            for index in range(2**31):
+                if not (step := budget.next(self.results, self.n_simulated, shrinking)):
+                    break
+                seed = child(self.seed, index)
+                self._simulate(f"round {index}", step, propose, seed)
+                if np.count_nonzero(self.bank._succeeded) < least:
+                    if not step.size or index >= 20:
+                        break
+                    continue  # Too many have failed, so the next round draws as this one did.
+                rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
+                target, used, result = self._learn(prior, cloud, level, least, step, seed)
+                particles, cloud = anneal(
+                    target.start(N_PARTICLES, rng), target, np.eye(3)[0], powers(_TEMPER), rng
+                )
+                points, propose = particles.points, _proposal(particles.points, target, cloud)
+                final, around = anneal(particles, target, powers(_TEMPER), powers(1), rng)
+                draws = final.points[rng.permutation(N_PARTICLES)]
+                if step.effort == 1 or isinstance(self.start, Region):
+                    draws = draw(draws, target, powers(1), around, _FINAL_DRAWS, 0.2, rng)
+                self._record(Sampled(target, draws, around), result)
+                kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(points).min()
+                shrinking = bool(kept.mean() < _SHARE_WHEN_SHRINKING)
+        self._report_failures(n_earlier, least)
+
+    def _from_start(self, n: int, rng: Generator) -> Array:
+        return self.model._prior.sample(n, rng, self.start)
+
+    def _simulate(
+        self, name: str, step: Step, propose: Callable[[int, Generator], Array], seed: SeedSequence
+    ) -> None:
+        if not step.size:
+            return
+        bank, saved = self.bank, self.runner.checkpoint
+        if saved and f"{name} theta" in saved.state:
+            theta = saved.array(f"{name} theta", (None, len(bank.names)))
+        else:
+            theta = propose(step.size, stream(seed, "theta"))
+        if saved:
+            saved.state[f"{name} theta"] = theta
+        inputs = given_inputs(self.model, bank._layout, bank._data if bank._on_its_inputs else None)
+        summaries, error = Simulator(self.model, bank._layout, bank._kind, inputs).run(
+            theta, child(seed, "simulate"), self.runner, self.tick, size=len(bank._data), name=name
         )
-    while True:
-        round_seed = child(seed, len(history))
-        rng = stream(round_seed, "region")
-        conditional = fitted.condition(observed)[0]
-        draws = conditional.sample(_POSTERIOR_DRAWS, stream(root_seed(rng, "sample")))[0]
-        region = Ellipsoid.around(
-            draws, fitted.posterior.warp, model._prior, fitted.prior_draws, rng
+        self.bank, self._first_error = (
+            bank._extended(theta, summaries.values),
+            self._first_error or error,
         )
-        converged = _cut_gains_little(fitted, region, draws, 0 if history else n_simulations)
-        n_pooled = n_pooled + 1 if converged else 0
-        pool = converged and n_pooled <= _MAX_POOLED_ROUNDS and _is_noisy(fitted)
-        if (converged and not (pool and local)) or len(history) == (n_rounds or _DEFAULT_ROUNDS):
-            break
-        fitted = replace(fitted, region=(fitted.region if pool else None) or region)
-        label = f"Refining, round {len(history) + 1}"
-        fresh = fitted.simulate(model, n_simulations, size, round_seed, label, executor, progress)
-        local = local.joined(fresh) if pool and local else fresh
-        fitted = fitted.retrained(local, size, child(round_seed, "fit"), progress)
-        history.append(fitted)
-    if not converged and n_rounds is None:
-        warn(
-            f"The estimate was still changing after {_DEFAULT_ROUNDS} rounds. Raise n_rounds or "
-            "n_simulations, and check that the model fits the data.",
-            ConvergenceWarning,
+        self.n_simulated += len(theta)
+
+    def _learn(
+        self,
+        prior: PriorDensity,
+        cloud: Cloud,
+        level: float,
+        least: int,
+        step: Step,
+        seed: SeedSequence,
+    ) -> tuple[Target, Array, Callable[[Array], float]]:
+        support, bank, rng = self.model._prior.support, self.bank, stream(seed, "reduce")
+        good, points = bank._succeeded, support.coordinates(bank.theta)
+        spread = support.coordinates(bank.theta, rng)
+        rows = np.flatnonzero(good)[within_reach(cloud, level, spread[good], least)]
+        failed = points[~good & within_reach(cloud, level, spread, 1)]
+        features = Features.fit(points[rows], cloud, support)
+        near = Near(points[rows], bank.statistics[rows], self.observed, features)
+        statistics, table = self._choose(near, step.effort == 1, rng)
+        near = near._replace(values=table[rows], observed=table[-1])
+        values = reduce(near, statistics, (table[:-1][good], points[good]), rng)
+        learned = fit_likelihood(
+            near.points, values, failed, features, step.effort, self._heads, seed
         )
-    return history, converged
+        self._heads = learned.heads
+        target = Target(support, prior, learned.likelihood, cloud, level)
+        return target, spread[rows], lambda draws: fit_p_value(near, statistics, learned, draws)
+
+    def _choose(self, near: Near, last: bool, rng: Generator) -> tuple[Statistics, Array]:
+        """Return the best statistics so far, and their values for the bank and then the data."""
+        table = np.vstack([self.bank.statistics, self.observed])
+        if len(self.candidates) == 1:
+            return self.candidates[0], table
+        best = best_candidate(near, self.candidates, rng)
+        if settled := last or len(self.bank) >= _ROWS_TO_SETTLE_STATISTICS:
+            notes = self.runner.checkpoint.notes if self.runner.checkpoint else {}
+            names = [candidate.name for candidate in self.candidates]
+            best = names.index(notes.setdefault("statistics", names[best]))
+        chosen = self.candidates[best]
+        if best or self.bank._kind is not chosen:
+            failed = ~np.isfinite(table).all(axis=1, keepdims=True)
+            table = np.where(failed, np.nan, tables_of(self.candidates, table)[best])
+        if settled:
+            self.bank = replace(self.bank, statistics=table[:-1], _kind=chosen)
+            self.candidates, self.observed = [chosen], table[-1]
+        return chosen, table
+
+    def _record(self, posterior: Sampled, p_value_at: Callable[[Array], float]) -> None:
+        earlier = self.results[-1].posterior if self.results else None
+        p_value = p_value_at(posterior.target.support.coordinates(posterior.theta[:N_PARTICLES]))
+        doubt = find_doubt(posterior, earlier, self.bank.names)
+        self.results.append(Round(posterior, p_value, doubt, len(self.bank), self.n_simulated))
+
+    def _report_failures(self, n_earlier: int, least: int) -> None:
+        good = self.bank._succeeded
+        failed = self.bank.theta[n_earlier:][~good[n_earlier:]]
+        example = describe_failure(failed[0], self._first_error) if len(failed) else ""
+        if not self.results:
+            raise ValueError(
+                f"Nearly all simulations failed: {good.sum():,} of {len(good):,} succeeded, and a "
+                f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
+            )
+        warn_of_failures(len(failed), len(good) - n_earlier, example)
 
 
-def _cut_gains_little(fitted: Fitted, region: Region, draws: Array, n_wanted: int) -> bool:
-    """Tell whether the last fit's simulations already serve the region as a new round would."""
-    anchors, earlier = fitted.support.anchors, fitted.region
-    kept = np.mean(region.contains(anchors))
-    # Noise in the region's axes loses more of the volume, the more axes there are.
-    enough = kept >= 0.5 ** max(1, anchors.shape[1] / 3) and fitted.n_simulations >= n_wanted
-    centred = earlier is None or np.mean(earlier.contains(draws, 0.8)) > 0.95
-    return bool(enough and centred)
+def _proposal(points: Array, target: Target, cloud: Cloud) -> Callable[[int, Generator], Array]:
+    def propose(n: int, rng: Generator) -> Array:
+        return target.support.parameters(draw(points, target, powers(_TEMPER), cloud, n, 0.5, rng))
 
-
-def _is_noisy(fitted: Fitted) -> bool:
-    """A regression on f features from n simulations is off by about √(f / n) posterior sds."""
-    return fitted.posterior.n_features > _WANTED_NOISE**2 * fitted.n_simulations
+    return propose

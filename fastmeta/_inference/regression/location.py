@@ -83,11 +83,6 @@ class LocalLocation:
             estimate = (estimate + location.layers[-1](placed)).clip(*limits)
         return location, estimate
 
-    @property
-    def n_features(self) -> int:
-        """The size of the largest regression."""
-        return max(layer.coef.shape[2] for layer in self.layers)
-
     def guide(self, estimate: Array, scores: Array, depth: int | None = None) -> Array:
         """Return the guide of the layer at ``depth``, or of a next layer. The pilot has none."""
         has_guide = len(self.layers) if depth is None else depth
@@ -140,11 +135,6 @@ class LinearLocation:
         """Fit ``(n, p)`` targets to ``(n, d)`` statistics."""
         moments = Moments(statistics.shape[1], targets.shape[1])
         return cls(*moments.update(statistics, targets).solve())
-
-    @property
-    def n_features(self) -> int:
-        """The size of the regression."""
-        return self.coef.shape[1]
 
     def __call__(self, statistics: Array, scores: Array) -> Array:
         """Return ``(n, p)`` estimates, by a kernel whose rounding is the same for any threads."""

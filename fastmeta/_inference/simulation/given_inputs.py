@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.model import Model
 from fastmeta._kernels.compile import Array
 
 
@@ -14,12 +15,6 @@ class GivenInputs(NamedTuple):
     table: Array  # (rows,) or (rows, k), as the simulator takes them
     size: int  # The rows of one call.
     resampled: bool  # Whether a data set has ``size`` rows drawn at random, or all in order.
-
-    @classmethod
-    def of(cls, layout: Layout, data: Array, *, resampled: bool = False) -> "GivenInputs | None":
-        """Take them from a packed data set, if its model has inputs."""
-        size = min(max(len(data), layout.min_rows), layout.max_rows)
-        return cls(layout.unpack(data)[0], size, resampled) if layout.n_inputs else None
 
     @property
     def length(self) -> int:
@@ -37,3 +32,12 @@ class GivenInputs(NamedTuple):
             return self.table[rng.integers(0, len(self.table), (n, self.size))]
         rows = np.resize(np.arange(len(self.table)), (self.n_calls, self.size))
         return self.table[np.tile(rows, (n, 1))]
+
+
+def given_inputs(
+    model: Model, layout: Layout, data: Array | None, *, resampled: bool = False
+) -> GivenInputs | None:
+    """Take the inputs of a packed data set, if there is one and its model has inputs."""
+    if data is None or not layout.n_inputs:
+        return None
+    return GivenInputs(layout.unpack(data)[0], int(np.clip(len(data), *model._sizes)), resampled)

@@ -30,20 +30,25 @@ class Probe(NamedTuple):
     layout: Layout
     candidates: list[Statistics]
     signature: Array  # Its θ and first values, by which a changed model is noticed.
+    n_calls: int
 
 
-def probe(model: Model) -> Probe:
+def probe(model: Model, most: int = _MAX_PROBES) -> Probe:
     """Simulate, from a fixed seed, until one data set and its statistics are finite."""
-    seed, last_error = root_seed(0, "probe"), None
-    for attempt, theta in enumerate(model._prior.sample(_MAX_PROBES, stream(seed))):
+    seed, last_error, most = root_seed(0, "probe"), None, min(most, _MAX_PROBES)
+    n_calls = 0
+    for attempt, theta in enumerate(model._prior.sample(_MAX_PROBES, stream(seed))[:most]):
         rows = theta[None] if model.batched else theta
         call = Call(model, rows, model._sizes[1], stream(seed, attempt))
+        n_calls += 1
         layout: Any = None
         table: Any = None
         try:
-            layout, table = _simulate_once(call) or (None, None)
+            layout, table, repeated = _simulate_once(call) or (None, None, False)
+            n_calls += repeated
             if layout and (candidates := bind_statistics(model.statistics, layout, table)):
-                return Probe(layout, candidates, np.concatenate([theta, table.ravel()[:1000]]))
+                signature = np.concatenate([theta, table.ravel()[:1000]])
+                return Probe(layout, candidates, signature, n_calls)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
@@ -55,13 +60,13 @@ def probe(model: Model) -> Probe:
                 raise statistics_error(model, theta, layout.unpack(table), error) from error
     cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
     raise ValueError(
-        f"All of the first {_MAX_PROBES} simulations failed: the simulator or the statistics "
+        f"All of the first {most} simulations failed: the simulator or the statistics "
         f"{cause} for every θ from the prior."
     ) from last_error
 
 
 def _simulate_once(call: Call) -> Any:
-    """Return the layout and the packed data set, or None if it is not finite."""
+    """Return the layout, the packed data set and whether it was simulated twice, or None."""
     model, rng = call.model, copy.deepcopy(call.rng)
     result = call.using(rng)
     if (result[1] if model.inputs else result) is None:
@@ -79,9 +84,9 @@ def _simulate_once(call: Call) -> Any:
         raise ShapeError(str(error)) from None
     if not np.isfinite(table).all():
         return None
-    if str(rng.bit_generator.state) == str(call.rng.bit_generator.state):
+    if repeated := str(rng.bit_generator.state) == str(call.rng.bit_generator.state):
         _warn_if_unseeded(call, result)
-    return layout, table
+    return layout, table, repeated
 
 
 def _layout_of(model: Model, arrays: Any) -> Layout:

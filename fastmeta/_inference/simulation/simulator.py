@@ -12,7 +12,7 @@ from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, simulation_error, statistics_error
 from fastmeta._inference.simulation.callers import Job, choose_caller
-from fastmeta._inference.simulation.given_inputs import GivenInputs
+from fastmeta._inference.simulation.given_inputs import GivenInputs, given_inputs
 from fastmeta._inference.statistics.kinds import Raw, Statistics, as_summaries, summarise_finite
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner, cut
@@ -60,17 +60,19 @@ class Simulator:
         *,
         size: int | None = None,
         name: str = "",
+        few_blocks: bool = False,
     ) -> tuple[Summaries, str]:
         """Return the statistics for ``(n, p)`` parameters, NaN for failures, and the first error.
 
         ``tick`` is told of finished simulations, and a checkpoint keeps them under ``name``.
+        ``few_blocks`` suits a run that is short and often repeated.
         """
         n, runner, errors = len(theta), runner or Runner(), [""]
         size = self.inputs.length if self.inputs else size
         sizes = self.draw_sizes(n, stream(seed, "sizes")) if size is None else np.full(n, size)
         # A vectorised simulator wants few large calls. Others want enough blocks to share out.
         step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
-        step = self.layout.batch_size if self.inputs else step
+        step = self.layout.batch_size if few_blocks else step
         shape, here = (n, self.statistics.width), runner.executor is None
 
         def task_of(block: Block) -> Task:
@@ -128,7 +130,19 @@ class Simulator:
                 given, n_rows = self.inputs.draw(end - start, input_rng), self.inputs.size
                 sizes = np.full(len(given), n_rows)
             values = np.zeros((len(theta), n_rows, layout.width))
-            self._caller.fill(Job(theta, sizes, given, values, rng, stop, simulator_failed, tick))
+            self._caller.fill(
+                Job(
+                    theta,
+                    sizes,
+                    given,
+                    values,
+                    rng,
+                    stop,
+                    simulator_failed,
+                    tick if n_calls == 1 else int,
+                )
+            )
+            tick((end - start) * (n_calls > 1))
             if self.inputs:
                 values = values.reshape(end - start, -1, layout.width)[:, : self.inputs.length]
             batch = Batch(np.ascontiguousarray(values), lengths)
@@ -142,7 +156,9 @@ def simulate_like(
     """Return the ``(n, rows, columns)`` outputs that succeed, at a data set's length and inputs."""
     own = layout.of_length(len(data))
     values = (
-        Simulator(model, own, Raw(own), GivenInputs.of(layout, data)).run(theta, seed)[0].values
+        Simulator(model, own, Raw(own), given_inputs(model, layout, data))
+        .run(theta, seed)[0]
+        .values
     )
     good = np.isfinite(values).all(axis=1)
     if not good.any():

@@ -75,6 +75,29 @@ class Raw:
 
 
 @dataclass(frozen=True)
+class Targets:
+    """The targets of supervised data as they are, which suffice while the inputs stay the same."""
+
+    layout: Layout
+    name = "targets"
+
+    @property
+    def names(self) -> list[str]:
+        """Their places in a data set."""
+        labels = self.layout.labels[self.layout.n_inputs :]
+        return [f"data[{row}, {label}]" for row in range(self.layout.max_rows) for label in labels]
+
+    @property
+    def width(self) -> int:
+        """The number of values."""
+        return self.layout.max_rows * self.layout.parts[-1].width
+
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
+        """Flatten each data set's targets."""
+        return batch.values[..., self.layout.n_inputs :].reshape(len(batch.values), self.width)
+
+
+@dataclass(frozen=True)
 class Family:
     """The built-in statistics for independent draws, or for series."""
 

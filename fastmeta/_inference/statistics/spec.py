@@ -8,7 +8,16 @@ import numpy as np
 from fastmeta._base.checks import require_choice
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.statistics.kinds import FAMILIES, Family, Joined, Length, Raw, Statistics
+from fastmeta._inference.statistics.kinds import (
+    FAMILIES,
+    Family,
+    Joined,
+    Length,
+    Raw,
+    Statistics,
+    Targets,
+    members_of,
+)
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._kernels.compile import Array
@@ -39,7 +48,9 @@ def check_statistics(spec: Any) -> StatisticsSpec:
 
 def newest_revision(name: str) -> int:
     """Return the last revision of built-in statistics, or 0 for a name that is not known."""
-    return len(FAMILIES[name].revisions) if name in FAMILIES else int(name in BUILT_IN)
+    return (
+        len(FAMILIES[name].revisions) if name in FAMILIES else int(name in (*BUILT_IN, "targets"))
+    )
 
 
 def built_in(name: str, layout: Layout, revision: int | None = None) -> Statistics:
@@ -48,6 +59,8 @@ def built_in(name: str, layout: Layout, revision: int | None = None) -> Statisti
         if layout.sized:
             raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
         return Raw(layout)
+    if name == "targets":
+        return Targets(layout)
     if name == "moments":
         return MomentStatistics.of(layout, MAX_STATISTICS - layout.sized)
     if layout.width > (most := FAMILIES[name].max_columns):
@@ -94,3 +107,27 @@ def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> lis
     ]
     failed = any(isinstance(m, UserStatistics) and not np.isfinite(m.values).any() for m in members)
     return [] if failed else [join(members, layout)]
+
+
+def with_functions(statistics: Statistics, layout: Layout, spec: StatisticsSpec) -> Statistics:
+    """Put a user's functions in the places of those that made earlier statistics, if they agree."""
+    functions, members = (
+        [entry for entry in entries_of(spec) if callable(entry)],
+        members_of(statistics),
+    )
+    places = [(i, member) for i, member in enumerate(members) if isinstance(member, UserStatistics)]
+    if len(functions) != len(places):
+        raise ValueError(
+            f"The simulations were summarised by {statistics.name!r}, with {len(places)} "
+            f"functions of your own, but {len(functions)} were given."
+        )
+    for function, (i, saved) in zip(functions, places, strict=True):
+        bound = members[i] = UserStatistics.bind(function, layout, saved.example)
+        if bound.width != saved.width or not np.allclose(
+            bound.values, saved.values, rtol=1e-6, atol=1e-12, equal_nan=True
+        ):
+            raise ValueError(
+                f"The function {bound.name} does not give the statistics that "
+                f"{saved.name} gave in training."
+            )
+    return join(members, layout)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.fitted import Fitted
+from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.settings import METHODS
 from fastmeta._inference.posterior.error_curve import ErrorCurve
 from fastmeta._inference.posterior.identifiability import Identifiability
@@ -16,10 +16,9 @@ from fastmeta._inference.regression.misfit import NullDistances
 from fastmeta._inference.statistics.kinds import Statistics, members_of
 from fastmeta._inference.statistics.spec import join
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
-from fastmeta._inference.storage.parts import DAMAGE, Stored, fields, flatten, kind
-from fastmeta._inference.storage.version1.estimator import upgrade_estimator
+from fastmeta._inference.storage.parts import Stored, fields, flatten, kind
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
+from fastmeta._runs.archives import FilePath, write_archive
 
 _MAX_VALUES = 1 << 28  # In one data set.
 
@@ -30,32 +29,14 @@ def write_estimator(fitted: Fitted, path: FilePath) -> None:
     write_archive(path, "estimator", flatten(fitted, arrays), arrays)
 
 
-def read_estimator(path: FilePath) -> Fitted:
-    """Read a file of any version."""
-    header, arrays = read_archive(path, "estimator")
-    try:
-        if header["version"] == 1:
-            header, arrays = upgrade_estimator(header, arrays)
-        return Stored(header, arrays).read(Fitted)
-    except DAMAGE as error:
-        raise unreadable(path, "estimator", error) from error
+def layout_fields(layout: Layout, statistics: Statistics) -> dict[str, Any]:
+    """Describe the data sets and their statistics."""
+    rows = layout.min_rows, layout.max_rows
+    return {"parts": layout.parts, "rows": rows, "statistics": members_of(statistics)}
 
 
-def _fields_of(fitted: Fitted) -> dict[str, Any]:
-    return {
-        **fields("names", "method", "n_simulations", "n_failed", "comparison")(fitted),
-        "parts": fitted.layout.parts,
-        "rows": (fitted.layout.min_rows, fitted.layout.max_rows),
-        "statistics": members_of(fitted.statistics),
-        "model_signature": fitted.signature,
-        "support": replace(fitted.support, constraint=stand_in_for(fitted.support)),
-        **fields("prior_draws", "prior_sd", "region", "posterior")(fitted),
-        **fields("null", "identifiability", "error_curve")(fitted),
-    }
-
-
-@kind("estimator", _fields_of, Fitted)
-def _fitted(stored: Stored) -> Fitted:
+def read_layout(stored: Stored) -> tuple[Layout, Statistics]:
+    """Undo `layout_fields`."""
     parts = tuple(part.read(Part) for part in stored.parts("parts"))
     low, high = (as_count(rows, "rows") for rows in stored["rows"])
     layout = Layout(parts, low, high)
@@ -63,13 +44,26 @@ def _fitted(stored: Stored) -> Fitted:
         len(parts) in (1, 2) and low <= high <= _MAX_VALUES // layout.width,
         f"has data sets of an absurd size: {low} to {high} rows in {len(parts)} parts",
     )
-    names = tuple(map(str, stored["names"]))
     members = [part.read(Statistics, layout) for part in stored.parts("statistics")]
-    statistics = join(members, layout)
-    p, d, signed = len(names), statistics.width, f"{stored.path}model_signature" in stored.arrays
-    posterior = stored.part(
-        "posterior", Posterior, p, d
-    )  # First, as a newer kind explains the rest.
+    return layout, join(members, layout)
+
+
+def _fields_of(fitted: Fitted) -> dict[str, Any]:
+    return {
+        **fields("names", "method", "n_simulations", "n_failed", "comparison")(fitted),
+        **layout_fields(fitted.layout, fitted.statistics),
+        "model_signature": fitted.signature,
+        "support": replace(fitted.support, constraint=stand_in_for(fitted.support)),
+        **fields("prior_draws", "prior_sd", "region", "inputs_of", "posterior")(fitted),
+        **fields("null", "identifiability", "error_curve")(fitted),
+    }
+
+
+@kind("estimator", _fields_of, Fitted)
+def _fitted(stored: Stored) -> Fitted:
+    names, (layout, statistics) = tuple(map(str, stored["names"])), read_layout(stored)
+    p, d = len(names), statistics.width
+    posterior = stored.part("posterior", Posterior, p, d)  # A newer kind would explain the rest.
     require_choice(stored["method"], "method", METHODS)
     return Fitted(
         names=names,
@@ -86,6 +80,7 @@ def _fitted(stored: Stored) -> Fitted:
         error_curve=stored.part("error_curve", ErrorCurve, p),
         n_simulations=as_count(stored["n_simulations"], "n_simulations"),
         n_failed=as_count(stored["n_failed"], "n_failed", 0),
-        signature=stored.array("model_signature", None) if signed else None,
+        signature=stored.optional("model_signature", None),
+        inputs_of=stored.optional("inputs_of", layout.max_rows, layout.width),
         region=stored.part("region", Region, p) if stored["region"] else None,
     )

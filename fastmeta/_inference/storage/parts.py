@@ -101,6 +101,10 @@ class Stored:
         self.require(not finite or np.isfinite(array).all(), f"has {field} that is not finite")
         return array
 
+    def optional(self, field: str, *shape: int | None) -> Array | None:
+        """Return an array that may be absent."""
+        return self.array(field, *shape) if self.path + field in self.arrays else None
+
     def require(self, condition: Any, problem: str) -> None:
         """Refuse the file unless this holds."""
         if not condition:

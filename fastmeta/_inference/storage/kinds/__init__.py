@@ -3,6 +3,13 @@
 In the readers, p counts parameters, d statistics, g a layer's guides and k its cells.
 """
 
-from fastmeta._inference.storage.kinds import fitting, posterior, prior, regression, statistics
+from fastmeta._inference.storage.kinds import (
+    density,
+    fitting,
+    posterior,
+    prior,
+    regression,
+    statistics,
+)
 
-__all__ = ["fitting", "posterior", "prior", "regression", "statistics"]
+__all__ = ["density", "fitting", "posterior", "prior", "regression", "statistics"]

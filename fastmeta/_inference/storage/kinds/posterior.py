@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.posterior.error_curve import ErrorCurve
 from fastmeta._inference.posterior.error_shapes import NODES, Copula, Marginal
 from fastmeta._inference.posterior.identifiability import N_CARRIERS, Identifiability
 from fastmeta._inference.posterior.quantile_copula import QuantileCopula
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampler import Target
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.gate import Gate
 from fastmeta._inference.regression.location_scale import Regression
@@ -60,3 +66,19 @@ def _identifiability(stored: Stored, p: int, d: int) -> Identifiability:
 def _error_curve(stored: Stored, p: int) -> ErrorCurve:
     sizes = stored.array("sizes", None)
     return ErrorCurve(sizes, stored.array("rmse", len(sizes), p, finite=False))
+
+
+@kind(
+    "sampled",
+    lambda own: {
+        **fields("likelihood", "level")(own.target),
+        "reach": own.target.cloud,
+        **fields("points", "cloud")(own),
+    },
+    Sampled,
+)
+def _sampled(stored: Stored, support: Support, prior: PriorDensity) -> Sampled:
+    q = int(support.free.sum())
+    likelihood, reach = stored.part("likelihood", Likelihood, q), stored.part("reach", Cloud, q)
+    target = Target(support, prior, likelihood, reach, float(stored.array("level")))
+    return Sampled(target, stored.array("points", None, q), stored.part("cloud", Cloud, q))

@@ -1,7 +1,8 @@
-"""Supports, constraints, warps and regions. Their readers are given p."""
+"""Supports, constraints, warps, regions and densities. Their readers are given p."""
 
 import numpy as np
 
+from fastmeta._inference.prior.density import Dirichlet, Elliptical, Piece, PriorDensity, Tabulated
 from fastmeta._inference.prior.ellipsoid import Ellipsoid
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
@@ -47,3 +48,28 @@ def _ellipsoid(stored: Stored, p: int) -> Ellipsoid:
     centre, whitener = stored.array("centre", p), stored.array("whitener", p, None)
     radius, box = float(stored.array("radius")), stored.array("box", 2, p)
     return Ellipsoid(stored.part("warp", Warp, p), centre, whitener, radius, box)
+
+
+@kind("prior density", fields("pieces", "columns"), PriorDensity)
+def _prior_density(stored: Stored, p: int) -> PriorDensity:
+    parts = stored.parts("pieces")
+    columns = stored.array("columns", len(parts), p, dtype=bool)
+    pieces = (part.read(Piece, own.sum()) for part, own in zip(parts, columns, strict=True))
+    return PriorDensity(tuple(pieces), columns)
+
+
+@kind("tabulated", fields("knots", "values"), Tabulated)
+def _tabulated(stored: Stored, p: int) -> Tabulated:
+    knots = stored.array("knots", None)
+    return Tabulated(knots, stored.array("values", len(knots)))
+
+
+@kind("elliptical", fields("centre", "whitener", "dof"), Elliptical)
+def _elliptical(stored: Stored, p: int) -> Elliptical:
+    dof = float(stored.array("dof", finite=False))
+    return Elliptical(stored.array("centre", p), stored.array("whitener", p, p), dof)
+
+
+@kind("dirichlet", fields("alpha"), Dirichlet)
+def _dirichlet(stored: Stored, p: int) -> Dirichlet:
+    return Dirichlet(stored.array("alpha", p))

@@ -2,7 +2,7 @@
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.statistics.kinds import Family, Raw, Statistics
+from fastmeta._inference.statistics.kinds import Family, Raw, Statistics, Targets
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._inference.statistics.spec import built_in, newest_revision
 from fastmeta._inference.statistics.user import UserStatistics
@@ -22,7 +22,7 @@ def _data_array(stored: Stored) -> Part:
 @kind(
     "built-in statistics",
     lambda statistics: {"name": statistics.name, "revision": getattr(statistics, "revision", 1)},
-    *(Raw, Family, MomentStatistics),
+    *(Raw, Targets, Family, MomentStatistics),
 )
 def _built_in(stored: Stored, layout: Layout) -> Statistics:
     name, revision = stored["name"], stored["revision"]

@@ -1,7 +1,7 @@
-"""All that training learned. It holds no model, so it is also what a file holds."""
+"""All that training learned, for any data set."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from numpy.random import SeedSequence
 
@@ -10,7 +10,6 @@ from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitting.auto_statistics import Choice
 from fastmeta._inference.fitting.calibration import Calibrated
-from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import FitSettings
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.error_curve import ErrorCurve
@@ -19,12 +18,12 @@ from fastmeta._inference.posterior.posterior import Conditional, Posterior
 from fastmeta._inference.prior.prior import Region
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.regression.misfit import NullDistances
-from fastmeta._inference.simulation.simulator import Simulator
+from fastmeta._inference.simulation.given_inputs import given_inputs
+from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.observed import summarise_observed
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
-from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import child, stream
 
 
@@ -48,6 +47,7 @@ class Fitted:
     n_failed: int = 0
     signature: Array | None = None  # Of the model that it was trained on.
     region: Region | None = None  # Where its simulations came from, if not the whole prior.
+    inputs_of: Array | None = None  # The packed data set on whose inputs they all were, if any.
 
     @classmethod
     def of(
@@ -82,37 +82,26 @@ class Fitted:
 
     def condition(self, summaries: Summaries) -> tuple[Conditional, Array]:
         """Return the data sets' posteriors, and their ``(n,)`` fit p-values."""
-        conditional = self.posterior.condition(summaries, self.support)
-        return conditional, self.null.p_values(conditional.distance, summaries.log_lengths)
+        conditional, distance = self.posterior.condition(summaries, self.support)
+        return conditional, self.null.p_values(distance, summaries.log_lengths)
 
     def simulate(
-        self,
-        model: Model,
-        n: int,
-        size: int | None,
-        seed: SeedSequence,
-        label: str,
-        executor: Any,
-        progress: bool | None,
+        self, model: Model, n: int, size: int | None, seed: SeedSequence, runner: Runner, tick: Tick
     ) -> Simulations:
         """Run new simulations from the region, and report those that fail."""
         theta = model._prior.sample(n, stream(seed, "theta"), self.region)
-        simulator, runner = Simulator(model, self.layout, self.statistics), Runner(executor)
-        with progress_bar(n, label, progress) as bar:
-            results = simulator.run(theta, child(seed, "simulate"), runner, bar.update, size=size)
+        simulator = Simulator(
+            model, self.layout, self.statistics, given_inputs(model, self.layout, self.inputs_of)
+        )
+        results = simulator.run(theta, child(seed, "simulate"), runner, tick, size=size)
         return Simulations.of_finite(theta, *results).reported()
 
-    def retrained(
-        self, local: Simulations, size: int | None, seed: SeedSequence, progress: bool | None
-    ) -> "Fitted":
-        """Fit to simulations from the region, which all have one length."""
-        support, sizes = self.support.including(local.theta), (size or self.layout.max_rows,) * 2
-        settings = FitSettings(support, self.method, self.statistics, sizes, refining=True)
-        learned = fit_posterior(local, settings, seed, progress)._asdict()
-        return replace(
-            self,
-            support=support,
-            n_simulations=len(local.theta),
-            n_failed=local.n_failed,
-            **learned,
-        )
+
+class Direct(NamedTuple):
+    """The record under an `Estimate` that an estimator gave. Algorithm 2 sets the last two."""
+
+    fitted: Fitted
+    summaries: Summaries
+    many: bool
+    converged: bool | None = None
+    n_simulated: int = 0

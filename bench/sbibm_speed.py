@@ -1,0 +1,91 @@
+"""The CPU time of `fit` against sbi's five-round NPE, on one core, with 10,000 simulations.
+
+With ``--sbi`` it times sbi again, which needs sbi and PyTorch and takes about 20 minutes.
+Otherwise it keeps sbi's stored figures, which must be from the same kind of processor.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+import fastmeta as fm
+from bench.report import Report
+from bench.sbibm_tasks import MODELS, c2st, observation
+
+RESULTS = Path(__file__).parent / "results" / "sbibm-speed.json"
+TASKS = "two_moons", "slcp"
+
+
+def sbi_draws(model: fm.Model, data: np.ndarray) -> np.ndarray:
+    import torch
+    from sbi.inference import NPE
+    from sbi.utils import BoxUniform
+
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(0)
+    proposal = prior = BoxUniform(*torch.tensor(list(model.prior.values()), dtype=torch.float32).T)
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        contextlib.chdir(logs),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        inference = NPE(prior, density_estimator="nsf", show_progress_bars=False)
+        for _ in range(5):
+            quiet = {} if proposal is prior else {"show_progress_bars": False}
+            theta = proposal.sample((2_000,), **quiet)
+            x = np.array([model.simulate(row, rng) for row in theta.numpy().astype(float)])
+            inference.append_simulations(theta, torch.tensor(x, dtype=torch.float32), proposal)
+            proposal = inference.build_posterior(inference.train())
+            proposal.set_default_x(torch.tensor(data, dtype=torch.float32))
+        return proposal.sample((10_000,), show_progress_bars=False).numpy()
+
+
+def our_draws(model: fm.Model, data: np.ndarray, seed: int) -> np.ndarray:
+    return fm.fit(model, data, random_state=seed, progress=False).sample(10_000, seed)
+
+
+def measure(task: str, draw: object, *arguments: object) -> dict[str, float]:
+    data, reference = observation(task, 1)
+    start = time.process_time()
+    draws = draw(MODELS[task], data, *arguments)
+    return {"seconds": time.process_time() - start, "c2st": c2st(reference, draws)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.sbibm_speed", description=__doc__)
+    parser.add_argument("--sbi", action="store_true")
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    numba.set_num_threads(1)
+    report, processor = Report(), binding.get_host_cpu_name()
+    if parser.parse_args().sbi:
+        results = {
+            "processor": processor,
+            "sbi": {task: measure(task, sbi_draws) for task in TASKS},
+        }
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    results = json.loads(RESULTS.read_text())
+    if results["processor"] != processor:
+        raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
+    results["fastmeta"] = {}
+    for task, theirs in results["sbi"].items():
+        our_draws(MODELS[task], observation(task, 1)[0], 3)  # Compiles.
+        runs = [measure(task, our_draws, seed) for seed in range(3)]
+        ours = results["fastmeta"][task] = {key: np.mean([r[key] for r in runs]) for key in theirs}
+        report.check(f"{task}: sbi's time over ours", theirs["seconds"] / ours["seconds"], 100)
+        report.check(f"{task}: our C2ST", ours["c2st"], high=theirs["c2st"] + 0.02)
+    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

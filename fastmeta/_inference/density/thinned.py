@@ -1,0 +1,61 @@
+"""The region in which simulations of any law can be thinned to draws from the prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.prior import Prior
+from fastmeta._inference.prior.support import Support
+from fastmeta._kernels.compile import Array
+
+_SHARE_KEPT = 0.25
+
+
+@dataclass(frozen=True)
+class Thinned:
+    """A `Region`: where the prior's log density exceeds the simulations' by at most ``level``."""
+
+    cloud: Cloud
+    prior: PriorDensity
+    free: Array  # (p,): the parameters that are coordinates
+    level: float
+
+    @classmethod
+    def fit(
+        cls,
+        theta: Array,
+        prior: PriorDensity,
+        support: Support,
+        least: int,
+        rng: np.random.Generator,
+    ) -> tuple["Thinned", Array]:
+        """Thin ``(n, p)`` simulations where they are dense, and list about ``least`` or more.
+
+        Outside the region all are kept, so that a regression sees no sharp edge.
+        """
+        points = support.coordinates(theta, rng)
+        cloud = Cloud.fit(points, support, rng)
+        ratios = prior(theta) - cloud.log_density(points)
+        # A simulation is kept at any level under its own limit.
+        limits = ratios + rng.standard_exponential(len(theta))
+        order, widest = np.argsort(-limits), np.quantile(ratios, 0.98, method="lower")
+        n_kept = max(least, int(_SHARE_KEPT * len(theta)), np.count_nonzero(limits > widest))
+        rows = order[:n_kept]
+        return cls(cloud, prior, support.free, float(limits[rows[-1]])), rng.permutation(rows)
+
+    def contains(self, theta: Array) -> Array:
+        """Tell which of ``(n, p)`` parameters lie inside."""
+        return self._excess(theta, theta[:, self.free]) <= 0
+
+    def propose(self, prior: Prior, n: int, rng: np.random.Generator) -> Array:
+        """Draw ``n`` values from the cloud, and thin them."""
+        points = self.cloud.sample(n, rng)
+        theta = prior.support.parameters(points)
+        excess = self._excess(theta, points)
+        kept = theta[(excess <= 0) & (excess > -rng.standard_exponential(n))]
+        return kept[prior.support.contains(kept)]
+
+    def _excess(self, theta: Array, points: Array) -> Array:
+        return self.prior(theta) - self.cloud.log_density(points) - self.level

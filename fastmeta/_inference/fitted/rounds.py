@@ -1,0 +1,81 @@
+"""All that rounds of simulation learned, for one data set."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.data.simulations import Simulations
+from fastmeta._inference.density.thinned import Thinned
+from fastmeta._inference.fitted.record import Fitted
+from fastmeta._inference.fitting.in_memory import fit_posterior
+from fastmeta._inference.fitting.settings import FitSettings, minimum_simulations, require_enough
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.statistics.kinds import as_summaries
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import child, root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
+
+_ROWS_FOR_AN_ESTIMATOR = 400
+
+
+class Round(NamedTuple):
+    """A round's result. ``doubt`` says why it has not converged, and is empty if it has."""
+
+    posterior: Sampled
+    fit_p_value: float
+    doubt: str
+    n_known: int  # The bank's simulations by then.
+    n_simulated: int  # Those of this call by then, with the probes.
+
+
+@dataclass(frozen=True, eq=False)
+class Rounds:
+    """The record under an `Estimate` from `fit` or `refine`."""
+
+    bank: SimulationBank
+    results: tuple[Round, ...]
+    method: str  # Of its estimator.
+    prior_draws: Array
+    prior_sd: Array
+    signature: Array | None
+
+    def first(self, count: int) -> "Rounds":
+        """Go back to the end of an earlier round."""
+        results = self.results[:count]
+        return replace(self, bank=self.bank._first(results[-1].n_known), results=results)
+
+    def fit_estimator(self) -> Fitted:
+        """Fit an ordinary estimator to the last region's simulations, thinned to the prior."""
+        bank, target, seed = self.bank, self.results[-1].posterior.target, root_seed(0, "estimator")
+        rng, d = stream(seed), bank._kind.width
+        least = max(_ROWS_FOR_AN_ESTIMATOR, minimum_simulations(d))
+        with one_blas_thread():
+            possible = target.support.contains(bank.theta)
+            possible[possible] = target.prior(bank.theta[possible]) > -np.inf
+            rows = np.flatnonzero(possible & bank._succeeded)
+            require_enough(len(rows), d, "the number that an estimator could learn from")
+            rows = rows[target.reaches(bank.theta[rows], minimum_simulations(d), rng)]
+            region, kept = Thinned.fit(bank.theta[rows], target.prior, target.support, least, rng)
+            n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
+        rows = rows[kept]
+        used = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
+        support = target.support.including(used.theta)
+        settings = FitSettings(support, self.method, bank._kind, (len(bank._data),) * 2, True)
+        return Fitted(
+            names=bank.names,
+            method=self.method,
+            layout=bank._layout,
+            statistics=bank._kind,
+            comparison={},
+            support=support,
+            prior_draws=self.prior_draws,
+            prior_sd=self.prior_sd,
+            n_simulations=len(rows),
+            n_failed=int(n_failed),
+            signature=self.signature,
+            region=region,
+            inputs_of=bank._data if bank._on_its_inputs else None,
+            **fit_posterior(used, settings, child(seed, "fit"), None)._asdict(),
+        )

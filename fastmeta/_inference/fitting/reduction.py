@@ -1,0 +1,85 @@
+"""Choosing what a likelihood models of the statistics: all, those that matter, or a compression."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.density.compression import compress, distinct, screen
+from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.transforms import transform
+from fastmeta._inference.fitting.auto_statistics import is_short, rows_look_alike, tables_of
+from fastmeta._inference.statistics.kinds import Family, Statistics, members_of
+from fastmeta._inference.statistics.moments import MomentStatistics
+from fastmeta._kernels.compile import Array
+
+_MAX_MODELLED = 25
+_GAIN_FOR_A_FAMILY = 0.03
+
+
+class Near(NamedTuple):
+    """The successful simulations that a round learns from, and the observed data."""
+
+    points: Array  # (n, q)
+    values: Array  # (n, d)
+    observed: Array  # (d,)
+    features: Features
+
+    def columns(self, kept: Array) -> "Near":
+        """Select statistics."""
+        return self._replace(values=self.values[:, kept], observed=self.observed[kept])
+
+    def rescaled(self, rng: np.random.Generator, *, spread_ties: bool = True) -> Array:
+        """Return the statistics on their best scales, less the observed ones."""
+        white = self.features.warp(self.points) @ self.features.whitener
+        basis = np.hstack([self.features(self.points)[0], white**2])
+        return transform(self.values, self.observed, basis, rng, spread_ties=spread_ties)
+
+    def compressed(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return predictions of θ less those of the observed data, and each parameter's error."""
+        warped = self.features.warp(self.points)
+        values = self.rescaled(rng, spread_ties=False)
+        predictions, errors = compress(values, warped @ self.features.whitener, warped)
+        return predictions, np.log(errors + 1e-30) / 2
+
+
+def reduce(
+    near: Near, statistics: Statistics, everywhere: tuple[Array, Array], rng: np.random.Generator
+) -> Array:
+    """Return ``(n, m)`` values to model, which are zero for the observed data.
+
+    ``everywhere`` holds the statistics and the θ of all simulations. A dependence that is plain
+    across the prior may be faint in a small region, so screening looks at both.
+    """
+    varies = np.ptp(near.values, axis=0) > 0
+    near = near.columns(varies)
+    # Built-in summaries repeat one another in many ways, which no small net could model.
+    as_given = not any(isinstance(m, Family | MomentStatistics) for m in members_of(statistics))
+    most = max(_MAX_MODELLED, 2 * near.points.shape[1])
+    if not varies.any() or (as_given and varies.sum() <= most):
+        return near.columns(distinct(near.values)).rescaled(rng)
+    predictions, errors = near.compressed(rng)
+    if as_given:
+        matter = screen(near.values, near.points) | screen(everywhere[0][:, varies], everywhere[1])
+        few = near.columns(matter)
+        if 0 < matter.sum() <= most and (few.compressed(rng)[1] - errors).mean() < 0.01:
+            return few.columns(distinct(few.values)).rescaled(rng)
+    compressed = near._replace(values=predictions, observed=np.zeros(predictions.shape[1]))
+    return compressed.columns(distinct(predictions)).rescaled(rng)
+
+
+def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Generator) -> int:
+    """Pick the statistics that predict θ best, given what `pilot_statistics` kept of each."""
+    first = candidates[0]
+    if len(candidates) == 1 or (is_short(first) and not rows_look_alike(first, near.values)):
+        return 0
+    errors = []
+    for table in tables_of(candidates, np.vstack([near.values, near.observed])):
+        own = near._replace(values=table[:-1], observed=table[-1])
+        usable = np.isfinite(table).all() and (np.ptp(own.values, axis=0) > 0).any()
+        errors.append(
+            own.columns(np.ptp(own.values, axis=0) > 0).compressed(rng)[1] if usable else np.inf
+        )
+    # Few raw values lose nothing, so a family must beat them on every parameter.
+    judge = np.max if is_short(first) else np.mean
+    gaps = [judge(own - errors[0]) + _GAIN_FOR_A_FAMILY * (i > 0) for i, own in enumerate(errors)]
+    return int(np.argmin(gaps))

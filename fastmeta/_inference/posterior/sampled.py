@@ -1,0 +1,97 @@
+"""The posterior of one data set, as a learned likelihood and draws from it."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.posterior.error_shapes import has_valley
+from fastmeta._inference.posterior.sampler import Target, draw, powers
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
+
+_MEMORY_OF_DRAWS = 0.05
+_DRAWS_FOR_MODES = 2000
+_N_CLIMBERS, _N_TRIES, _N_CLIMBS = 16, 32, 60
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """A `Conditional` for one data set, with a density. Its table is that of ``points``."""
+
+    target: Target
+    points: Array  # (m, q), in random order
+    cloud: Cloud  # Fitted to the posterior.
+
+    @functools.cached_property
+    def theta(self) -> Array:
+        """The ``(m, p)`` stored draws."""
+        return self.target.support.parameters(self.points)
+
+    @functools.cached_property
+    def mean(self) -> Array:
+        """Of shape (1, p), inside the support."""
+        mean = self.theta[0] + (self.theta - self.theta[0]).mean(axis=0, keepdims=True)
+        return self.target.support.including(self.theta).project(mean, whole=False)
+
+    @functools.cached_property
+    def sd(self) -> Array:
+        """Of shape (1, p)."""
+        return (self.theta - self.theta[0]).std(axis=0, keepdims=True)
+
+    @functools.cached_property
+    def multimodal(self) -> Array:
+        """Of shape (1, p). A posterior as narrow as rounding has valleys that mean nothing."""
+        some = self.theta[:_DRAWS_FOR_MODES]
+        valleys = np.array([[has_valley(column) for column in np.sort(some.T)]])
+        return valleys & ~self.target.support.discrete & (self.sd > 1e-11 * np.abs(self.mean))
+
+    def quantile(self, levels: Sequence[float], rows: slice = slice(None)) -> Array:
+        """Return each parameter's quantiles, as ``(1, p, levels)``."""
+        return np.quantile(self.theta, levels, axis=0, method="inverted_cdf").T[None]
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Return ``(1, n, p)`` new draws."""
+        with one_blas_thread():
+            points = draw(self.points, self.target, powers(1), self.cloud, n, _MEMORY_OF_DRAWS, rng)
+        return self.target.support.parameters(points)[None]
+
+    def log_prob(self, theta: Array) -> Array:
+        """Return the normalised log density of ``(n, p)`` parameters."""
+        support, out = self.target.support, np.full(len(theta), -np.inf)
+        inside = np.flatnonzero(support.contains(theta))
+        with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+            for rows in np.array_split(inside, len(inside) // 50_000 + 1):
+                out[rows] = self._height(support.coordinates(theta[rows])) - self._log_evidence
+        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf)
+
+    def mode(self) -> Array:
+        """Climb from the highest draws, with steps that shrink. Return ``(p,)`` parameters."""
+        rng, cloud = stream(root_seed(0, "mode")), self.cloud
+        with one_blas_thread():
+            best = self.points[np.argsort(-self._height(self.points))[:_N_CLIMBERS]]
+            for size in np.geomspace(0.5, 1e-3, _N_CLIMBS):
+                white = cloud.whiten(best).repeat(_N_TRIES, axis=1)
+                steps = size * cloud.noise(cloud.shares(white)[0].argmax(axis=0), rng)
+                tried = cloud.restore(white + steps).reshape(len(best), _N_TRIES, -1)
+                tried[:, 0] = best
+                heights = self._height(np.concatenate(tried)).reshape(len(best), _N_TRIES)
+                best = tried[np.arange(len(best)), heights.argmax(axis=1)]
+            return self.target.support.parameters(best)[self._height(best).argmax()]
+
+    def _height(self, points: Array) -> Array:
+        return self.target.terms(points) @ powers(1)
+
+    @functools.cached_property
+    def _log_evidence(self) -> float:
+        """Bridge between the stored draws and as many from the cloud, as Meng and Wong do."""
+        others = self.cloud.sample(len(self.points), stream(root_seed(0, "evidence")))
+        own, other = (self._height(x) - self.cloud.log_density(x) for x in (self.points, others))
+        value = np.median(own)
+        for _ in range(30):
+            value += np.log((expit(other - value).mean() + 1e-300) / expit(value - own).mean())
+        return float(value - self.cloud.log_constant)

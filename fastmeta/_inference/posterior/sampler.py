@@ -1,0 +1,188 @@
+"""Sequential Monte Carlo: from a cloud that covers the posterior, to draws from the posterior."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.density.likelihood import Likelihood
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.support import Support
+from fastmeta._kernels.compile import Array
+
+_WALL = 3.0  # How much faster than the cloud's own density the target falls outside its reach.
+_PAST_THE_WALL = 1.0
+_MAX_TEMPERATURES = 200
+_MAX_SWEEPS = 60
+_POINTS_PER_CHUNK = 1 << 14
+_FRESH_SHARE = 0.5
+_WANTED_ACCEPTANCE = 0.35
+
+
+class Particles(NamedTuple):
+    """Points in the support's coordinates, with the three terms of `Target` at each."""
+
+    points: Array  # (n, q)
+    terms: Array  # (n, 3)
+
+    def take(self, rows: Array) -> "Particles":
+        """Select rows."""
+        return Particles(self.points[rows], self.terms[rows])
+
+
+def powers(temper: float) -> Array:
+    """Weigh the terms for the prior times this power of the likelihood."""
+    return np.array([0.0, 1.0, temper])
+
+
+@dataclass(frozen=True)
+class Target:
+    """A prior and a likelihood, which was learned where ``cloud`` is higher than ``level``."""
+
+    support: Support
+    prior: PriorDensity
+    likelihood: Likelihood
+    cloud: Cloud
+    level: float
+
+    def terms(self, points: Array) -> Array:
+        """Return the log densities of the cloud, the walled prior and the likelihood: ``(n, 3)``.
+
+        The nets would extrapolate freely, so the wall keeps draws near their simulations.
+        """
+        out, theta = np.zeros((len(points), 3)), self.support.parameters(points)
+        inside = self.support.contains(theta)
+        out[~inside, 1] = -np.inf
+        points, theta = points[inside], theta[inside]
+        height = self.cloud.height(points)
+        out[inside, 0] = height + self.cloud.warp.log_slope(points)
+        out[inside, 1] = self.prior(theta) + _WALL * np.minimum(height - self.level, 0)
+        out[inside, 2] = self.likelihood(self.support.coordinates(theta))
+        return out
+
+    def reaches(self, theta: Array, least: int, rng: np.random.Generator) -> Array:
+        """Mark the ``(n, p)`` parameters that count as near."""
+        return within_reach(self.cloud, self.level, self.support.coordinates(theta, rng), least)
+
+    def start(self, n: int, rng: np.random.Generator) -> Particles:
+        """Draw from the cloud, where the prior allows."""
+        kept, n_kept = [], 0
+        for _ in range(1000):
+            points = self.cloud.sample(n, rng)
+            terms = self.terms(points)
+            kept.append(Particles(points, terms).take(terms[:, 1] > -np.inf))
+            if (n_kept := n_kept + len(kept[-1].points)) >= n:
+                return Particles(*(np.concatenate(parts)[:n] for parts in zip(*kept, strict=True)))
+        raise ValueError("The simulations lie almost wholly outside the prior's support.")
+
+
+def within_reach(cloud: Cloud, level: float, points: Array, least: int) -> Array:
+    """Mark the points up to a little past the wall, or else the ``least`` highest."""
+    heights = cloud.height(points)
+    return heights >= min(level - _PAST_THE_WALL, np.sort(heights)[-least:][0])
+
+
+def anneal(
+    particles: Particles, target: Target, start: Array, end: Array, rng: np.random.Generator
+) -> tuple[Particles, Cloud]:
+    """Carry particles between two weightings of the terms, halving their effective size a step."""
+    done = 0.0
+    for count in range(1, _MAX_TEMPERATURES + 1):
+        gains = particles.terms @ (end - start)
+        gains -= gains.max()
+        step = _longest_step(gains, 1 - done) if count < _MAX_TEMPERATURES else 1 - done
+        edges = np.exp(step * gains).cumsum()
+        places = (np.arange(len(edges)) + rng.random()) * (edges[-1] / len(edges))
+        particles = particles.take(edges[:-1].searchsorted(places, "right"))
+        done = 1.0 if step == 1 - done else done + step
+        cloud = Cloud.fit(particles.points, target.support, rng)
+        particles = move(particles, target, (1 - done) * start + done * end, cloud, 0.2, rng)
+        if done == 1:
+            break
+    return particles, cloud
+
+
+def _longest_step(gains: Array, most: float) -> float:
+    def keeps_half(step: float) -> bool:
+        weights = np.exp(step * gains)
+        return bool(weights.sum() ** 2 >= len(gains) / 2 * (weights @ weights))
+
+    low, high = np.log(1e-250), np.log(most)
+    if keeps_half(most):
+        return most
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if keeps_half(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))
+
+
+def draw(
+    points: Array,
+    target: Target,
+    weights: Array,
+    cloud: Cloud,
+    n: int,
+    memory: float,
+    rng: np.random.Generator,
+) -> Array:
+    """Turn ``(m, q)`` draws into any number of new ones, in random order."""
+    parents, out = np.resize(rng.permutation(len(points)), n), np.empty((n, points.shape[1]))
+    for first in range(0, n, _POINTS_PER_CHUNK):
+        used, copies = np.unique(parents[first : first + _POINTS_PER_CHUNK], return_inverse=True)
+        particles = Particles(points[used], target.terms(points[used])).take(copies)
+        moved = move(particles, target, weights, cloud, memory, rng, every=memory < 0.2)
+        out[first : first + _POINTS_PER_CHUNK] = moved.points
+    return out
+
+
+def move(
+    particles: Particles,
+    target: Target,
+    weights: Array,
+    cloud: Cloud,
+    memory: float,
+    rng: np.random.Generator,
+    *,
+    every: bool = False,
+) -> Particles:
+    """Take Metropolis steps until the particles' correlation with their start is under ``memory``.
+
+    A step is a fresh draw from the cloud, which can jump between modes, or a partial one within
+    the particle's own component. Both leave the cloud unchanged, so one ratio judges them. With
+    ``every``, the last particles that have not moved go on alone, so that all are distinct.
+    """
+    points, terms = particles.points.copy(), particles.terms.copy()
+    white = cloud.whiten(points)
+    shares, height = cloud.shares(white)
+    excess = terms @ weights - height - cloud.warp.log_slope(points)
+    recall, reach, fresh_share = np.ones(len(points)), 0.7, _FRESH_SHARE
+    for sweep in range(4 * _MAX_SWEEPS):
+        rows = np.arange(len(points))
+        if recall.mean() <= memory or sweep >= _MAX_SWEEPS:
+            rows = rows[recall == 1]
+            if not every or not len(rows):
+                break
+        n = len(rows)
+        fresh = rng.random(n) < fresh_share
+        chances = np.where(fresh, cloud.weights[:, None], shares[:, rows])
+        components = (chances.cumsum(axis=0)[:-1] < rng.random(n)).sum(axis=0)
+        size = np.where(fresh, 1, np.minimum(reach * np.exp(rng.uniform(-0.7, 0.7, n)), 1))
+        kept, means = np.sqrt(1 - size**2), cloud.means[components].T
+        trial = means + kept * (white[:, rows] - means) + size * cloud.noise(components, rng)
+        tried, (trial_shares, height) = cloud.restore(trial), cloud.shares(trial)
+        trial_terms = target.terms(tried)
+        trial_excess = trial_terms @ weights - height - cloud.warp.log_slope(tried)
+        taken = trial_excess > excess[rows] - rng.standard_exponential(n)
+        rows = rows[taken]
+        points[rows], terms[rows], excess[rows] = (
+            tried[taken],
+            trial_terms[taken],
+            trial_excess[taken],
+        )
+        white[:, rows], shares[:, rows] = trial[:, taken], trial_shares[:, taken]
+        recall[rows] *= np.minimum(kept[taken], 1 - 1e-12)
+        rates = [(taken[kind].sum() + 0.35) / (kind.sum() + 1) for kind in (fresh, ~fresh)]
+        reach = min(reach * np.exp(2 * (rates[1] - _WANTED_ACCEPTANCE)), 2.0)
+        fresh_share = float(np.clip(4 * rates[0], 0.15, 0.9))
+    return Particles(points, terms)

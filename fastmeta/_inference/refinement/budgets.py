@@ -1,0 +1,64 @@
+"""How many simulations each round gets, and when the rounds end."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fastmeta._inference.fitted.rounds import Round
+
+DEFAULT_ROUNDS = 8
+_N_ROUNDS = 5
+_N_QUICK_ROUNDS = 14
+_FREE_PASSES = 3
+
+
+class Step(NamedTuple):
+    """The next round. ``effort`` scales its training and its number of draws."""
+
+    size: int
+    effort: float
+
+
+class Budget(Protocol):
+    """A plan of rounds."""
+
+    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
+        """Plan a round, or end. ``shrinking`` says that the last left most simulations behind."""
+
+
+def least_round(n_parameters: int) -> int:
+    """Return the fewest simulations from which a round can learn."""
+    return max(50, 10 * (n_parameters + 1))
+
+
+@dataclass(frozen=True)
+class Total:
+    """The budget of `fit`. With earlier simulations it first makes passes that simulate nothing."""
+
+    n_simulations: int
+    least: int
+    has_earlier: bool
+    covers_prior: bool
+
+    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
+        """Share the budget equally, but take smaller rounds while the region shrinks quickly."""
+        left, fresh = self.n_simulations - spent, not done and not self.covers_prior
+        size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
+        if self.has_earlier and len(done) < _FREE_PASSES and not (fresh and left):
+            return Step(0, 1.0 if len(done) == _FREE_PASSES - 1 and not left else 0.4)
+        if left < 1.5 * size:
+            return Step(left, 1.0) if left else None
+        return Step(size, 0.4)
+
+
+@dataclass(frozen=True)
+class PerRound:
+    """The budget of `refine`."""
+
+    n_simulations: int
+    n_rounds: int
+
+    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
+        """Go on until a round leaves no doubt."""
+        if len(done) == self.n_rounds or (done and not done[-1].doubt and not shrinking):
+            return None
+        return Step(self.n_simulations, 0.4)

@@ -1,0 +1,118 @@
+"""The file of an estimate: the records of its rounds."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.fitted.record import Direct, Fitted
+from fastmeta._inference.fitted.rounds import Round, Rounds
+from fastmeta._inference.fitting.settings import METHODS
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.support import Support
+from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.statistics.kinds import as_summaries
+from fastmeta._inference.storage.constraint_stand_in import stand_in_for
+from fastmeta._inference.storage.estimator_file import layout_fields, read_layout
+from fastmeta._inference.storage.parts import DAMAGE, Stored, fields, flatten, kind
+from fastmeta._inference.storage.version1.estimator import upgrade_estimator
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
+
+
+class SavedEstimate(NamedTuple):
+    """One `Rounds`, or a `Direct` for each step; and the estimate that refinement began with."""
+
+    records: tuple[Any, ...]
+    start: Any
+    has_history: bool
+
+
+def write_estimate(saved: SavedEstimate, path: FilePath) -> None:
+    """Write the records. Of a user's code, it calls only the constraint."""
+    arrays: dict[str, Array] = {}
+    write_archive(path, "estimate", flatten(saved, arrays), arrays)
+
+
+def read_file(path: FilePath) -> Fitted | SavedEstimate:
+    """Read an estimator or an estimate, of any version."""
+    header, arrays = read_archive(path, "estimator", "estimate")
+    try:
+        if header["version"] == 1:
+            header, arrays = upgrade_estimator(header, arrays)
+        return Stored(header, arrays).read(Fitted | SavedEstimate)
+    except DAMAGE as error:
+        raise unreadable(path, header["kind"], error) from error
+
+
+@kind("estimate", fields("records", "start", "has_history"), SavedEstimate)
+def _estimate(stored: Stored) -> SavedEstimate:
+    records = tuple(part.read(Direct | Rounds) for part in stored.parts("records"))
+    stored.require(records, "has no records")
+    start = stored.part("start", Direct) if stored["start"] else None
+    return SavedEstimate(records, start, bool(stored["has_history"]))
+
+
+@kind(
+    "direct",
+    lambda own: {
+        **fields("fitted", "many", "converged", "n_simulated")(own),
+        "statistics": own.summaries.values,
+    },
+    Direct,
+)
+def _direct(stored: Stored) -> Direct:
+    fitted, converged = stored.part("fitted", Fitted), stored["converged"]
+    values = stored.array("statistics", None, fitted.statistics.width, empty=True)
+    summaries, count = (
+        as_summaries(fitted.statistics, values),
+        as_count(stored["n_simulated"], "n", 0),
+    )
+    return Direct(fitted, summaries, bool(stored["many"]), converged and bool(converged), count)
+
+
+def _fields_of(rounds: Rounds) -> dict[str, Any]:
+    bank, target = rounds.bank, rounds.results[-1].posterior.target
+    support = replace(target.support, anchors=rounds.prior_draws)
+    return {
+        **fields("names", "theta")(bank),
+        **layout_fields(bank._layout, bank._kind),
+        "values": bank.statistics,
+        "data": bank._data,
+        "on_its_inputs": bank._on_its_inputs,
+        "support": replace(support, constraint=stand_in_for(support)),
+        "prior": target.prior,
+        "model_signature": rounds.signature,
+        **fields("results", "method", "prior_sd")(rounds),
+    }
+
+
+@kind("rounds", _fields_of, Rounds)
+def _rounds(stored: Stored) -> Rounds:
+    names, (layout, statistics) = tuple(map(str, stored["names"])), read_layout(stored)
+    p, theta = len(names), stored.array("theta", None, len(names))
+    values = stored.array("values", len(theta), statistics.width, finite=False)
+    data, given = stored.array("data", None, layout.width), bool(stored["on_its_inputs"])
+    stored.require(len(data) <= layout.max_rows, "has data that are too long")
+    support, prior = stored.part("support", Support, p), stored.part("prior", PriorDensity, p)
+    results = tuple(part.read(Round, support, prior) for part in stored.parts("results"))
+    stored.require(results, "has no rounds")
+    require_choice(stored["method"], "method", METHODS)
+    return Rounds(
+        SimulationBank(names, theta, values, layout, statistics, data, given),
+        results,
+        stored["method"],
+        support.anchors,
+        stored.array("prior_sd", p),
+        stored.optional("model_signature", None),
+    )
+
+
+@kind("round", fields("posterior", "fit_p_value", "doubt", "n_known", "n_simulated"), Round)
+def _round(stored: Stored, support: Support, prior: PriorDensity) -> Round:
+    posterior, p_value = (
+        stored.part("posterior", Sampled, support, prior),
+        stored.array("fit_p_value"),
+    )
+    n_known, n_simulated = (as_count(stored[key], key, 0) for key in ("n_known", "n_simulated"))
+    return Round(posterior, float(p_value), str(stored["doubt"]), n_known, n_simulated)

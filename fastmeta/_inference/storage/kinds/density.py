@@ -1,0 +1,67 @@
+"""Clouds, nets and likelihoods. q counts the coordinates of the support."""
+
+import numpy as np
+
+from fastmeta._base.checks import as_count
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.density.likelihood import Features, Likelihood
+from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.thinned import Thinned
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._kernels.mixture_net import count_weights
+
+
+@kind("cloud", fields("warp", "axes", "weights", "means", "factors"), Cloud)
+def _cloud(stored: Stored, q: int) -> Cloud:
+    weights = stored.array("weights", None)
+    means, factors = (
+        stored.array("means", len(weights), q),
+        stored.array("factors", len(weights), q, q),
+    )
+    return Cloud(stored.part("warp", Warp, q), stored.array("axes", q, q), weights, means, factors)
+
+
+@kind("thinned", fields("cloud", "prior", "free", "level"), Thinned)
+def _thinned(stored: Stored, p: int) -> Thinned:
+    free = stored.array("free", p, dtype=bool)
+    cloud, prior = stored.part("cloud", Cloud, free.sum()), stored.part("prior", PriorDensity, p)
+    return Thinned(cloud, prior, free, float(stored.array("level")))
+
+
+@kind(
+    "features", fields("plain", "warp", "whitener", "categories", "islands", "magnifier"), Features
+)
+def _features(stored: Stored, q: int) -> Features:
+    categories = stored.array("categories", None, 2, empty=True)
+    stored.require(np.isin(categories[:, 0], range(q)).all(), "has categories out of range")
+    warps = stored.part("plain", Warp, q), stored.part("warp", Warp, q)
+    islands, magnifier = (
+        stored.array("islands", None, q, empty=True),
+        stored.array("magnifier", q, q),
+    )
+    return Features(*warps, stored.array("whitener", q, q), categories, islands, magnifier)
+
+
+@kind("mixture net", lambda net: {**net.head._asdict(), "weights": net.weights}, MixtureNet)
+def _net(stored: Stored, n_inputs: int, d: int) -> MixtureNet:
+    head = Head(as_count(stored["n_components"], "n_components"), d, bool(stored["coupled"]))
+    stored.require(stored["d"] == d and (d or head.n_components == 2), "has another head")
+    n_weights = count_weights(head.shape(n_inputs))
+    return MixtureNet(head, stored.array("weights", n_weights, dtype=np.float32))
+
+
+@kind("likelihood", fields("features", "pairs", "coef", "nets", "success"), Likelihood)
+def _likelihood(stored: Stored, q: int) -> Likelihood:
+    features = stored.part("features", Features, q)
+    columns, inputs = features(np.empty((0, q)))
+    pairs = stored.array("pairs", None, 2, dtype=np.int64, empty=True)
+    stored.require(np.isin(pairs, range(columns.shape[1])).all(), "has pairs out of range")
+    coef = stored.array("coef", len(pairs), None, empty=True)
+    nets, success = (
+        tuple(part.read(MixtureNet, inputs.shape[1], d) for part in stored.parts(field))
+        for field, d in (("nets", coef.shape[1]), ("success", 0))
+    )
+    stored.require(coef.shape[1] or not nets, "has nets for no statistics")
+    return Likelihood(features, pairs, coef, nets, success)
