@@ -12,6 +12,7 @@ _MAX_WIDTH_FOR_SPREADS = 400
 _MAX_PARAMETERS_FOR_PRODUCTS = 6
 _LEAST_EXPLAINED = 0.01
 _MAX_LEAK = 0.5
+_MAX_LEVERAGE = 0.35
 _SHARE_OF_A_TREND = 0.4
 
 
@@ -131,7 +132,10 @@ def _ridge(features: Array, targets: Array) -> tuple[Array, Array, Array]:
     turned = features @ axes
     links, squares = turned[:n].T @ targets / n, np.square(turned[:n])
     inverse = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
-    leverages = np.minimum(squares @ inverse / n, 1 - 1e-9)
+    leverages = (1 + squares @ inverse) / n
+    # A fit that nearly interpolates gives each row's own θ away.
+    allowed = (leverages.mean(axis=0) < _MAX_LEVERAGE) | (_PENALTIES == _PENALTIES[-1])
+    inverse, leverages = inverse[:, allowed], np.minimum(leverages[:, allowed], 1 - 1e-9)
     (predictions, fits), errors = np.empty((2, n + 1, targets.shape[1])), np.empty(targets.shape[1])
     for j, target in enumerate(targets.T):
         tried = turned @ (links[:, [j]] * inverse)

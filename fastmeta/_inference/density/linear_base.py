@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmeta._kernels.compile import Array
 
-_LEAST_T_SQUARED = 5.0
+_LEAST_T_SQUARED = 3.0
 _ROWS_PER_TERM = 5
 _ROUNDING = 1e-13
 

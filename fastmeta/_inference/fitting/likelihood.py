@@ -46,6 +46,11 @@ def fit_likelihood(
     used, scores = coef.any(axis=1), -np.square(residuals).sum(axis=1) / 2
     heads = _heads(values.shape[1], earlier)
     nets = _train(heads, inputs, residuals, scores, effort, seed, "density")
+    if (
+        nets and effort == 1
+    ):  # Two more, which hold out other rows, halve the variance of the result.
+        again = [nets[0].head, nets[-1].head]
+        nets += _train(again, inputs, residuals, scores, effort, seed, "again")
     if nets:
         scores = np.mean([net(inputs, residuals) for net in nets], axis=0)
     success: list[MixtureNet] = []

@@ -13,6 +13,7 @@ from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.compile import Array
 
 _MAX_MODELLED = 25
+_ROWS_FOR_A_CONTEST = 4000
 _GAIN_FOR_A_FAMILY = 0.03
 
 
@@ -72,7 +73,8 @@ def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Gene
     first = candidates[0]
     if len(candidates) == 1 or (is_short(first) and not rows_look_alike(first, near.values)):
         return 0
-    errors = []
+    errors, rows = [], slice(-_ROWS_FOR_A_CONTEST, None)
+    near = near._replace(points=near.points[rows], values=near.values[rows])
     for table in tables_of(candidates, np.vstack([near.values, near.observed])):
         own = near._replace(values=table[:-1], observed=table[-1])
         usable = np.isfinite(table).all() and (np.ptp(own.values, axis=0) > 0).any()

@@ -36,8 +36,8 @@ def _change(posterior: Sampled, mean: Array, sd: Array, names: tuple[str, ...]) 
     floor = 0.25 * posterior.target.support.discrete + 1e-12 * np.abs(mean) + 1e-300
     own, other = np.hypot(posterior.sd[0], floor), np.hypot(sd, floor)
     shifts, stretches = np.abs(posterior.mean[0] - mean) / own, np.maximum(own / other, other / own)
-    if shifts.max() > _MAX_SHIFT:
+    if not shifts.max() <= _MAX_SHIFT:
         return f"the mean of {names[shifts.argmax()]} changed by {shifts.max():.2g} sd"
-    if stretches.max() > _MAX_STRETCH:
+    if not stretches.max() <= _MAX_STRETCH:
         return f"the sd of {names[stretches.argmax()]} changed {stretches.max():.2g}-fold"
     return ""

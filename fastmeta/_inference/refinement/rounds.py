@@ -37,9 +37,11 @@ from fastmeta._runs.threads import one_blas_thread
 
 N_PARTICLES = 2000
 _FINAL_DRAWS = 8000
-# Proposals follow the prior times this power of the likelihood, which keeps tails and small modes.
-_TEMPER = 0.35
+# Proposals follow the prior times a power of the likelihood, which keeps tails and small modes. It
+# rises between these numbers of parameters, since wide proposals in many seldom reach the bulk.
+_TEMPER = (5, 10), (0.35, 0.5)
 _ROWS_TO_SETTLE_STATISTICS = 1500
+_MAX_WIDTH_FOR_A_REMATCH = 600
 _SHARE_WHEN_SHRINKING = 0.15
 
 
@@ -64,6 +66,7 @@ class Loop:
         """Run rounds until the budget ends. ``cover`` is ``(n, p)`` draws that span the first."""
         support, n_earlier = self.model._prior.support, len(self.bank)
         least, shrinking = least_round(len(support.low)) // 2, False
+        tempered = powers(float(np.interp(len(support.low), *_TEMPER)))
         propose: Callable[[int, Generator], Array] = self._from_start
         with one_blas_thread():
             rng = stream(self.seed, "start")
@@ -81,10 +84,13 @@ class Loop:
                 rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
                 target, used, result = self._learn(prior, cloud, level, least, step, seed)
                 particles, cloud = anneal(
-                    target.start(N_PARTICLES, rng), target, np.eye(3)[0], powers(_TEMPER), rng
+                    target.start(N_PARTICLES, rng), target, np.eye(3)[0], tempered, rng
                 )
-                points, propose = particles.points, _proposal(particles.points, target, cloud)
-                final, around = anneal(particles, target, powers(_TEMPER), powers(1), rng)
+                points, propose = (
+                    particles.points,
+                    _proposal(particles.points, target, tempered, cloud),
+                )
+                final, around = anneal(particles, target, tempered, powers(1), rng)
                 draws = final.points[rng.permutation(N_PARTICLES)]
                 if step.effort == 1 or isinstance(self.start, Region):
                     draws = draw(draws, target, powers(1), around, _FINAL_DRAWS, 0.2, rng)
@@ -150,7 +156,9 @@ class Loop:
         if len(self.candidates) == 1:
             return self.candidates[0], table
         best = best_candidate(near, self.candidates, rng)
-        if settled := last or len(self.bank) >= _ROWS_TO_SETTLE_STATISTICS:
+        # What is best near the data may not be best across the prior, but a wide contest is dear.
+        ripe = len(self.results) >= 2 or table.shape[1] > _MAX_WIDTH_FOR_A_REMATCH
+        if settled := last or (ripe and len(self.bank) >= _ROWS_TO_SETTLE_STATISTICS):
             notes = self.runner.checkpoint.notes if self.runner.checkpoint else {}
             names = [candidate.name for candidate in self.candidates]
             best = names.index(notes.setdefault("statistics", names[best]))
@@ -181,8 +189,10 @@ class Loop:
         warn_of_failures(len(failed), len(good) - n_earlier, example)
 
 
-def _proposal(points: Array, target: Target, cloud: Cloud) -> Callable[[int, Generator], Array]:
+def _proposal(
+    points: Array, target: Target, tempered: Array, cloud: Cloud
+) -> Callable[[int, Generator], Array]:
     def propose(n: int, rng: Generator) -> Array:
-        return target.support.parameters(draw(points, target, powers(_TEMPER), cloud, n, 0.5, rng))
+        return target.support.parameters(draw(points, target, tempered, cloud, n, 0.5, rng))
 
     return propose
