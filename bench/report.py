@@ -1,10 +1,15 @@
 """Printing figures beside their targets, and failing on a miss."""
 
 import math
+import multiprocessing
+import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 
 class Report:
@@ -34,3 +39,14 @@ class Report:
     def finish(self) -> None:
         """Exit with an error if anything was missed."""
         sys.exit(f"{self.n_missed} targets missed" if self.n_missed else 0)
+
+
+def on_every_core(work: Callable[..., Any], jobs: list[tuple]) -> list:
+    """Run ``work(*job)`` for each job, in a process per core with one thread each."""
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count(), _one_thread) as pool:
+        return pool.starmap(work, jobs, chunksize=1)
+
+
+def _one_thread() -> None:
+    numba.set_num_threads(1)
+    threadpool_limits(1)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from bench.speed import cases_density as density
 from bench.speed import cases_engine as engine
 from bench.speed import cases_nets as nets
 from bench.speed import cases_neuron as neuron
@@ -57,6 +58,9 @@ CASES = {
     "Nearest unit, d = 3, k = 256": _nearest(3, 256, 500_000, 3),
     "Nearest unit, d = 64, k = 256": _nearest(64, 256, 200_000, 1.3),
     "5,000 trainings": Entry(nets.many_trainings, 15, multiply_adds=5_000 * 1_000 * 20 * 4),
+    "Mixture net, 100 training steps": Entry(
+        density.training_steps, 2, multiply_adds=density.MULTIPLY_ADDS / 2
+    ),
     "Error table and beta": Entry(nets.table_and_beta, 3.5),
     "Simulate, summarise, accumulate": Entry(neuron.simulate_and_accumulate, 2.2),
     "Moments.update, 1e6 x 8": _moments(10**6, 8, 1, 2)._replace(build=engine.moments_update),

@@ -6,7 +6,7 @@ from scipy import special, stats
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
 from fastmeta._kernels import mixture_net
 from fastmeta._kernels.dense import BATCH, HIDDEN
-from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
+from fastmeta._kernels.mixture_head import MAX_SKEW, PRUNED_BELOW, PRUNING_SLOPE, count_outputs
 
 HEADS = [Head(1, 1, True), Head(3, 2, True), Head(2, 5, True), Head(2, 7, False), Head(2, 0, False)]
 
@@ -21,11 +21,13 @@ def twin_outputs(weights, shape, inputs):
     return values @ last.reshape(-1, HIDDEN).T + biases[: shape[1]]
 
 
-def twin_log_densities(weights, head, inputs, targets):
+def twin_log_densities(weights, head, inputs, targets, pruned=False):
     n, d = len(inputs), head.d
     outputs = twin_outputs(weights.astype(float), head.shape(inputs.shape[1]), inputs)
     parts = outputs[:, : count_outputs(*head)].reshape(n, head.n_components, -1)
-    logs = targets
+    logs, logits = targets, parts[..., 0]
+    if pruned:
+        logits = logits - PRUNING_SLOPE * (logits.max(1)[:, None] - logits - PRUNED_BELOW).clip(0)
     if d:
         factor = np.tile(np.eye(d), (n, head.n_components, 1, 1))
         if head.coupled:
@@ -36,7 +38,7 @@ def twin_log_densities(weights, head, inputs, targets):
         skew = MAX_SKEW * lean / np.hypot(1, lean)
         normal, slope = z + skew * (np.hypot(1, z) - 1), 1 + skew * z / np.hypot(1, z)
         logs = np.linalg.slogdet(factor)[1] + (np.log(slope) - normal**2 / 2).sum(axis=2)
-    return special.logsumexp(special.log_softmax(parts[..., 0], axis=1) + logs, axis=1)
+    return special.logsumexp(special.log_softmax(logits, axis=1) + logs, axis=1)
 
 
 def problem(head, n_inputs=5, n=BATCH):
@@ -59,6 +61,20 @@ def test_the_density_matches_its_twin(head, n_inputs, n):
     found = MixtureNet(head, weights)(inputs, targets)
     assert_allclose(found, twin_log_densities(weights, head, inputs, targets), 2e-4, 2e-5)
     assert_array_equal(found[-1:], MixtureNet(head, weights)(inputs[-1:], targets[-1:]))
+
+
+def test_pruning_matches_its_twin():
+    head = HEADS[1]
+    weights, inputs, targets = problem(head)
+    shape = head.shape(5)
+    weights[mixture_net.first_weight(shape[0], 3) + shape[1] * HIDDEN] = -5  # The first logit.
+    plain, pruned = (
+        MixtureNet(head, weights)(inputs, 4 * targets, pruned=x) for x in (False, True)
+    )
+    assert np.abs(plain - pruned).max() > 0.1
+    assert_allclose(
+        pruned, twin_log_densities(weights, head, inputs, 4 * targets, True), 1e-3, 1e-3
+    )
 
 
 @pytest.mark.parametrize("head", HEADS)

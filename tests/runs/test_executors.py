@@ -54,6 +54,15 @@ def test_every_executor_gives_the_same_bits(client):
     client.wait_for_workers(2)
 
 
+def test_fit_on_dask_gives_the_same_bits(client):
+    model = fm.Model(lambda theta, rng: rng.normal(theta, 0.1), UNIT)
+    here, there = (
+        fm.fit(model, [0.5], n_simulations=500, random_state=0, executor=executor)
+        for executor in (None, client)
+    )
+    assert models.bits(here) == models.bits(there)
+
+
 def test_a_killed_worker_changes_nothing(client, tmp_path):
     driver, marker = os.getpid(), tmp_path / "killed"
 

@@ -37,9 +37,7 @@ def new_bank(
         candidates = [each for each in candidates if each.name != "series"]
     kind, p = pilot_statistics(candidates), len(model.names)
     nothing = np.empty((0, p)), np.empty((0, kind.width))
-    return SimulationBank(
-        model.names, *nothing, layout, kind, table, bool(model.inputs)
-    ), candidates
+    return SimulationBank(model.names, *nothing, layout, kind, table), candidates
 
 
 def reused_bank(model: Model, data: Any, bank: SimulationBank) -> SimulationBank:
@@ -48,7 +46,7 @@ def reused_bank(model: Model, data: Any, bank: SimulationBank) -> SimulationBank
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     kind = with_functions(bank._kind, bank._layout, model.statistics)
     table = pack_observed(data, bank._layout, kind, many=False).values[0]
-    inputs = slice(bank._layout.n_inputs if bank._on_its_inputs else 0)
+    inputs = slice(bank._layout.n_inputs)
     if not np.array_equal(table[:, inputs], bank._data[:, inputs]):
         raise ValueError(
             "The simulations were made for data of another length or on other inputs, so they "

@@ -72,13 +72,15 @@ class Estimate(Tabular):
         """An ordinary, fast estimator.
 
         After `fit` or `Estimator.refine` it serves data near these. It is then fitted at the first
-        use, with no new simulation, and its own estimate of these data is a little less exact.
+        use, and its own estimate of these data is a little less exact. It runs no new simulation,
+        except for one round on the model's own inputs after `Estimator.refine` of a supervised model.
         """
         from fastmeta._inference.api.estimator import Estimator
 
         record = self._record
         return Estimator(
-            self._model, record.fit_estimator() if isinstance(record, Rounds) else record.fitted
+            self._model,
+            record.fit_estimator(self._model) if isinstance(record, Rounds) else record.fitted,
         )
 
     @property

@@ -20,7 +20,7 @@ from fastmeta._inference.model import Model
 from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
 from fastmeta._inference.refinement.budgets import DEFAULT_ROUNDS, PerRound
 from fastmeta._inference.refinement.from_estimator import refine_in_rounds
-from fastmeta._inference.statistics.observed import pack_observed
+from fastmeta._inference.statistics.observed import pack_observed, summarise_observed
 from fastmeta._inference.storage.estimator_file import write_estimator
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
@@ -160,7 +160,11 @@ class Estimator:
             With ``converged`` and ``history`` set.
         """
         model, fitted = require_model(self.model, "refine"), self._fitted
-        observed, seed = fitted.summarise(data, many=False), root_seed(random_state, "refine")
+        # The rounds simulate at the data's own length, so it needs no warning.
+        observed = summarise_observed(
+            data, fitted.layout, fitted.statistics, many=False, warns=False
+        )
+        seed = root_seed(random_state, "refine")
         if radius is not None or literal:
             if executor is not None:
                 raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")

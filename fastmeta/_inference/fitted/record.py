@@ -78,7 +78,8 @@ class Fitted:
 
     def summarise(self, data: Any, *, many: bool) -> Summaries:
         """Check a user's data, and compute their statistics."""
-        return summarise_observed(data, self.layout, self.statistics, self.method, many=many)
+        warns = self.method == "local"  # The paper's linear map is meant for any length.
+        return summarise_observed(data, self.layout, self.statistics, many=many, warns=warns)
 
     def condition(self, summaries: Summaries) -> tuple[Conditional, Array]:
         """Return the data sets' posteriors, and their ``(n,)`` fit p-values."""

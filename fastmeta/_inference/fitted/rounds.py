@@ -10,8 +10,10 @@ from fastmeta._inference.density.thinned import Thinned
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import FitSettings, minimum_simulations, require_enough
+from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import child, root_seed, stream
@@ -40,13 +42,14 @@ class Rounds:
     prior_draws: Array
     prior_sd: Array
     signature: Array | None
+    serves_any_inputs: bool = False  # Whether its estimator must, as that of `refine` does.
 
     def first(self, count: int) -> "Rounds":
         """Go back to the end of an earlier round."""
         results = self.results[:count]
         return replace(self, bank=self.bank._first(results[-1].n_known), results=results)
 
-    def fit_estimator(self) -> Fitted:
+    def fit_estimator(self, model: Model | None) -> Fitted:
         """Fit an ordinary estimator to the last region's simulations, thinned to the prior."""
         bank, target, seed = self.bank, self.results[-1].posterior.target, root_seed(0, "estimator")
         rng, d = stream(seed), bank._kind.width
@@ -61,8 +64,16 @@ class Rounds:
             n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
         rows = rows[kept]
         used = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
+        size, inputs_of = len(bank._data), bank._data if bank._layout.n_inputs else None
+        if model and model.inputs and self.serves_any_inputs:
+            # The rounds ran on the observed inputs, which tell nothing of how others behave.
+            size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None
+            with one_blas_thread():
+                theta = model._prior.sample(max(len(bank) // len(self.results), least), rng, region)
+            results = Simulator(model, bank._layout, bank._kind).run(theta, seed, size=size)
+            used = Simulations.of_finite(theta, *results)
         support = target.support.including(used.theta)
-        settings = FitSettings(support, self.method, bank._kind, (len(bank._data),) * 2, True)
+        settings = FitSettings(support, self.method, bank._kind, (size, size), refining=True)
         return Fitted(
             names=bank.names,
             method=self.method,
@@ -72,10 +83,10 @@ class Rounds:
             support=support,
             prior_draws=self.prior_draws,
             prior_sd=self.prior_sd,
-            n_simulations=len(rows),
+            n_simulations=len(used.theta),
             n_failed=int(n_failed),
             signature=self.signature,
             region=region,
-            inputs_of=bank._data if bank._on_its_inputs else None,
+            inputs_of=inputs_of,
             **fit_posterior(used, settings, child(seed, "fit"), None)._asdict(),
         )

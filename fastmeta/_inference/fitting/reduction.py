@@ -14,7 +14,7 @@ from fastmeta._kernels.compile import Array
 
 _MAX_MODELLED = 25
 _ROWS_FOR_A_CONTEST = 4000
-_GAIN_FOR_A_FAMILY = 0.03
+_MARGIN = 0.03  # Of log error, by which more statistics must earn their place.
 
 
 class Near(NamedTuple):
@@ -81,7 +81,9 @@ def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Gene
         errors.append(
             own.columns(np.ptp(own.values, axis=0) > 0).compressed(rng)[1] if usable else np.inf
         )
-    # Few raw values lose nothing, so a family must beat them on every parameter.
-    judge = np.max if is_short(first) else np.mean
-    gaps = [judge(own - errors[0]) + _GAIN_FOR_A_FAMILY * (i > 0) for i, own in enumerate(errors)]
-    return int(np.argmin(gaps))
+    if is_short(first):  # These lose nothing, so a family must beat them on every parameter.
+        return int(
+            np.argmin([_MARGIN * (i > 0) + np.max(own - errors[0]) for i, own in enumerate(errors)])
+        )
+    widths = np.array([candidate.width for candidate in candidates])
+    return int(np.argmin([np.mean(own) for own in errors] + _MARGIN * (widths > widths.min())))

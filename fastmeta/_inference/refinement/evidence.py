@@ -18,26 +18,38 @@ def find_doubt(posterior: Sampled, earlier: Sampled | None, names: tuple[str, ..
     target, points = posterior.target, posterior.points[:_DRAWS_FOR_NETS]
     if np.mean(target.cloud.height(points) < target.level) > _MAX_SHARE_AT_WALL:
         return "the posterior lies at the edge of the simulations"
-    if change := _change(posterior, earlier.mean[0], earlier.sd[0], names):
+    if change := _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names):
         return f"in the last round {change}"
     theta = posterior.theta[:_DRAWS_FOR_NETS]
     by_net = target.likelihood.by_net(target.support.coordinates(theta))
     for own in by_net - by_net.mean(axis=0):
-        weights = np.exp(own - own.max())
-        mean = np.average(theta, axis=0, weights=weights)
-        sd = np.sqrt(np.average((theta - mean) ** 2, axis=0, weights=weights))
-        if change := _change(posterior, mean, sd, names):
+        if change := _change(posterior, theta, np.exp(own - own.max()), names):
             return f"between two nets {change}"
     return ""
 
 
-def _change(posterior: Sampled, mean: Array, sd: Array, names: tuple[str, ...]) -> str:
+def _change(posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...]) -> str:
+    """Compare a posterior with other weighted draws."""
+    origin = posterior.theta[0]
+    mean, spreads = _summary(posterior.theta - origin, np.ones(len(posterior.theta)))
+    other_mean, other_spreads = _summary(theta - origin, weights)
     # A whole number that is almost certain has an sd near 0, which any stray draw multiplies.
-    floor = 0.25 * posterior.target.support.discrete + 1e-12 * np.abs(mean) + 1e-300
-    own, other = np.hypot(posterior.sd[0], floor), np.hypot(sd, floor)
-    shifts, stretches = np.abs(posterior.mean[0] - mean) / own, np.maximum(own / other, other / own)
+    floor = 0.25 * posterior.target.support.discrete + 1e-12 * np.abs(origin) + 1e-300
+    ratios = np.hypot(spreads, floor) / np.hypot(other_spreads, floor)
+    # A small, far mode rules the sd, so the bulk's width must have changed too.
+    stretches = np.maximum(ratios, 1 / ratios)
+    stretches = np.where(stretches[1] < _MAX_STRETCH**0.5, stretches.min(axis=0), stretches[0])
+    shifts = np.abs(mean - other_mean) / np.hypot(spreads[0], floor)
     if not shifts.max() <= _MAX_SHIFT:
         return f"the mean of {names[shifts.argmax()]} changed by {shifts.max():.2g} sd"
     if not stretches.max() <= _MAX_STRETCH:
         return f"the sd of {names[stretches.argmax()]} changed {stretches.max():.2g}-fold"
     return ""
+
+
+def _summary(theta: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the ``(p,)`` means, and as ``(2, p)`` the sds and the widths of 90% intervals."""
+    mean = np.average(theta, axis=0, weights=weights)
+    sd = np.sqrt(np.average((theta - mean) ** 2, axis=0, weights=weights))
+    low, high = np.quantile(theta, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf")
+    return mean, np.array([sd, high - low])

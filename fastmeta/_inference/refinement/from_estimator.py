@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.data.summaries import Summaries
@@ -33,21 +32,13 @@ def refine_in_rounds(
 ) -> Rounds:
     """Draw the first round from the prior, cut to an ellipsoid around the estimate of packed data."""
     layout, prior, rng = fitted.layout, model._prior, stream(seed, "region")
-    if layout.sized and len(data) > layout.max_rows:
-        raise ValueError(
-            f"refine simulates at the data's length, {len(data):,}, but the model has "
-            f"size={model.size}. Use fit, or train a Model whose range of sizes holds that length."
-        )
-    given = fitted.inputs_of is not None
-    if not layout.sized and not given:  # The estimator's moments are those of the model's length.
-        data = np.resize(data, (layout.max_rows, layout.width))
     draws = fitted.condition(observed)[0].sample(_POSTERIOR_DRAWS, rng)[0]
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
     nothing = draws[:0], observed.values[:0]
-    bank = SimulationBank(fitted.names, *nothing, layout, fitted.statistics, data, given)
+    bank = SimulationBank(fitted.names, *nothing, layout, fitted.statistics, data)
     with progress_bar(None, "Refining", progress) as bar:
         runner, statistics = Runner(executor), [fitted.statistics]
         loop = Loop(model, bank, statistics, observed.values[0], start, seed, runner, bar.update)
         loop.run(budget, prior.sample(N_PARTICLES, rng, start))
     known = fitted.method, fitted.prior_draws, fitted.prior_sd, fitted.signature
-    return Rounds(loop.bank, tuple(loop.results), *known)
+    return Rounds(loop.bank, tuple(loop.results), *known, serves_any_inputs=True)

@@ -114,7 +114,7 @@ class Loop:
             theta = propose(step.size, stream(seed, "theta"))
         if saved:
             saved.state[f"{name} theta"] = theta
-        inputs = given_inputs(self.model, bank._layout, bank._data if bank._on_its_inputs else None)
+        inputs = given_inputs(self.model, bank._layout, bank._data)
         summaries, error = Simulator(self.model, bank._layout, bank._kind, inputs).run(
             theta, child(seed, "simulate"), self.runner, self.tick, size=len(bank._data), name=name
         )

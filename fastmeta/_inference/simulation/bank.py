@@ -31,8 +31,7 @@ class SimulationBank:
     statistics: Array
     _layout: Layout
     _kind: Statistics
-    _data: Array  # The packed data set whose length they share.
-    _on_its_inputs: bool  # Whether they were simulated on its inputs, too.
+    _data: Array  # The packed data set whose length and inputs they share.
 
     def _extended(self, theta: Array, statistics: Array) -> "SimulationBank":
         theta, statistics = np.vstack([self.theta, theta]), np.vstack([self.statistics, statistics])

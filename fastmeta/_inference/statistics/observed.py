@@ -14,14 +14,14 @@ from fastmeta._inference.statistics.moments import MomentStatistics
 
 
 def summarise_observed(
-    data: Any, layout: Layout, statistics: Statistics, method: str, *, many: bool
+    data: Any, layout: Layout, statistics: Statistics, *, many: bool, warns: bool
 ) -> Summaries:
-    """Return the statistics of one data set, or of many."""
+    """Return the statistics of one data set, or of many. ``warns`` is of other lengths."""
     if many and getattr(data, "ndim", 0) == 1 and data.dtype != object and layout.max_rows > 1:
         raise ShapeError("datasets needs a leading axis over data sets. For one, use estimate.")
     batch = pack_observed(data, layout, statistics, many=many)
     strays = (batch.lengths < layout.min_rows) | (batch.lengths > layout.max_rows)
-    if method == "local" and strays.any():  # The paper's linear map is meant for any length.
+    if warns and strays.any():
         warn(
             f"The data's length differs from the model's, {layout.describe()}. The mean still "
             "serves, but the sd, the intervals and the fit p-value are those of the model's size. "

@@ -79,11 +79,10 @@ def _fields_of(rounds: Rounds) -> dict[str, Any]:
         **layout_fields(bank._layout, bank._kind),
         "values": bank.statistics,
         "data": bank._data,
-        "on_its_inputs": bank._on_its_inputs,
         "support": replace(support, constraint=stand_in_for(support)),
         "prior": target.prior,
         "model_signature": rounds.signature,
-        **fields("results", "method", "prior_sd")(rounds),
+        **fields("results", "method", "prior_sd", "serves_any_inputs")(rounds),
     }
 
 
@@ -92,19 +91,20 @@ def _rounds(stored: Stored) -> Rounds:
     names, (layout, statistics) = tuple(map(str, stored["names"])), read_layout(stored)
     p, theta = len(names), stored.array("theta", None, len(names))
     values = stored.array("values", len(theta), statistics.width, finite=False)
-    data, given = stored.array("data", None, layout.width), bool(stored["on_its_inputs"])
-    stored.require(len(data) <= layout.max_rows, "has data that are too long")
+    data = stored.array("data", None, layout.width)
+    stored.require(layout.n_inputs or len(data) <= layout.max_rows, "has data that are too long")
     support, prior = stored.part("support", Support, p), stored.part("prior", PriorDensity, p)
     results = tuple(part.read(Round, support, prior) for part in stored.parts("results"))
     stored.require(results, "has no rounds")
     require_choice(stored["method"], "method", METHODS)
     return Rounds(
-        SimulationBank(names, theta, values, layout, statistics, data, given),
+        SimulationBank(names, theta, values, layout, statistics, data),
         results,
         stored["method"],
         support.anchors,
         stored.array("prior_sd", p),
         stored.optional("model_signature", None),
+        bool(stored["serves_any_inputs"]),
     )
 
 

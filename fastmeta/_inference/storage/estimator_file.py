@@ -81,6 +81,6 @@ def _fitted(stored: Stored) -> Fitted:
         n_simulations=as_count(stored["n_simulations"], "n_simulations"),
         n_failed=as_count(stored["n_failed"], "n_failed", 0),
         signature=stored.optional("model_signature", None),
-        inputs_of=stored.optional("inputs_of", layout.max_rows, layout.width),
+        inputs_of=stored.optional("inputs_of", None, layout.width),
         region=stored.part("region", Region, p) if stored["region"] else None,
     )

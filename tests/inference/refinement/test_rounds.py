@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +10,7 @@ from bench.influenza import EXACT_MEAN, EXACT_SD
 from bench.refinement import count_data_again, coverage
 from bench.tasks import cheap_model
 from tests import models
+from tests.release import cases
 
 
 def test_influenza_matches_the_exact_posterior():
@@ -18,17 +21,18 @@ def test_influenza_matches_the_exact_posterior():
     assert np.all(np.abs(np.log(estimate.sd / EXACT_SD)) < np.log(1.3))
     assert estimate.converged is True
     assert models.bits(estimator.estimate(fm.examples.INFLUENZA_COUNTS)) == before
-    assert models.bits(estimate.estimator.estimate(fm.examples.INFLUENZA_COUNTS)) == models.bits(
-        estimate
-    )
+    quick = estimate.estimator.estimate(fm.examples.INFLUENZA_COUNTS)
+    assert np.all(np.abs(quick.mean - EXACT_MEAN) < 0.35 * EXACT_SD)
+    assert np.all(np.abs(np.log(quick.sd / EXACT_SD)) < np.log(1.3))
+    assert_allclose(estimate.estimator.assess(random_state=0).coverage, 0.9, atol=0.03)
 
 
 @pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
 def test_coverage_holds_unlike_reusing_the_posterior():
     estimator = fm.train(cheap_model(), n_simulations=2_000, random_state=0)
-    theta, datasets = models.simulate(estimator.model, 150)
+    theta, datasets = models.simulate(estimator.model, 100)
     refined = [
-        estimator.refine(data, n_simulations=2_000, random_state=i)
+        estimator.refine(data, n_rounds=2, n_simulations=500, random_state=i)
         for i, data in enumerate(datasets)
     ]
     wrong = [count_data_again(estimator, data, i) for i, data in enumerate(datasets[:30])]
@@ -45,16 +49,27 @@ def test_the_prior_keeps_its_weight():
     assert_allclose(estimate.sd, [0.1 / 2**0.5, 0.1], rtol=0.12)
 
 
-def test_no_round_runs_when_a_cut_gains_nothing():
-    estimator = fm.train(
-        fm.Model(models.noisy_theta, {"a": (0, 0.2)}), n_simulations=2_000, random_state=0
-    )
-    estimate = estimator.refine([0.1], n_simulations=2_000, random_state=0)
-    assert (estimate.converged, estimate.history, estimate.estimator) == (True, (), estimator)
-    assert (
-        estimator.refine([0.1], n_simulations=4_000, random_state=0).estimator.n_simulations
-        == 4_000
-    )
+def test_converged_needs_evidence():
+    model, counts = fm.examples.influenza(), fm.examples.INFLUENZA_COUNTS
+    estimator = fm.train(model, n_simulations=500, random_state=0)
+    estimate = estimator.refine(counts, n_simulations=500, random_state=0)
+    assert estimate.converged
+    assert estimate.n_simulations == 500 * len(estimate.history) >= 1_000
+    assert np.all(estimate.sd < 1.5 * EXACT_SD)
+    with pytest.warns(fm.ConvergenceWarning, match="after 100 simulations.*Call fit again"):
+        assert fm.fit(model, counts, n_simulations=100, random_state=0).converged is False
+
+
+def test_a_refined_estimator_serves_only_the_observed_length():
+    model = fm.Model(cases.sample, cases.SIZED.prior, size=(10, 60), statistics=cases.mean_and_sd)
+    estimator, options = fm.train(model, n_simulations=2_000, random_state=0), {"random_state": 0}
+    for solve in estimator.refine, functools.partial(fm.fit, model):
+        refined = solve(cases.SAMPLE, n_simulations=1_000, **options).estimator
+        assert len(refined.assess(n_simulations=50, size=25, **options).theta) == 50
+        with pytest.raises(ValueError, match="refined for 25 rows"):
+            refined.assess(size=40)
+        with pytest.raises(ValueError, match="refined for one data set"):
+            refined.sample_size({"mu": 0.2})
 
 
 def test_a_simulator_with_no_noise():

@@ -36,14 +36,25 @@ def pair(n):
     return x, 0.7 * x + 0.1 * rng.standard_normal(n)
 
 
-def test_refine_refuses_data_longer_than_the_model_makes(estimator):
-    with pytest.raises(ValueError, match=r"length, 500, but the model has size=\(20, 50\)"):
-        estimator.refine(pair(500), n_simulations=500, random_state=0)
+@pytest.mark.parametrize("n", [12, 30, 500])
+def test_the_rounds_are_conditioned_on_the_observed_inputs(estimator, n):
+    x, t = pair(n)
+    sd, options = 0.1 / np.sqrt(x @ x), {"n_simulations": 2_000, "random_state": 0}
+    refined, fitted = (
+        estimator.refine((x, t), **options),
+        fm.fit(estimator.model, (x, t), **options),
+    )
+    for estimate in refined, fitted:
+        assert_allclose(estimate.mean, x @ t / (x @ x), atol=0.2 * sd)
+        assert_allclose(estimate.sd, sd, rtol=0.15)
+        assert_allclose(estimate.estimator.assess(random_state=0).coverage, 0.9, atol=0.07)
 
 
-def test_refine_simulates_shorter_data_at_their_length(estimator):
-    x, t = pair(12)
-    estimate = estimator.refine((x, t), n_simulations=4_000, random_state=0)
+def test_a_refined_estimator_serves_other_inputs(estimator):
+    refined = estimator.refine(pair(30), n_simulations=2_000, random_state=0).estimator
+    x, t = (values[30:] for values in pair(60))
+    estimate = refined.estimate((x, t))
+    assert estimate.fit_p_value > 0.01
     assert_allclose(estimate.mean, x @ t / (x @ x), atol=0.03)
 
 

@@ -96,7 +96,7 @@ def test_the_model_brings_back_what_a_file_cannot_hold(tmp_path, normal):
     refined = normal.refine(data, n_simulations=1_000, random_state=0)
     refined.estimator.save(path)
     assert models.bits(fm.load(path, statistics=models.mean_and_sd).estimate(data)) == models.bits(
-        refined
+        refined.estimator.estimate(data)
     )
     assert str(fm.load(path, normal.model).assess(random_state=0)) == str(
         refined.estimator.assess(random_state=0)

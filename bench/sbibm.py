@@ -1,0 +1,78 @@
+"""`fit` on the ten tasks of sbibm, with default arguments, against the best published results."""
+
+import json
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import fastmeta as fm
+from bench.influenza import errors
+from bench.report import Report, on_every_core
+from bench.sbibm_tasks import MODELS, c2st, observation
+
+RESULTS = Path(__file__).parent / "results" / "sbibm.json"
+MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
+NOISE = 0.015
+# The best of the paper's eight methods, as means over observations 1 to 3, for each budget.
+PUBLISHED = {
+    "two_moons": (0.587, 0.537),
+    "gaussian_mixture": (0.693, 0.582),
+    "slcp": (0.932, 0.703),
+    "slcp_distractors": (0.976, 0.921),
+    "sir": (0.623, 0.537),
+    "lotka_volterra": (0.927, 0.718),
+    "gaussian_linear": (0.606, 0.534),
+    "gaussian_linear_uniform": (0.632, 0.539),
+    "bernoulli_glm": (0.628, 0.547),
+    "bernoulli_glm_raw": (0.806, 0.626),
+}
+
+
+def run(task: str, n: int, number: int, scored: bool = True) -> dict:
+    data, reference = observation(task, number)
+    start = time.process_time()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        estimate = fm.fit(MODELS[task], data, n_simulations=n, random_state=number, progress=False)
+    draws, seconds = estimate.sample(10_000 * scored, number), time.process_time() - start
+    shift, stretch = errors(estimate, reference.mean(axis=0), reference.std(axis=0))
+    return {
+        "task": task,
+        "n_simulations": n,
+        "observation": number,
+        "c2st": c2st(reference, draws) if scored else None,
+        "shift": round(shift, 3),
+        "stretch": round(stretch, 3),
+        "converged": estimate.converged,
+        "seconds": round(seconds, 1),
+    }
+
+
+def means(runs: list[dict], n: int) -> np.ndarray:
+    """Average the C2ST of each task over its observations."""
+    keys = [(task, n) for task in PUBLISHED]
+    return np.array(
+        [
+            np.mean([r["c2st"] for r in runs if (r["task"], r["n_simulations"]) == key])
+            for key in keys
+        ]
+    )
+
+
+def main() -> None:
+    jobs = [(task, n, number) for n in MEAN_TARGETS for task in PUBLISHED for number in (1, 2, 3)]
+    report, runs = Report(), on_every_core(run, jobs)
+    RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n")
+    for (n, target), best in zip(
+        MEAN_TARGETS.items(), np.array([*PUBLISHED.values()]).T, strict=True
+    ):
+        for task, ours, theirs in zip(PUBLISHED, means(runs, n), best, strict=True):
+            report.show(f"{task}, {n:,}: ours, and the best published", [ours, theirs])
+        report.check(f"mean C2ST with {n:,}", means(runs, n).mean(), high=target)
+        report.check("tasks at or under the best published", sum(means(runs, n) <= best + NOISE), 9)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()
