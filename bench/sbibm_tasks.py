@@ -173,7 +173,7 @@ def observation(task: str, number: int) -> tuple[Array, Array]:
 
 
 def c2st(reference: Array, draws: Array) -> float:
-    """Return the accuracy with which the paper's classifier tells them apart, on one fold of five."""
+    """Return how well the paper's classifier tells them apart, on one fold of five."""
     points = (np.vstack([reference, draws]) - reference.mean(axis=0)) / reference.std(axis=0)
     labels = np.arange(len(points)) >= len(reference)
     split = train_test_split(points.astype(np.float32), labels, test_size=0.2, random_state=1)

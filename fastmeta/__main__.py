@@ -11,7 +11,7 @@ import fastmeta as fm
 
 
 def main() -> None:
-    """Train, refine and print."""
+    """Fit and print."""
     parser = argparse.ArgumentParser(prog="python -m fastmeta", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
     seed = parser.parse_args().seed
@@ -22,8 +22,7 @@ def main() -> None:
     print("Influenza in a boarding school, 1978. Boys in bed, of 763:", *counts)
     print("Fitting an SIR model. The first run also compiles the kernels.\n", flush=True)
     start = time.perf_counter()
-    estimator = fm.train(fm.examples.influenza(), random_state=seed)
-    estimate = estimator.refine(counts, random_state=seed)
+    estimate = fm.fit(fm.examples.influenza(), counts, random_state=seed)
     beta, gamma, _ = estimate.sample(20_000, random_state=seed).T
     seconds = time.perf_counter() - start
 

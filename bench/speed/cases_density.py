@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bench.speed.cases_engine import Case, Floats
+from bench.speed.cases_engine import Case
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
 from fastmeta._kernels import mixture_net
+from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH, HIDDEN
 from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
 from fastmeta._kernels.simd_math import aligned_bytes
@@ -22,7 +23,7 @@ MULTIPLY_ADDS = N_STEPS * BATCH * HIDDEN * (2 * N_INPUTS + 6 * HIDDEN + 3 * N_OU
 _LATER, _EARLIER = np.tril_indices(HEAD.d, -1)
 
 
-def _layers(weights: Floats) -> list[Floats]:
+def _layers(weights: Array) -> list[Array]:
     shapes = [(n, HIDDEN) for fan in (N_INPUTS, HIDDEN, HIDDEN) for n in (fan, 1)]
     shapes += [(N_OUTPUTS, HIDDEN), (1, N_OUTPUTS)]
     parts = np.split(weights, np.cumsum(np.prod(shapes, axis=1)))
@@ -55,7 +56,7 @@ def training_steps() -> Case:
     batches, shape = rng.integers(len(x), size=(N_STEPS, BATCH)), np.array(HEAD.shape(N_INPUTS))
     pick = np.eye(HEAD.d, dtype=np.float32)[:, _EARLIER], np.eye(HEAD.d, dtype=np.float32)[_LATER]
 
-    def ours() -> Floats:
+    def ours() -> Array:
         state = aligned_bytes(20 * len(start)).view(np.float32).reshape(5, -1)
         state[:2] = start
         mixture_net.train_steps(state, shape, x, y, batches, settings, DECAY)
@@ -80,11 +81,11 @@ def training_steps() -> Case:
 
     scan = jax.jit(lambda state: jax.lax.scan(jax_step, state, (batches, np.float32(settings)))[0])
 
-    def with_jax() -> Floats:
+    def with_jax() -> Array:
         state = scan([(w, w, 0 * w, 0 * w) for w in _layers(start)])
         return np.concatenate([np.ravel(part[1]) for part in state])
 
-    def with_torch() -> Floats:
+    def with_torch() -> Array:
         import torch
 
         layers = [torch.tensor(w, requires_grad=True) for w in _layers(start)]
@@ -103,7 +104,7 @@ def training_steps() -> Case:
                 torch._foreach_lerp_(averages, layers, share)
         return np.concatenate([average.numpy().ravel() for average in averages])
 
-    def check(our_weights: Floats, their_weights: Floats) -> None:
+    def check(our_weights: Array, their_weights: Array) -> None:
         # Rounding sends the runs apart, so they are compared by how much each has learned.
         nets = start, our_weights, np.pad(their_weights, (0, len(start) - len(their_weights)))
         before, after, theirs = (MixtureNet(HEAD, weights)(x, y).mean() for weights in nets)

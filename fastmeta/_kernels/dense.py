@@ -43,7 +43,7 @@ def multiply(
 
 @kernel
 def activate(values: Array, biases: Array, slopes: Array) -> None:
-    """Add the biases and apply x(1 + x / √(1 + x²)) / 2 in place. ``slopes`` gets its derivative."""
+    """Add the biases and apply x(1 + x / √(1 + x²)) / 2 in place. ``slopes`` gets its slope."""
     one = splat(1, load(values, 0, REGISTERS))
     half = splat(0.5, one)
     for at in range(0, len(values), TILE):

@@ -1,9 +1,9 @@
 """A mixture density net: its log density, its gradient, and a run of Adam's steps.
 
-``shape`` is the padded numbers of inputs and outputs, and then the head's components, d,
-whether it is coupled and whether it is pruned. The weights are one flat array. Each hidden layer has (inputs, HIDDEN) weights
-and then its biases; the last layer has (outputs, HIDDEN) and its biases. So every gradient is HIDDEN
-wide, and a step allocates nothing.
+``shape`` is the padded numbers of inputs and outputs, the head's components, d, whether it is
+coupled and whether it is pruned. The weights are one flat array. Each hidden layer has
+(inputs, HIDDEN) weights and then its biases; the last layer has (outputs, HIDDEN) and its biases.
+So every gradient is HIDDEN wide, and a step allocates nothing.
 """
 
 import math
@@ -45,7 +45,7 @@ def first_weight(n_inputs: int, layer: int) -> int:
 
 
 def log_densities(weights: Array, shape: Shape, inputs: Array, targets: Array) -> Array:
-    """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a Gaussian's constant."""
+    """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a constant."""
     out = np.empty(len(inputs))
     n_batches = -(-len(inputs) // BATCH)
     n_blocks = count_blocks(n_batches, BATCH * len(weights) // 2)

@@ -26,7 +26,8 @@ def digest(_=None):
     estimator = fm.train(fm.examples.influenza(), n_simulations=20_000, random_state=3)
     counts = fm.examples.INFLUENZA_COUNTS
     refined = estimator.refine(counts, n_rounds=1, n_simulations=3_000, random_state=3)
-    fitted = fm.fit(fm.examples.ma2("auto"), np.cos(np.arange(100) ** 2), n_simulations=500, random_state=3)
+    series = np.cos(np.arange(100) ** 2)
+    fitted = fm.fit(fm.examples.ma2("auto"), series, n_simulations=500, random_state=3)
     rows = np.random.default_rng(0).normal(size=(50_000, 200))
     solution = fm.Moments(199, 1).update(rows[:, 1:], rows[:, 0]).solve()[0]
     return hashlib.sha256(bits(refined) + bits(fitted) + solution.tobytes()).hexdigest()

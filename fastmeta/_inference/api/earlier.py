@@ -8,10 +8,11 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.api.from_simulations import as_theta
 from fastmeta._inference.data.layout import Batch, Layout, Part
-from fastmeta._inference.fitting.auto_statistics import is_short, pilot_statistics
+from fastmeta._inference.fitting.auto_statistics import pilot_statistics
+from fastmeta._inference.fitting.reduction import contenders
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.bank import SimulationBank
-from fastmeta._inference.simulation.probe import Probe
+from fastmeta._inference.simulation.probe import Probe, same_signature
 from fastmeta._inference.statistics.kinds import Statistics, Targets, summarise_finite
 from fastmeta._inference.statistics.observed import pack_observed
 from fastmeta._inference.statistics.spec import MAX_STATISTICS, bind_statistics, with_functions
@@ -33,27 +34,43 @@ def new_bank(
         raise ValueError("The statistics of the data must be finite, but are NaN or inf.")
     if model.statistics == "auto" and model.inputs and Targets(layout).width <= MAX_STATISTICS:
         candidates.append(Targets(layout))
-    if is_short(candidates[0]):
-        candidates = [each for each in candidates if each.name != "series"]
+    candidates = contenders(candidates)
     kind, p = pilot_statistics(candidates), len(model.names)
     nothing = np.empty((0, p)), np.empty((0, kind.width))
-    return SimulationBank(model.names, *nothing, layout, kind, table), candidates
+    return SimulationBank(
+        model.names, *nothing, layout, kind, table, probed.signature if probed else None
+    ), candidates
 
 
-def reused_bank(model: Model, data: Any, bank: SimulationBank) -> SimulationBank:
+def reused_bank(
+    model: Model, data: Any, bank: SimulationBank, probed: Probe | None
+) -> SimulationBank:
     """Check that an earlier fit's simulations serve this model and these data."""
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     kind = with_functions(bank._kind, bank._layout, model.statistics)
-    table = pack_observed(data, bank._layout, kind, many=False).values[0]
+    table = pack_observed(data, probed.layout if probed else bank._layout, kind, many=False).values[
+        0
+    ]
     inputs = slice(bank._layout.n_inputs)
-    if not np.array_equal(table[:, inputs], bank._data[:, inputs]):
+    if table.shape != bank._data.shape or not np.array_equal(
+        table[:, inputs], bank._data[:, inputs]
+    ):
         raise ValueError(
             "The simulations were made for data of another length or on other inputs, so they "
             "tell nothing about these. Leave simulations= out."
         )
+    old, new, p = bank._signature, probed.signature if probed else None, len(bank.names)
+    # The probes can be compared where they drew the same θ, as they do from the same prior.
+    comparable = old is not None and new is not None and np.array_equal(old[:p], new[:p])
+    if comparable and bank.names == model.names and not same_signature(old, new):
+        warn(
+            "From the same seed, this model does not simulate what the earlier one did. If its "
+            "simulator has changed, those simulations are wrong for it: leave them out.",
+            SimulationWarning,
+        )
     theta = bank.theta[:, [bank.names.index(name) for name in model.names]]
-    return replace(bank, names=model.names, theta=theta, _kind=kind, _data=table)
+    return replace(bank, names=model.names, theta=theta, _kind=kind, _data=table, _signature=new)
 
 
 def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:

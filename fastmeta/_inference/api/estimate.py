@@ -71,9 +71,10 @@ class Estimate(Tabular):
     def estimator(self) -> "Estimator":
         """An ordinary, fast estimator.
 
-        After `fit` or `Estimator.refine` it serves data near these. It is then fitted at the first
-        use, and its own estimate of these data is a little less exact. It runs no new simulation,
-        except for one round on the model's own inputs after `Estimator.refine` of a supervised model.
+        After `fit` or `Estimator.refine` it serves data near these and of their length; after
+        `fit`, also with their inputs. It is then fitted at the first use, and its own estimate of
+        these data is a little less exact. It runs no new simulation, except that a refined
+        supervised model simulates one round on its own inputs.
         """
         from fastmeta._inference.api.estimator import Estimator
 
@@ -155,7 +156,7 @@ class Estimate(Tabular):
         return self._shaped(self._conditional.sample(n, rng))
 
     def log_prob(self, theta: Any) -> Any:
-        """Return the normalised log density of the joint posterior, after `fit` or `Estimator.refine`.
+        """Return the normalised log density of the posterior, after `fit` or `Estimator.refine`.
 
         Parameters
         ----------

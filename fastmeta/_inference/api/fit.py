@@ -95,7 +95,7 @@ def fit(
         )
     probed = probe(model, n // 2) if n > 1 else None
     if is_bank:
-        bank = reused_bank(model, data, simulations)
+        bank = reused_bank(model, data, simulations, probed)
         candidates = [bank._kind]
     else:
         bank, candidates = new_bank(model, data, probed)
@@ -106,11 +106,10 @@ def fit(
     require_memory(n_values, "These simulations", "Lower n_simulations, or use train.")
 
     prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
-    signature = probed and probed.signature
     identity = {
         "parameter names": model.names,
         "prior or constraint": fingerprint(prior_draws),
-        "simulator": None if signature is None else fingerprint(signature),
+        "simulator": probed and fingerprint(probed.signature),
         "data or statistics": fingerprint(bank._data, observed),
         "simulations": fingerprint(bank.theta, bank.statistics) if checkpoint else None,
         "batched": bool(model.batched),
@@ -121,16 +120,19 @@ def fit(
     runner = Runner(executor, checkpoint=saved if checkpoint else None)
     n_probes = probed.n_calls if probed else 0
     covered = len(bank) >= least and _covers(bank.theta, prior_draws, model._prior.support)
-    # With no budget for the rest of the prior, only the earlier simulations' span can be trusted.
-    cover = prior_draws if covered or n - n_probes >= least else bank.theta
-    budget = Total(n, least, len(bank) >= least, cover is not prior_draws or covered)
+    # With no budget for the rest of the prior, only the earlier simulations' span can be explored.
+    confined = not covered and n - n_probes < least <= len(bank)
+    budget = Total(n, least, len(bank) >= least, covered or confined)
     with progress_bar(n, "Simulating", progress) as bar:
         bar.update(n_probes)
         loop = Loop(
             model, bank, candidates, observed, None, saved.seed, runner, bar.update, n_probes
         )
-        loop.run(budget, cover)
-    known = "local", prior_draws, prior_draws.std(axis=0), signature
+        loop.run(budget, bank.theta if confined else prior_draws)
+    if confined:
+        doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
+        loop.results = [each._replace(doubt=doubt) for each in loop.results]
+    known = "local", prior_draws, prior_draws.std(axis=0)
     estimate = Estimate._of_rounds(model, Rounds(loop.bank, tuple(loop.results), *known))
     warn_unless_converged(estimate, "Call fit again with simulations=estimate.simulations")
     return warn_about(estimate)
@@ -153,4 +155,4 @@ def _covers(theta: Array, prior_draws: Array, support: Support) -> bool:
     own, wanted = (support.coordinates(each, rng) for each in (theta, prior_draws))
     with one_blas_thread():
         cloud = Cloud.fit(own, support, rng)
-        return bool(np.mean(cloud.height(wanted) >= np.quantile(cloud.height(own), 0.005)) > 0.9)
+        return bool(np.mean(cloud.height(wanted) >= np.quantile(cloud.height(own), 0.001)) > 0.9)

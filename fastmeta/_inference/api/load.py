@@ -13,7 +13,7 @@ from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.support import Support
-from fastmeta._inference.simulation.probe import probe
+from fastmeta._inference.simulation.probe import probe, same_signature
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import (
     StatisticsSpec,
@@ -108,8 +108,11 @@ class _UserCode:
         return replace(
             rounds,
             results=tuple(results),
-            signature=self._signature(rounds.signature),
-            bank=replace(bank, _kind=self._statistics(bank._kind, bank._layout)),
+            bank=replace(
+                bank,
+                _signature=self._signature(bank._signature),
+                _kind=self._statistics(bank._kind, bank._layout),
+            ),
         )
 
     def _statistics(self, statistics: Statistics, layout: Layout) -> Statistics:
@@ -119,9 +122,7 @@ class _UserCode:
         """Only warn, since another NumPy or processor can change a right model's random numbers."""
         if self.model and self._own_signature is None:
             found = self._own_signature = probe(self.model).signature
-            if saved is not None and not (
-                found.shape == saved.shape and np.allclose(found, saved, rtol=1e-6, atol=1e-12)
-            ):
+            if saved is not None and not same_signature(found, saved):
                 warn(
                     "From the same seed, this model does not simulate what the file's own model "
                     "did. If its simulator or prior has changed, the file is wrong for it: train "

@@ -1,5 +1,7 @@
 """Fewer statistics, where there are too many to model: those that matter, or predictions of θ."""
 
+import functools
+
 import numpy as np
 from scipy.special import chdtri, ndtri
 
@@ -11,7 +13,10 @@ _FALSE_ALARMS = 1e-3
 _MAX_WIDTH_FOR_SPREADS = 400
 _MAX_PARAMETERS_FOR_PRODUCTS = 6
 _LEAST_EXPLAINED = 0.01
-_MAX_LEAK = 0.5
+_N_FOLDS = 8
+_MAX_FOLD_SHARE = 0.5
+_BLUR = 0.1  # In units of a prediction's own error.
+_MOST_UNTIED = 2
 _MAX_LEVERAGE = 0.35
 _SHARE_OF_A_TREND = 0.4
 
@@ -25,14 +30,14 @@ def screen(values: Array, theta: Array) -> Array:
     return evidence > chdtri(2 * basis.shape[1], _FALSE_ALARMS)
 
 
-def distinct(values: Array) -> Array:
+def distinct(values: Array, tolerance: float = 1e-12) -> Array:
     """Mark the statistics that are neither a sum of earlier ones, nor in the same order as one.
 
     Such a statistic tells nothing more, and would make the density infinite.
     """
     values = values[:: -(-len(values) // _SCREENING_ROWS)]
     scores, kept = _unit(_normal_scores(values)), np.ones(values.shape[1], bool)
-    twins = np.abs(scores.T @ scores) > (1 - 1e-12) * len(scores)
+    twins = np.abs(scores.T @ scores) > (1 - tolerance) * len(scores)
     basis = np.empty((0, len(values)))
     for j, column in enumerate(_unit(values).T):
         for _ in range(2):
@@ -43,69 +48,91 @@ def distinct(values: Array) -> Array:
     return kept
 
 
-def compress(values: Array, white: Array, standard: Array) -> tuple[Array, Array]:
+def compress(
+    values: Array, white: Array, standard: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Predict θ from ``(n, d)`` statistics that are zero for the observed data.
 
     ``white`` and ``standard`` are θ, with and without its correlations removed. Return the
-    predictions, each made without its own row, less the observed data's; and the share of each
+    predictions, each made without its own fold, less the observed data's; and the share of each
     parameter's variance, or of its square's, that they leave.
     """
     q = white.shape[1]
     # The last row is the observed data.
     features = _unit(np.vstack([values, np.zeros(values.shape[1])]))
+    twins = _first_twins(features)
+    spectrum, axes = np.linalg.eigh(features.T @ features / len(features))
+    ridge = functools.partial(_ridge, twins=twins)
     # The combination of θ that is best told gets a prediction of its own, unblurred by the others.
-    misses = _unit(white) - _ridge(features, _unit(white))[0][:-1]
+    misses = _unit(white) - ridge(features, _unit(white))[0][:-1]
     turn = np.linalg.eigh(misses.T @ misses)[1]
     targets = _unit(np.hstack([white @ turn, standard**2]))
-    predictions, fits, errors = _ridge(features, targets)
+    predictions, fits, errors = ridge(features, targets)
     if values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
-        # What the first predictions leave of each statistic tells of parameters that set a spread.
-        # The statistics themselves stay out: beside those predictions they would reveal each θ.
-        guide = _unit(predictions[:, :q])
-        known = np.linalg.qr(np.hstack([guide[:, errors[:q] < 0.5], np.ones((len(guide), 1))])).Q
-        left = _unit(features - known @ (known.T @ features))
+        # What the principal components leave of each statistic tells of parameters that set a
+        # spread. Predictions of θ must not take their place: a second fit would read θ from them.
+        main = axes[:, -max(1, min(2 * q, len(axes) // 3)) :]
+        left = _unit(features - features @ main @ main.T)
         pooled = _unit(np.log(np.square(left).mean(axis=1, keepdims=True) + 1e-12))
-        sizes = _unit(np.sqrt(1 + left**2))
-        second = _ridge(
-            np.hstack([10 * guide, _unit(_products(guide)), 3 * pooled, sizes]), targets
+        curves, sizes = (
+            _unit(_products(_unit(features @ main[:, -q:]))),
+            _unit(np.sqrt(1 + left**2)),
         )
+        second = ridge(np.hstack([features, curves, 3 * pooled, sizes]), targets)
         better = second[2] < 0.95 * errors
         for own, other in zip((predictions, fits, errors), second, strict=True):
             own[..., better] = other[..., better]
     # A square earns its place where the sign is lost, so that the mean tells little.
     signed = _errors_of(predictions[:-1, :q], standard)
-    unsigned = errors[q:] < 0.9 * signed
+    implied = _errors_of(np.hstack([predictions[:-1, :q], predictions[:-1, :q] ** 2]), standard**2)
+    unsigned = errors[q:] < 0.8 * np.minimum(signed, implied)
     kept = (errors < 1 - _LEAST_EXPLAINED) & np.concatenate([np.ones(q, bool), unsigned])
     kept[kept] = _tell_of_data(predictions[:, kept], fits[:, kept])
-    out = np.hstack([_main_trends(features, predictions[:, kept]), predictions[:, kept]])
+    trends, predictions = (
+        features @ axes[:, spectrum > _SHARE_OF_A_TREND * spectrum.sum()],
+        predictions[:, kept],
+    )
+    # Where statistics saturate, the best linear guess of θ is a noisy one, and their common trend
+    # leads the next round to the data. Elsewhere it would only repeat the predictions.
+    trends = trends[
+        :,
+        np.array(
+            [_roughness(t, white) < _roughness(t, predictions[:-1]) / 2 for t in trends[:-1].T],
+            bool,
+        ),
+    ]
+    # A little noise fills the gaps between folds and near ties. `transform` spreads true ties.
+    noise = _BLUR * np.sqrt(errors[kept]) * rng.standard_normal(predictions.shape)
+    predictions[:-1] += noise[:-1] * (twins[:-1, None] < 0)
+    out = np.hstack([trends, predictions])
     return out[:-1] - out[-1], np.minimum(signed, errors[q:])
 
 
-def _main_trends(features: Array, predictions: Array) -> Array:
-    """Return the dominant principal components, unless the predictions hold them to within noise.
+def _first_twins(features: Array) -> Array:
+    """Give each row the first that equals it, or -1 if hardly any do. Discrete data repeat."""
+    keys = (features * np.sqrt(np.arange(2, features.shape[1] + 2))).sum(axis=1).round(9)
+    _, first, group, counts = np.unique(keys, True, True, True)
+    return np.where(counts[group] > _MOST_UNTIED, first[group], -1)
 
-    Where statistics saturate, the best linear guess of θ is a noisy one, and their common trend
-    is what leads the next round to the data.
-    """
-    spectrum, axes = np.linalg.eigh(features.T @ features / len(features))
-    dominant = spectrum > _SHARE_OF_A_TREND * spectrum.sum()
-    trends = features @ axes[:, dominant]
-    left = _errors_of(predictions, trends) * spectrum[dominant]
-    return trends[:, left > 4 * np.median(spectrum)]
+
+def _roughness(values: Array, columns: Array) -> float:
+    """Measure how far values are from being a smooth function of one combination of the columns."""
+    columns = _unit(columns)
+    order = (columns @ np.linalg.lstsq(columns, values)[0]).argsort(kind="stable")
+    return float(np.square(np.diff(values[order])).mean())
 
 
 def _tell_of_data(predictions: Array, fits: Array) -> Array:
     """Mark the predictions that add something of the data to those before them.
 
-    Leaving a row out shifts its prediction by its own θ. Where predictions repeat one another,
-    that shift is all that sets them apart, and a likelihood would read θ from it.
+    Where predictions repeat one another, only the folds set them apart.
     """
     centred, shifts = predictions - predictions.mean(axis=0), predictions - fits
-    spread, leak, kept = centred.T @ centred, shifts.T @ shifts, np.zeros(fits.shape[1], bool)
+    spread, by_fold, kept = centred.T @ centred, shifts.T @ shifts, np.zeros(fits.shape[1], bool)
     for j in range(len(kept)):
         new = np.eye(len(kept))[j]
         new[kept] = -np.linalg.lstsq(spread[np.ix_(kept, kept)], spread[kept, j])[0]
-        kept[j] = new @ leak @ new < _MAX_LEAK * (new @ spread @ new)
+        kept[j] = new @ by_fold @ new < _MAX_FOLD_SHARE * (new @ spread @ new)
     return kept
 
 
@@ -121,28 +148,38 @@ def _products(columns: Array) -> Array:
     return columns[:, first] * columns[:, second]
 
 
-def _ridge(features: Array, targets: Array) -> tuple[Array, Array, Array]:
-    """Return predictions without and with each row's own target, and the mean squared errors.
+def _ridge(features: Array, targets: Array, twins: Array) -> tuple[Array, Array, Array]:
+    """Return predictions without and with each row's own fold, and the mean squared errors.
 
-    ``features`` has one more row than ``targets``, and so do the predictions.
+    ``features`` has one more row than ``targets``, and so do the predictions. Leaving out single
+    rows would not do: it shifts each by its own target, which a later fit can read back.
     """
     n = len(targets)
     features = features - features[:n].mean(axis=0)
     spectrum, axes = np.linalg.eigh(features[:n].T @ features[:n] / n)
-    turned = features @ axes
-    links, squares = turned[:n].T @ targets / n, np.square(turned[:n])
-    inverse = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
-    leverages = (1 + squares @ inverse) / n
-    # A fit that nearly interpolates gives each row's own θ away.
-    allowed = (leverages.mean(axis=0) < _MAX_LEVERAGE) | (_PENALTIES == _PENALTIES[-1])
-    inverse, leverages = inverse[:, allowed], np.minimum(leverages[:, allowed], 1 - 1e-9)
-    (predictions, fits), errors = np.empty((2, n + 1, targets.shape[1])), np.empty(targets.shape[1])
+    turned, spectrum = features @ axes, np.maximum(spectrum, 0)
+    links, inverse = turned[:n].T @ targets / n, 1 / (spectrum[:, None] + _PENALTIES)
+    leverages = (1 + np.square(turned[:n]) @ inverse) / n
+    # A fit that nearly interpolates is unstable, whatever its leave-one-out error.
+    allowed = (leverages.mean(axis=0) < _MAX_LEVERAGE) | (_PENALTIES[-1] == _PENALTIES)
+    inverse, spare = inverse[:, allowed], np.maximum(1 - leverages[:, allowed], 1e-9)
+    best, errors = np.empty(targets.shape[1], int), np.empty(targets.shape[1])
     for j, target in enumerate(targets.T):
-        tried = turned @ (links[:, [j]] * inverse)
-        misses = (target[:, None] - tried[:n]) / (1 - leverages)
-        best = (means := np.einsum("ij,ij->j", misses, misses) / n).argmin()
-        predictions[:, j] = fits[:, j] = tried[:, best]
-        predictions[:n, j], errors[j] = target - misses[:, best], means[best]
+        misses = (target[:, None] - turned[:n] @ (links[:, [j]] * inverse)) / spare
+        means = np.einsum("ij,ij->j", misses, misses) / n
+        best[j], errors[j] = means.argmin(), means.min()
+    fits = turned @ (links * inverse[:, best])
+    fits[twins >= 0] = fits[twins[twins >= 0]]
+    predictions, useful = fits.copy(), errors < 1 - _LEAST_EXPLAINED
+    for fold in range(_N_FOLDS):
+        rows = np.arange(fold, n, _N_FOLDS)
+        own = turned[rows]
+        gram, link = own.T @ own / n, links - own.T @ targets[rows] / n
+        for choice in np.unique(best[useful]):
+            columns = useful & (best == choice)
+            slopes = np.linalg.solve(np.diag(1 / inverse[:, choice]) - gram, link[:, columns])
+            predictions[np.ix_(rows, columns)] = own @ slopes
+    predictions[twins >= 0] = fits[twins >= 0]  # Equal data get equal statistics.
     return predictions, fits, errors
 
 

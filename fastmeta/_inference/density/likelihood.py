@@ -75,7 +75,7 @@ class Features:
         return columns, np.hstack(inputs)
 
     def pairs(self) -> tuple[Array, int]:
-        """List the ``(f, 2)`` products of columns that the base may use, and count the linear ones."""
+        """List the ``(f, 2)`` products of columns open to the base, and count the linear ones."""
         n_smooth = (
             1 + len(self.whitener) * (1 + bool(len(self.islands))) + int(self.warp.bent.sum())
         )

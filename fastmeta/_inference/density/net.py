@@ -71,7 +71,7 @@ class MixtureNet:
         rng: np.random.Generator,
         stop: Array,
     ) -> tuple["MixtureNet", Array]:
-        """Train on the other rows. Return the net that suits the ``held_out`` ones best, and their log densities."""
+        """Train without the ``held_out`` rows. Return the net that suits them, and their scores."""
         inputs, targets, n = _single(inputs), _single(targets), len(self.weights)
         rows, tests = (
             np.delete(np.arange(len(inputs)), held_out),

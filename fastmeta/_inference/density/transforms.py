@@ -48,8 +48,7 @@ def _tie_noise(values: Array, rng: np.random.Generator) -> Array | float:
     if len(np.unique(values[:500])) > 0.98 * len(values[:500]):
         return 0.0
     distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    steps = np.diff(distinct, prepend=-np.inf, append=np.inf)
-    widths = np.minimum(np.minimum(steps[:-1], steps[1:]), np.ptp(distinct))
+    widths = np.gradient(distinct) if len(distinct) > 1 else np.zeros(1)
     widths = np.maximum(widths, 0.1 * values.std() * (counts > _SHARE_OF_AN_ATOM * len(values)))
     return widths[index] * rng.uniform(-0.5, 0.5, len(values))
 

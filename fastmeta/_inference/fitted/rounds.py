@@ -41,7 +41,6 @@ class Rounds:
     method: str  # Of its estimator.
     prior_draws: Array
     prior_sd: Array
-    signature: Array | None
     serves_any_inputs: bool = False  # Whether its estimator must, as that of `refine` does.
 
     def first(self, count: int) -> "Rounds":
@@ -85,7 +84,7 @@ class Rounds:
             prior_sd=self.prior_sd,
             n_simulations=len(used.theta),
             n_failed=int(n_failed),
-            signature=self.signature,
+            signature=bank._signature,
             region=region,
             inputs_of=inputs_of,
             **fit_posterior(used, settings, child(seed, "fit"), None)._asdict(),

@@ -83,7 +83,7 @@ def _train(
     seed: SeedSequence,
     purpose: str,
 ) -> list[MixtureNet]:
-    """Train a net for each head. Keep the best, if held-out rows prefer them to ``plain_scores``."""
+    """Train a net for each head. Keep the best, if held-out rows beat ``plain_scores``."""
     n = len(inputs)
     held_out = stream(seed, purpose).permutation(n)[: min(n // 8, _MAX_HELD_OUT)]
     n_steps = int(effort * np.clip(_EPOCHS * n / BATCH, *_STEPS))

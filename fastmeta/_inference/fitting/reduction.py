@@ -14,6 +14,7 @@ from fastmeta._kernels.compile import Array
 
 _MAX_MODELLED = 25
 _ROWS_FOR_A_CONTEST = 4000
+_SHARE_OF_A_COARSE_VALUE = 0.35
 _MARGIN = 0.03  # Of log error, by which more statistics must earn their place.
 
 
@@ -39,7 +40,7 @@ class Near(NamedTuple):
         """Return predictions of θ less those of the observed data, and each parameter's error."""
         warped = self.features.warp(self.points)
         values = self.rescaled(rng, spread_ties=False)
-        predictions, errors = compress(values, warped @ self.features.whitener, warped)
+        predictions, errors = compress(values, warped @ self.features.whitener, warped, rng)
         return predictions, np.log(errors + 1e-30) / 2
 
 
@@ -55,6 +56,12 @@ def reduce(
     near = near.columns(varies)
     # Built-in summaries repeat one another in many ways, which no small net could model.
     as_given = not any(isinstance(m, Family | MomentStatistics) for m in members_of(statistics))
+    # Nor can it model many values of next to no range, such as coin flips, whose sums it can.
+    coarse = (
+        np.mean(near.values == np.median(near.values[-500:], axis=0), axis=0)
+        > _SHARE_OF_A_COARSE_VALUE
+    )
+    as_given &= len(coarse) <= 2 * near.points.shape[1] or coarse.mean() < 0.8
     most = max(_MAX_MODELLED, 2 * near.points.shape[1])
     if not varies.any() or (as_given and varies.sum() <= most):
         return near.columns(distinct(near.values)).rescaled(rng)
@@ -65,7 +72,12 @@ def reduce(
         if 0 < matter.sum() <= most and (few.compressed(rng)[1] - errors).mean() < 0.01:
             return few.columns(distinct(few.values)).rescaled(rng)
     compressed = near._replace(values=predictions, observed=np.zeros(predictions.shape[1]))
-    return compressed.columns(distinct(predictions)).rescaled(rng)
+    return compressed.columns(distinct(predictions, 1e-3)).rescaled(rng)
+
+
+def contenders(candidates: list[Statistics]) -> list[Statistics]:
+    """Few raw values hold all that the statistics of a series could tell."""
+    return [each for each in candidates if each.name != "series" or not is_short(candidates[0])]
 
 
 def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Generator) -> int:
@@ -85,5 +97,7 @@ def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Gene
         return int(
             np.argmin([_MARGIN * (i > 0) + np.max(own - errors[0]) for i, own in enumerate(errors)])
         )
-    widths = np.array([candidate.width for candidate in candidates])
+    widths = np.array([candidate.width for candidate in candidates], float)
+    if first.name == "raw" and rows_look_alike(first, near.values[:, : first.width]):
+        widths[0] = np.inf  # A family pools such rows, and sees more of a misfit.
     return int(np.argmin([np.mean(own) for own in errors] + _MARGIN * (widths > widths.min())))

@@ -30,11 +30,20 @@ def find_doubt(posterior: Sampled, earlier: Sampled | None, names: tuple[str, ..
 
 def _change(posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...]) -> str:
     """Compare a posterior with other weighted draws."""
-    origin = posterior.theta[0]
-    mean, spreads = _summary(posterior.theta - origin, np.ones(len(posterior.theta)))
-    other_mean, other_spreads = _summary(theta - origin, weights)
+    origin, support = posterior.theta[0], posterior.target.support
+    # Across a thin ridge a posterior can change much while each parameter's own law does not.
+    views, smooth = (
+        np.eye(len(origin) + 1)[:-1],
+        support.free & ~support.discrete & (posterior.sd[0] > 0),
+    )
+    if smooth.sum() > 1:
+        unit = ((posterior.theta - posterior.mean) / (posterior.sd + 1e-300))[:, smooth]
+        views[smooth, -1] = np.linalg.eigh(unit.T @ unit)[1][:, 0] / posterior.sd[0, smooth]
+    mean, spreads = _summary((posterior.theta - origin) @ views, np.ones(len(posterior.theta)))
+    other_mean, other_spreads = _summary((theta - origin) @ views, weights)
+    names = *names, "a combination of the parameters"
     # A whole number that is almost certain has an sd near 0, which any stray draw multiplies.
-    floor = 0.25 * posterior.target.support.discrete + 1e-12 * np.abs(origin) + 1e-300
+    floor = (0.25 * support.discrete + 1e-12 * np.abs(origin)) @ np.abs(views) + 1e-300
     ratios = np.hypot(spreads, floor) / np.hypot(other_spreads, floor)
     # A small, far mode rules the sd, so the bulk's width must have changed too.
     stretches = np.maximum(ratios, 1 / ratios)

@@ -7,11 +7,15 @@ from numpy.random import SeedSequence
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.fitting.auto_statistics import pilot_statistics
+from fastmeta._inference.fitting.reduction import contenders
+from fastmeta._inference.fitting.settings import minimum_simulations
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.ellipsoid import Ellipsoid
 from fastmeta._inference.refinement.budgets import PerRound
 from fastmeta._inference.refinement.rounds import N_PARTICLES, Loop
 from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.statistics.spec import bind_statistics
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.progress import progress_bar
@@ -30,15 +34,22 @@ def refine_in_rounds(
     executor: Any,
     progress: bool | None,
 ) -> Rounds:
-    """Draw the first round from the prior, cut to an ellipsoid around the estimate of packed data."""
+    """Draw the first round from the prior, cut to an ellipsoid around the estimate."""
     layout, prior, rng = fitted.layout, model._prior, stream(seed, "region")
     draws = fitted.condition(observed)[0].sample(_POSTERIOR_DRAWS, rng)[0]
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
-    nothing = draws[:0], observed.values[:0]
-    bank = SimulationBank(fitted.names, *nothing, layout, fitted.statistics, data)
+    candidates = [fitted.statistics]
+    if model.statistics == "auto" and not model.inputs:  # The best choice may differ near the data.
+        others = contenders(bind_statistics("auto", layout, data))
+        affordable = [
+            each for each in others if minimum_simulations(each.width) <= budget.n_simulations
+        ]
+        candidates = affordable if fitted.statistics in affordable else candidates
+    kind = pilot_statistics(candidates)
+    values = kind(layout.pad([data]))
+    bank = SimulationBank(fitted.names, draws[:0], values[:0], layout, kind, data, fitted.signature)
     with progress_bar(None, "Refining", progress) as bar:
-        runner, statistics = Runner(executor), [fitted.statistics]
-        loop = Loop(model, bank, statistics, observed.values[0], start, seed, runner, bar.update)
+        loop = Loop(model, bank, candidates, values[0], start, seed, Runner(executor), bar.update)
         loop.run(budget, prior.sample(N_PARTICLES, rng, start))
-    known = fitted.method, fitted.prior_draws, fitted.prior_sd, fitted.signature
+    known = fitted.method, fitted.prior_draws, fitted.prior_sd
     return Rounds(loop.bank, tuple(loop.results), *known, serves_any_inputs=True)

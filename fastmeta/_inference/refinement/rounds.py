@@ -60,6 +60,7 @@ class Loop:
     n_simulated: int = 0
     results: list[Round] = field(default_factory=list)
     _heads: list[Head] = field(default_factory=list)
+    _best: int = 0  # Among the candidates.
     _first_error: str = ""
 
     def run(self, budget: Budget, cover: Array) -> None:
@@ -98,6 +99,7 @@ class Loop:
                 kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(points).min()
                 shrinking = bool(kept.mean() < _SHARE_WHEN_SHRINKING)
         self._report_failures(n_earlier, least)
+        self._settle(self._table_of(self._best))
 
     def _from_start(self, n: int, rng: Generator) -> Array:
         return self.model._prior.sample(n, rng, self.start)
@@ -152,24 +154,31 @@ class Loop:
 
     def _choose(self, near: Near, last: bool, rng: Generator) -> tuple[Statistics, Array]:
         """Return the best statistics so far, and their values for the bank and then the data."""
-        table = np.vstack([self.bank.statistics, self.observed])
         if len(self.candidates) == 1:
-            return self.candidates[0], table
-        best = best_candidate(near, self.candidates, rng)
+            return self.candidates[0], self._table_of(0)
+        self._best = best_candidate(near, self.candidates, rng)
         # What is best near the data may not be best across the prior, but a wide contest is dear.
-        ripe = len(self.results) >= 2 or table.shape[1] > _MAX_WIDTH_FOR_A_REMATCH
-        if settled := last or (ripe and len(self.bank) >= _ROWS_TO_SETTLE_STATISTICS):
-            notes = self.runner.checkpoint.notes if self.runner.checkpoint else {}
-            names = [candidate.name for candidate in self.candidates]
-            best = names.index(notes.setdefault("statistics", names[best]))
-        chosen = self.candidates[best]
-        if best or self.bank._kind is not chosen:
-            failed = ~np.isfinite(table).all(axis=1, keepdims=True)
-            table = np.where(failed, np.nan, tables_of(self.candidates, table)[best])
-        if settled:
-            self.bank = replace(self.bank, statistics=table[:-1], _kind=chosen)
-            self.candidates, self.observed = [chosen], table[-1]
-        return chosen, table
+        ripe = len(self.results) >= 2 or len(self.observed) > _MAX_WIDTH_FOR_A_REMATCH
+        if not (last or (ripe and len(self.bank) >= _ROWS_TO_SETTLE_STATISTICS)):
+            return self.candidates[self._best], self._table_of(self._best)
+        notes = self.runner.checkpoint.notes if self.runner.checkpoint else {}
+        names = [candidate.name for candidate in self.candidates]
+        self._best = names.index(notes.setdefault("statistics", names[self._best]))
+        self._settle(table := self._table_of(self._best))
+        return self.candidates[0], table
+
+    def _table_of(self, index: int) -> Array:
+        table = np.vstack([self.bank.statistics, self.observed])
+        if self.bank._kind is self.candidates[index]:
+            return table
+        failed = ~np.isfinite(table).all(axis=1, keepdims=True)
+        return np.where(failed, np.nan, tables_of(self.candidates, table)[index])
+
+    def _settle(self, table: Array) -> None:
+        """From now on, simulate only the best candidate."""
+        chosen = self.candidates[self._best]
+        self.bank = replace(self.bank, statistics=table[:-1], _kind=chosen)
+        self.candidates, self.observed, self._best = [chosen], table[-1], 0
 
     def _record(self, posterior: Sampled, p_value_at: Callable[[Array], float]) -> None:
         earlier = self.results[-1].posterior if self.results else None

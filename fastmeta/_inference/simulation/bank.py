@@ -32,6 +32,7 @@ class SimulationBank:
     _layout: Layout
     _kind: Statistics
     _data: Array  # The packed data set whose length and inputs they share.
+    _signature: Array | None  # Of the model that last added to them.
 
     def _extended(self, theta: Array, statistics: Array) -> "SimulationBank":
         theta, statistics = np.vstack([self.theta, theta]), np.vstack([self.statistics, statistics])

@@ -65,6 +65,11 @@ def probe(model: Model, most: int = _MAX_PROBES) -> Probe:
     ) from last_error
 
 
+def same_signature(first: Any, second: Any) -> bool:
+    """Compare two probes' signatures, allowing for another processor's rounding."""
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-12)
+
+
 def _simulate_once(call: Call) -> Any:
     """Return the layout, the packed data set and whether it was simulated twice, or None."""
     model, rng = call.model, copy.deepcopy(call.rng)

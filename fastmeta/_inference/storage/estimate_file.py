@@ -81,7 +81,7 @@ def _fields_of(rounds: Rounds) -> dict[str, Any]:
         "data": bank._data,
         "support": replace(support, constraint=stand_in_for(support)),
         "prior": target.prior,
-        "model_signature": rounds.signature,
+        "model_signature": bank._signature,
         **fields("results", "method", "prior_sd", "serves_any_inputs")(rounds),
     }
 
@@ -98,12 +98,13 @@ def _rounds(stored: Stored) -> Rounds:
     stored.require(results, "has no rounds")
     require_choice(stored["method"], "method", METHODS)
     return Rounds(
-        SimulationBank(names, theta, values, layout, statistics, data),
+        SimulationBank(
+            names, theta, values, layout, statistics, data, stored.optional("model_signature", None)
+        ),
         results,
         stored["method"],
         support.anchors,
         stored.array("prior_sd", p),
-        stored.optional("model_signature", None),
         bool(stored["serves_any_inputs"]),
     )
 

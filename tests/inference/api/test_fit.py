@@ -111,7 +111,16 @@ def test_a_table_from_any_law_is_used():
     rng = np.random.default_rng(0)
     theta = rng.uniform([-1, -1], [3, 2.5], (2_000, 2))
     table = pd.DataFrame(theta, columns=["a", "b"])[["b", "a"]]
-    assert_exact(fit(n=0, simulations=(table, simulate(theta, rng))), exact())
+    pair = table, simulate(theta, rng)
+    with pytest.warns(fm.ConvergenceWarning, match="leave out part of the prior"):
+        assert_exact(fit(n=0, simulations=pair), exact())
+    assert_exact(fit(n=300, simulations=pair), exact())
+
+
+def test_simulations_of_a_changed_simulator_are_noticed(estimate):
+    with pytest.warns(UserWarning) as caught:
+        fit(lambda theta, rng: simulate(theta, rng) + 1, n=100, simulations=estimate.simulations)
+    assert "its simulator has changed" in str(caught[0].message)
 
 
 def test_a_table_that_misses_the_posterior_says_so_or_is_mended():
@@ -209,3 +218,13 @@ def test_more_statistics_than_simulations_give_no_false_certainty():
         simulate, simulate([0, 1], np.random.default_rng(0)), n=120, model={"statistics": "raw"}
     )
     assert np.all(found.sd > 0.25)
+
+
+@pytest.mark.parametrize("heads", [3, 22, 30])
+def test_discrete_data_give_no_false_certainty(heads):
+    found = fit(
+        lambda t, rng: rng.random(30) < t[0], np.arange(30) * 7 % 30 < heads, {"a": (0, 1)}, 2_000
+    )
+    law = stats.beta(1 + heads, 31 - heads)
+    assert found.mean[0] == pytest.approx(law.mean(), abs=0.25 * law.std())
+    assert found.sd[0] == pytest.approx(law.std(), rel=0.2)

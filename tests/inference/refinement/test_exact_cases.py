@@ -12,19 +12,21 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-def by_fit(model, data, n=10_000):
-    return fm.fit(model, data, n_simulations=n, random_state=0)
+def by_fit(model, data, _):
+    return fm.fit(model, data, random_state=0)
 
 
-def by_refine(model, data, n=10_000):
-    estimator = fm.train(model, n_simulations=n, random_state=0)
-    return estimator.refine(data, n_simulations=n // 2, random_state=0)
+def by_refine(model, data, n_per_round):
+    estimator = fm.train(model, n_simulations=10_000, random_state=0)
+    return estimator.refine(data, n_simulations=n_per_round, random_state=0)
 
 
 @pytest.fixture(params=[by_fit, by_refine])
 def solve(request):
-    def run(simulate, prior, data, n=10_000, **options):
-        return request.param(fm.Model(simulate, prior, batched=True, **options), data, n)
+    """`fit` has its default budget. To save time, `refine` mostly has a quarter of its own."""
+
+    def run(simulate, prior, data, n_per_round=5_000, **options):
+        return request.param(fm.Model(simulate, prior, batched=True, **options), data, n_per_round)
 
     return run
 
@@ -111,7 +113,7 @@ def test_thirty_correlated_coefficients(solve):
     X = rng.normal(size=(100, 30)) * 0.5 + rng.normal(size=(100, 1))
     y = rng.normal(X @ rng.normal(size=30))
     prior = dict.fromkeys((f"b{i}" for i in range(30)), stats.norm())
-    draws = solve(lambda theta, rng: rng.normal(theta @ X.T), prior, y).sample(4_000, 0)
+    draws = solve(lambda theta, rng: rng.normal(theta @ X.T), prior, y, 20_000).sample(4_000, 0)
     covariance = np.linalg.inv(X.T @ X + np.eye(30))
     both = np.vstack([np.eye(30), X])
     sd = np.sqrt(np.einsum("ij,jk,ik->i", both, covariance, both))
@@ -131,7 +133,7 @@ def test_failures_are_data(solve):
 @pytest.mark.parametrize("observed", [3.0, -3.0])
 def test_a_circular_prior(solve, observed):
     law = stats.vonmises(2, loc=3)
-    estimate = solve(lambda theta, rng: rng.normal(theta, 0.1), {"a": law}, [observed], 4_000)
+    estimate = solve(lambda theta, rng: rng.normal(theta, 0.1), {"a": law}, [observed])
     grid = np.linspace(-np.pi, np.pi, 5_000)[:, None]
     heights = (law.logpdf(grid) + stats.norm.logpdf(observed, grid, 0.1))[:, 0]
     assert_like(estimate.sample(4_000, 0), *weighted(grid, heights), 0.15, 1.1)
@@ -150,7 +152,7 @@ def test_statistics_that_are_exact_constant_or_repeated(solve):
         noisy = rng.normal(theta[:, 1], 0.1)
         return np.column_stack([np.exp(theta[:, 0]), 0 * noisy + 7, noisy, noisy, 2 * noisy + 1])
 
-    estimate = solve(simulate, dict.fromkeys("ab", (0, 3)), [10, 7, 1, 1, 3], 4_000)
+    estimate = solve(simulate, dict.fromkeys("ab", (0, 3)), [10, 7, 1, 1, 3])
     assert estimate.mean[0] == pytest.approx(np.log(10), rel=1e-7)
     assert_like(estimate.sample(4_000, 0)[:, 1], 1, 0.1, 0.15, 1.1)
 
