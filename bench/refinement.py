@@ -1,13 +1,14 @@
 """Coverage after refinement, over 1,000 data sets of a cheap model."""
 
 import dataclasses
+import functools
 import warnings
 
 import numpy as np
 from scipy import stats
 
 import fastmeta as fm
-from bench.report import Report
+from bench.report import Report, on_every_core
 from bench.tasks import cheap_model, simulate
 
 N_SIMULATIONS = 5_000
@@ -36,21 +37,30 @@ def count_data_again(estimator: fm.Estimator, data: np.ndarray, seed: int) -> fm
     return estimate
 
 
+@functools.cache
+def _trained() -> fm.Estimator:
+    warnings.simplefilter("ignore", UserWarning)  # Some are due by chance, and they are counted.
+    return fm.train(cheap_model(), n_simulations=N_SIMULATIONS, random_state=0, progress=False)
+
+
+def refined(theta: np.ndarray, data: np.ndarray, seed: int) -> list[float]:
+    estimate = _trained().refine(
+        data, n_simulations=N_SIMULATIONS, random_state=seed, progress=False
+    )
+    figures = estimate.converged, len(estimate.history), estimate.fit_p_value < 0.01
+    return [*figures, estimate.multimodal.any(), *coverage(theta[None], [estimate])]
+
+
 def main() -> None:
-    warnings.simplefilter("ignore", fm.MisfitWarning)  # Due for 1% of the data sets.
-    report, model = Report(), cheap_model()
-    estimator = fm.train(model, n_simulations=N_SIMULATIONS, random_state=0, progress=False)
-    theta, datasets = simulate(model, 1_000, 1)
-    refined = [
-        estimator.refine(data, n_simulations=N_SIMULATIONS, random_state=seed, progress=False)
-        for seed, data in enumerate(datasets)
-    ]
-    report.check("coverage of 90% intervals after refine", coverage(theta, refined), 0.86, 0.94)
-    report.show("share that converged", np.mean([estimate.converged for estimate in refined]))
-    report.show("mean number of rounds", np.mean([len(estimate.history) for estimate in refined]))
-    report.show("share with fit_p_value < 0.01", np.mean([e.fit_p_value < 0.01 for e in refined]))
-    report.show("share called multimodal", np.mean([e.multimodal.any() for e in refined]))
-    wrong = [count_data_again(estimator, data, seed) for seed, data in enumerate(datasets[:100])]
+    report, (theta, datasets) = Report(), simulate(cheap_model(), 1_000, 1)
+    runs = on_every_core(refined, list(zip(theta, datasets, range(len(theta)), strict=True)))
+    converged, n_rounds, misfits, multimodal, *rates = np.mean(runs, axis=0)
+    report.check("coverage of 90% intervals after refine", rates, 0.86, 0.94)
+    report.show("share that converged", converged)
+    report.show("mean number of rounds", n_rounds)
+    report.show("share with fit_p_value < 0.01", misfits)
+    report.show("share called multimodal", multimodal)
+    wrong = [count_data_again(_trained(), data, seed) for seed, data in enumerate(datasets[:100])]
     report.check(
         "control that reuses the posterior as the prior", coverage(theta[:100], wrong), high=0.86
     )

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bench.sbibm import MEAN_TARGETS, PUBLISHED, means
+
 ROOT = Path(__file__).parents[1]
 COLUMNS = {"one": "One core", "all": "All cores", "avx2": "AVX2"}
 LIMITS = {"bytes_read": "reads", "bytes_written": "writes", "multiply_adds": "arithmetic"}
@@ -87,10 +89,34 @@ def comparison() -> str:
     return table(["Task", "Method", "Error", "90% coverage", "Fit, CPU s", "µs per data set"], rows)
 
 
+def sbibm() -> str:
+    runs, rows = read("sbibm"), []
+    for index, n in enumerate(MEAN_TARGETS):
+        rows += [means(runs, n), [best[index] for best in PUBLISHED.values()]]
+    cells = [[f"{value:.3f}" for value in (*row, sum(row) / len(row))] for row in rows]
+    header = ["Task", "`fit`, 1,000", "Best published", "`fit`, 10,000", "Best published"]
+    return table(header, [list(row) for row in zip([*PUBLISHED, "**Mean**"], *cells, strict=True)])
+
+
+def sbibm_speed() -> str:
+    results = read("sbibm-speed")
+    rows = [
+        [
+            task,
+            *(f"{side['seconds']:.3g} s, C2ST {side['c2st']:.3f}" for side in (ours, theirs)),
+            f"{theirs['seconds'] / ours['seconds']:.0f}",
+        ]
+        for (task, ours), theirs in zip(
+            results["fastmeta"].items(), results["sbi"].values(), strict=True
+        )
+    ]
+    return table(["Task", "`fit`", "sbi 0.28", "Ratio of CPU times"], rows)
+
+
 def main() -> None:
     page = ROOT / "docs" / "performance.md"
     text = page.read_text(encoding="utf-8")
-    for section in machine, kernels, comparison:
+    for section in machine, kernels, comparison, sbibm, sbibm_speed:
         start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
         text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")

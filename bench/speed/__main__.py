@@ -74,11 +74,11 @@ def baseline_ratios(result: dict[str, Any]) -> dict[str, float]:
 def check(result: dict[str, Any], records: dict[str, dict[str, float]]) -> Report:
     report, processor = Report(), result["machine"]["processor"]
     for name, ratio in baseline_ratios(result).items():
-        if name not in records.get(processor, {}):
-            sys.exit(
-                f"There is no record of {name!r} for {processor}. Run `make bench-record` on main."
-            )
-        report.check(name, ratio, (1 - ALLOWED_LOSS) * records[processor][name])
+        if processor not in records:
+            sys.exit(f"There is no record for {processor}. Run `make bench-record` on main.")
+        # A case that is newer than this processor's record is held to its target.
+        record = records[processor].get(name) or result["cases"][name]["target"]
+        report.check(name, ratio, (1 - ALLOWED_LOSS) * record)
     return report
 
 

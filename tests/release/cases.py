@@ -95,6 +95,28 @@ ESTIMATORS = {
 }
 
 
+def fragile(theta, rng):
+    """Three shares and a whole number fail together, and two more parameters have a mirror mode."""
+    values = rng.normal(np.column_stack([theta[:, :4], theta[:, 4:] ** 2]), 0.1)
+    return np.where(theta[:, :1] > 0.6, np.nan, values)
+
+
+EVERY_PRIOR = {
+    ("a", "b", "c"): stats.dirichlet([1, 2, 3]),
+    "k": stats.poisson(1),
+    ("x", "y"): stats.multivariate_t([0, 0], df=9),
+}
+FITTED = fm.Model(fragile, EVERY_PRIOR, batched=True, constraint=lambda theta: theta[5] > 0)
+FITTED_DATA = [0.3, 0.3, 0.4, 1, 1, 1]
+
+
+def run_fit(checkpoint, limit=10**9):
+    """Return the estimate, and how many data sets were simulated."""
+    model = fm.Model(counter := Counter(noisy, limit), BOX)
+    options = {"n_simulations": 400, "random_state": 0, "checkpoint": checkpoint}
+    return fm.fit(model, [0.3, 0.6], **options), counter.n_rows
+
+
 def figures(estimate):
     return {
         "mean": estimate.mean.tolist(),

@@ -1,4 +1,4 @@
-"""Write the fixtures of a new format version: ``python -m tests.release.record``.
+"""Add the fixtures that the current format version lacks: ``python -m tests.release.record``.
 
 It never replaces a file, since a fixture stands for what users have saved.
 """
@@ -11,6 +11,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fastmeta as fm
 from fastmeta._runs import checkpoints
 from fastmeta._runs.archives import FORMAT_VERSION
 from tests.release import cases
@@ -57,17 +58,30 @@ def record(scratch):
     with Counting(breaks_at=14) as broken, contextlib.suppress(KeyboardInterrupt):
         cases.run_prediction(scratch / "checkpoint-quenched.zip", broken)
     figures["checkpoint-quenched"] = {"app": cases.run_prediction(None).app.tolist()}
+    fitted = fm.fit(cases.FITTED, cases.FITTED_DATA, n_simulations=3_000, random_state=0).history[1]
+    fitted.save(scratch / "estimate-fit.zip")
+    figures["estimate-fit"] = cases.figures(fitted) | {
+        "table": str(fitted),
+        "log_prob": fitted.log_prob(cases.FITTED_DATA),
+    }
+    fitted.estimator.save(scratch / "estimator-thinned.zip")
+    figures["estimator-thinned"] = cases.figures(fitted.estimator.estimate(cases.FITTED_DATA))
+    with contextlib.suppress(KeyboardInterrupt):
+        cases.run_fit(scratch / "checkpoint-fit.zip", 200)
+    figures["checkpoint-fit"] = cases.figures(cases.run_fit(None)[0])
     return figures
 
 
 def main():
     warnings.simplefilter("ignore")
     folder = FIXTURES / f"v{FORMAT_VERSION}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
+    known = json.loads((folder / "figures.json").read_text()) if any(folder.iterdir()) else {}
     with tempfile.TemporaryDirectory() as scratch:
-        figures = record(Path(scratch))
+        figures = record(Path(scratch)) | known
         for path in Path(scratch).iterdir():
-            (folder / f"{path.name}.xz").write_bytes(lzma.compress(path.read_bytes()))
+            if path.stem not in known:
+                (folder / f"{path.name}.xz").write_bytes(lzma.compress(path.read_bytes()))
     lines = [f"{json.dumps(name)}: {json.dumps(values)}" for name, values in figures.items()]
     (folder / "figures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -28,6 +28,7 @@ def test_documented_attributes_are_real(normal):
     objects = {
         "Estimator": [normal],
         "Estimate": [normal.estimate(np.arange(50) % 5)],
+        "SimulationBank": [cases.run_fit(None)[0].simulations],
         "Moments": [fm.Moments(1, 1)],
         "CompetitiveNet": [fm.CompetitiveNet(2).fit(table)],
         "QuadraticFeatures": [fm.QuadraticFeatures().fit(table)],

@@ -17,7 +17,9 @@ from fastmeta._runs.seeds import stream
 from tests.release import cases
 from tests.release.record import FIXTURES, Counting
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*simulations gave NaN:fastmeta.SimulationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*simulations gave NaN", "ignore::fastmeta.MultimodalWarning"
+)
 
 FIGURES = {
     (path.parent.name, name): figures
@@ -72,6 +74,33 @@ def test_a_region_comes_back(version, name, tmp_path):
     model, data, _ = cases.ESTIMATORS[name]
     estimator = fm.load(unpack(version, f"estimator-{name}", tmp_path)[0], model)
     assert abs(estimator.assess(n_simulations=200, random_state=0).theta - data).max() < 3
+
+
+@each("estimate", ["fit"])
+def test_an_estimate_opens_whole(version, name, tmp_path):
+    path, recorded = unpack(version, f"estimate-{name}", tmp_path)
+    for estimate in fm.load(path), fm.load(path, cases.FITTED):
+        assert_figures(estimate, recorded)
+        assert str(estimate) == recorded["table"]
+        assert estimate.log_prob(cases.FITTED_DATA) == pytest.approx(recorded["log_prob"], abs=0.05)
+        assert_allclose(estimate.sample(2_000, 0).std(axis=0), recorded["sd"], rtol=0.15, atol=0.05)
+        assert len(estimate.simulations) == estimate.n_simulations - 1
+
+
+@each("estimator", ["thinned"])
+def test_the_estimator_of_a_fit_opens_whole(version, name, tmp_path):
+    path, recorded = unpack(version, f"estimator-{name}", tmp_path)
+    estimator = fm.load(path, cases.FITTED)
+    assert_figures(estimator.estimate(cases.FITTED_DATA), recorded)
+    assert estimator.assess(n_simulations=300, random_state=0).coverage.min() > 0.7
+
+
+@each("checkpoint", ["fit"])
+def test_a_fit_resumes_and_loses_no_simulation(version, name, tmp_path):
+    path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
+    estimate, n_simulated = cases.run_fit(path)
+    assert n_simulated <= 201
+    assert_allclose(estimate.mean, recorded["mean"], atol=0.3 * min(recorded["sd"]))
 
 
 @each("checkpoint", cases.TRAININGS)

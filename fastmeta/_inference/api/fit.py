@@ -119,10 +119,11 @@ def fit(
     saved = Checkpoint(checkpoint, "fit", identity, random_state, seed)
     runner = Runner(executor, checkpoint=saved if checkpoint else None)
     n_probes = probed.n_calls if probed else 0
-    covered = len(bank) >= least and _covers(bank.theta, prior_draws, model._prior.support)
+    has_earlier = bool(bank._succeeded.sum() >= least)
+    covered = has_earlier and _covers(bank.theta, prior_draws, model._prior.support)
     # With no budget for the rest of the prior, only the earlier simulations' span can be explored.
-    confined = not covered and n - n_probes < least <= len(bank)
-    budget = Total(n, least, len(bank) >= least, covered or confined)
+    confined = has_earlier and not covered and n - n_probes < least
+    budget = Total(n, least, has_earlier, covered or confined)
     with progress_bar(n, "Simulating", progress) as bar:
         bar.update(n_probes)
         loop = Loop(

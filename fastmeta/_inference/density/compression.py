@@ -69,16 +69,7 @@ def compress(
     targets = _unit(np.hstack([white @ turn, standard**2]))
     predictions, fits, errors = ridge(features, targets)
     if values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
-        # What the principal components leave of each statistic tells of parameters that set a
-        # spread. Predictions of θ must not take their place: a second fit would read θ from them.
-        main = axes[:, -max(1, min(2 * q, len(axes) // 3)) :]
-        left = _unit(features - features @ main @ main.T)
-        pooled = _unit(np.log(np.square(left).mean(axis=1, keepdims=True) + 1e-12))
-        curves, sizes = (
-            _unit(_products(_unit(features @ main[:, -q:]))),
-            _unit(np.sqrt(1 + left**2)),
-        )
-        second = ridge(np.hstack([features, curves, 3 * pooled, sizes]), targets)
+        second = ridge(np.hstack([features, *_spreads(features, axes, q)]), targets)
         better = second[2] < 0.95 * errors
         for own, other in zip((predictions, fits, errors), second, strict=True):
             own[..., better] = other[..., better]
@@ -88,24 +79,30 @@ def compress(
     unsigned = errors[q:] < 0.8 * np.minimum(signed, implied)
     kept = (errors < 1 - _LEAST_EXPLAINED) & np.concatenate([np.ones(q, bool), unsigned])
     kept[kept] = _tell_of_data(predictions[:, kept], fits[:, kept])
-    trends, predictions = (
-        features @ axes[:, spectrum > _SHARE_OF_A_TREND * spectrum.sum()],
-        predictions[:, kept],
-    )
+    predictions = predictions[:, kept]
     # Where statistics saturate, the best linear guess of θ is a noisy one, and their common trend
     # leads the next round to the data. Elsewhere it would only repeat the predictions.
-    trends = trends[
-        :,
-        np.array(
-            [_roughness(t, white) < _roughness(t, predictions[:-1]) / 2 for t in trends[:-1].T],
-            bool,
-        ),
+    trends = features @ axes[:, spectrum > _SHARE_OF_A_TREND * spectrum.sum()]
+    new = [
+        _roughness(each, white) < _roughness(each, predictions[:-1]) / 2 for each in trends[:-1].T
     ]
     # A little noise fills the gaps between folds and near ties. `transform` spreads true ties.
     noise = _BLUR * np.sqrt(errors[kept]) * rng.standard_normal(predictions.shape)
     predictions[:-1] += noise[:-1] * (twins[:-1, None] < 0)
-    out = np.hstack([trends, predictions])
+    out = np.hstack([trends.compress(new, axis=1), predictions])
     return out[:-1] - out[-1], np.minimum(signed, errors[q:])
+
+
+def _spreads(features: Array, axes: Array, q: int) -> tuple[Array, Array, Array]:
+    """Return products of the principal components, and the sizes of what those leave.
+
+    The sizes tell of parameters that set a spread. Predictions of θ must not take the place of the
+    components: a second fit would read each row's own θ from them.
+    """
+    main = axes[:, -max(1, min(2 * q, len(axes) // 3)) :]
+    left = _unit(features - features @ main @ main.T)
+    pooled = _unit(np.log(np.square(left).mean(axis=1, keepdims=True) + 1e-12))
+    return _unit(_products(_unit(features @ main[:, -q:]))), 3 * pooled, _unit(np.sqrt(1 + left**2))
 
 
 def _first_twins(features: Array) -> Array:

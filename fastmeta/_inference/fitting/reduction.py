@@ -57,10 +57,8 @@ def reduce(
     # Built-in summaries repeat one another in many ways, which no small net could model.
     as_given = not any(isinstance(m, Family | MomentStatistics) for m in members_of(statistics))
     # Nor can it model many values of next to no range, such as coin flips, whose sums it can.
-    coarse = (
-        np.mean(near.values == np.median(near.values[-500:], axis=0), axis=0)
-        > _SHARE_OF_A_COARSE_VALUE
-    )
+    usual = near.values == np.median(near.values[-500:], axis=0)
+    coarse = usual.mean(axis=0) > _SHARE_OF_A_COARSE_VALUE
     as_given &= len(coarse) <= 2 * near.points.shape[1] or coarse.mean() < 0.8
     most = max(_MAX_MODELLED, 2 * near.points.shape[1])
     if not varies.any() or (as_given and varies.sum() <= most):
@@ -89,14 +87,12 @@ def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Gene
     near = near._replace(points=near.points[rows], values=near.values[rows])
     for table in tables_of(candidates, np.vstack([near.values, near.observed])):
         own = near._replace(values=table[:-1], observed=table[-1])
-        usable = np.isfinite(table).all() and (np.ptp(own.values, axis=0) > 0).any()
-        errors.append(
-            own.columns(np.ptp(own.values, axis=0) > 0).compressed(rng)[1] if usable else np.inf
-        )
+        varies = np.ptp(own.values, axis=0) > 0
+        usable = np.isfinite(table).all() and varies.any()
+        errors.append(own.columns(varies).compressed(rng)[1] if usable else np.inf)
     if is_short(first):  # These lose nothing, so a family must beat them on every parameter.
-        return int(
-            np.argmin([_MARGIN * (i > 0) + np.max(own - errors[0]) for i, own in enumerate(errors)])
-        )
+        gaps = [np.max(own - errors[0]) + _MARGIN for own in errors[1:]]
+        return int(np.argmin([0, *gaps]))
     widths = np.array([candidate.width for candidate in candidates], float)
     if first.name == "raw" and rows_look_alike(first, near.values[:, : first.width]):
         widths[0] = np.inf  # A family pools such rows, and sees more of a misfit.

@@ -31,6 +31,9 @@ class Particles(NamedTuple):
         return Particles(self.points[rows], self.terms[rows])
 
 
+CLOUD = np.array([1.0, 0.0, 0.0])  # These weights of the terms give the cloud alone.
+
+
 def powers(temper: float) -> Array:
     """Weigh the terms for the prior times this power of the likelihood."""
     return np.array([0.0, 1.0, temper])

@@ -1,7 +1,7 @@
 """How many simulations each round gets, and when the rounds end."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from fastmeta._inference.fitted.rounds import Round
 
@@ -21,6 +21,8 @@ class Step(NamedTuple):
 class Budget(Protocol):
     """A plan of rounds."""
 
+    may_end_early: ClassVar[bool]  # Then any round may be the last.
+
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
         """Plan a round, or end. ``shrinking`` says that the last left most simulations behind."""
 
@@ -38,6 +40,7 @@ class Total:
     least: int
     has_earlier: bool
     covers_prior: bool
+    may_end_early: ClassVar[bool] = False
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
         """Share the budget equally, but take smaller rounds while the region shrinks quickly."""
@@ -56,6 +59,7 @@ class PerRound:
 
     n_simulations: int
     n_rounds: int
+    may_end_early: ClassVar[bool] = True
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
         """Go on until a round leaves no doubt."""

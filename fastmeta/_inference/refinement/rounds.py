@@ -4,6 +4,7 @@ A likelihood is right whatever law θ was drawn from, so every round's simulatio
 round counts the data twice.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +22,7 @@ from fastmeta._inference.fitting.misfit_near import fit_p_value
 from fastmeta._inference.fitting.reduction import Near, best_candidate, reduce
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.posterior.sampler import Target, anneal, draw, powers, within_reach
+from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers, within_reach
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.prior import Region
 from fastmeta._inference.refinement.budgets import Budget, Step, least_round
@@ -42,6 +43,7 @@ _FINAL_DRAWS = 8000
 _TEMPER = (5, 10), (0.35, 0.5)
 _ROWS_TO_SETTLE_STATISTICS = 1500
 _MAX_WIDTH_FOR_A_REMATCH = 600
+_MAX_FAILED_ROUNDS = 20
 _SHARE_WHEN_SHRINKING = 0.15
 
 
@@ -73,29 +75,27 @@ class Loop:
             rng = stream(self.seed, "start")
             prior, points = PriorDensity.of(self.model._prior, rng), support.coordinates(cover, rng)
             cloud = Cloud.fit(points, support, rng)
-            for index in range(2**31):
+            for index in itertools.count():
                 if not (step := budget.next(self.results, self.n_simulated, shrinking)):
                     break
                 seed = child(self.seed, index)
                 self._simulate(f"round {index}", step, propose, seed)
                 if np.count_nonzero(self.bank._succeeded) < least:
-                    if not step.size or index >= 20:
+                    if not step.size or index >= _MAX_FAILED_ROUNDS:
                         break
                     continue  # Too many have failed, so the next round draws as this one did.
                 rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
-                target, used, result = self._learn(prior, cloud, level, least, step, seed)
+                target, used, p_value_at = self._learn(prior, cloud, level, least, step, seed)
                 particles, cloud = anneal(
-                    target.start(N_PARTICLES, rng), target, np.eye(3)[0], tempered, rng
+                    target.start(N_PARTICLES, rng), target, CLOUD, tempered, rng
                 )
-                points, propose = (
-                    particles.points,
-                    _proposal(particles.points, target, tempered, cloud),
-                )
+                points = particles.points
+                propose = _proposal(points, target, tempered, cloud)
                 final, around = anneal(particles, target, tempered, powers(1), rng)
                 draws = final.points[rng.permutation(N_PARTICLES)]
-                if step.effort == 1 or isinstance(self.start, Region):
+                if step.effort == 1 or budget.may_end_early:
                     draws = draw(draws, target, powers(1), around, _FINAL_DRAWS, 0.2, rng)
-                self._record(Sampled(target, draws, around), result)
+                self._record(Sampled(target, draws, around), p_value_at)
                 kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(points).min()
                 shrinking = bool(kept.mean() < _SHARE_WHEN_SHRINKING)
         self._report_failures(n_earlier, least)
@@ -120,10 +120,8 @@ class Loop:
         summaries, error = Simulator(self.model, bank._layout, bank._kind, inputs).run(
             theta, child(seed, "simulate"), self.runner, self.tick, size=len(bank._data), name=name
         )
-        self.bank, self._first_error = (
-            bank._extended(theta, summaries.values),
-            self._first_error or error,
-        )
+        self.bank = bank._extended(theta, summaries.values)
+        self._first_error = self._first_error or error
         self.n_simulated += len(theta)
 
     def _learn(
@@ -135,6 +133,7 @@ class Loop:
         step: Step,
         seed: SeedSequence,
     ) -> tuple[Target, Array, Callable[[Array], float]]:
+        """Return the target, the points that it was learned from, and the test of its misfit."""
         support, bank, rng = self.model._prior.support, self.bank, stream(seed, "reduce")
         good, points = bank._succeeded, support.coordinates(bank.theta)
         spread = support.coordinates(bank.theta, rng)
