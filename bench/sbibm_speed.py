@@ -11,6 +11,7 @@ import json
 import os
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numba
@@ -65,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.sbibm_speed", description=__doc__)
     parser.add_argument("--sbi", action="store_true")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    warnings.simplefilter("ignore", fm.MultimodalWarning)
     numba.set_num_threads(1)
     report, processor = Report(), binding.get_host_cpu_name()
     if parser.parse_args().sbi:
