@@ -11,6 +11,7 @@ from fastmeta._inference.density.net import MixtureNet
 from fastmeta._kernels.compile import Array
 
 _POWERS = 0.9 ** np.arange(14)
+_MIN_ROWS = 100  # With fewer, chance picks the power, and blunts a likelihood that was right.
 _MAX_ROWS, _MAX_RIVALS = 500, 48
 _SHARE_OF_OUTLIERS = 0.01
 
@@ -21,7 +22,7 @@ def earned_trust(nets: list[MixtureNet], inputs: Array, residuals: Array, centre
     ``residuals`` are theirs at their own θ, and ``centres`` are those of the observed data there.
     """
     n, d = min(len(inputs), _MAX_ROWS), residuals.shape[1]
-    if n < 8 or d == 0:
+    if n < _MIN_ROWS or d == 0:
         return 1.0
     rivals = (np.arange(n)[:, None] + np.arange(min(n, _MAX_RIVALS))) % n  # Its own θ is first.
     moved = ((residuals - centres)[:n, None] + centres[rivals]).reshape(-1, d)
