@@ -8,7 +8,6 @@ from numpy.random import SeedSequence
 from fastmeta._inference.density.likelihood import SUCCESS, Features, Likelihood
 from fastmeta._inference.density.linear_base import fit_base
 from fastmeta._inference.density.net import Head, MixtureNet
-from fastmeta._inference.fitting.trust import earned_trust
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH
 from fastmeta._runs.seeds import stream
@@ -19,7 +18,6 @@ _STEPS = 1200, 8000
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
 _MAX_COUPLED = 30
-_FEW_STATISTICS = 3
 
 
 class Learned(NamedTuple):
@@ -48,11 +46,9 @@ def fit_likelihood(
     used, scores = coef.any(axis=1), -np.square(residuals).sum(axis=1) / 2
     heads = _heads(values.shape[1], earlier)
     nets = _train(heads, inputs, residuals, scores, effort, seed, "density")
-    rows = _held_out(len(points), seed, "density")
-    centres = (columns[rows][:, pairs[used, 0]] * columns[rows][:, pairs[used, 1]]) @ coef[used]
-    trust = earned_trust(nets, inputs[rows], residuals[rows], centres)
-    # Two more nets, which hold out other rows, halve the noise that many statistics add up to.
-    if nets and effort == 1 and values.shape[1] > _FEW_STATISTICS:
+    if (
+        nets and effort == 1
+    ):  # Two more, which hold out other rows, halve the variance of the result.
         again = [nets[0].head, nets[-1].head]
         nets += _train(again, inputs, residuals, scores, effort, seed, "again")
     if nets:
@@ -64,7 +60,7 @@ def fit_likelihood(
         every = np.vstack([inputs, features(failed)[1]])
         targets = np.where(labels[:, None], SUCCESS[:, ::-1], SUCCESS)
         success = _train([Head(2, 0, False)] * 2, every, targets, plain, effort, seed, "success")
-    likelihood = Likelihood(features, pairs[used], coef[used], tuple(nets), tuple(success), trust)
+    likelihood = Likelihood(features, pairs[used], coef[used], tuple(nets), tuple(success))
     return Learned(likelihood, scores, [net.head for net in nets])
 
 
@@ -74,12 +70,8 @@ def _heads(d: int, earlier: list[Head]) -> list[Head]:
         return []
     if d > 12:
         return [Head(1, d, d <= _MAX_COUPLED), Head(1, d, False)]
-    mixture = Head(8 if d <= _FEW_STATISTICS else 4, d, True)
+    mixture = Head(8 if d <= 3 else 4, d, True)
     return [mixture, mixture if set(earlier) == {mixture} else Head(1, d, True)]
-
-
-def _held_out(n: int, seed: SeedSequence, purpose: str) -> Array:
-    return stream(seed, purpose).permutation(n)[: min(n // 8, _MAX_HELD_OUT)]
 
 
 def _train(
@@ -93,7 +85,7 @@ def _train(
 ) -> list[MixtureNet]:
     """Train a net for each head. Keep the best, if held-out rows beat ``plain_scores``."""
     n = len(inputs)
-    held_out = _held_out(n, seed, purpose)
+    held_out = stream(seed, purpose).permutation(n)[: min(n // 8, _MAX_HELD_OUT)]
     n_steps = int(effort * np.clip(_EPOCHS * n / BATCH, *_STEPS))
 
     def train(index: int, stop: Array) -> tuple[MixtureNet, Array]:
