@@ -160,11 +160,16 @@ def _ridge(features: Array, targets: Array, twins: Array) -> tuple[Array, Array,
     # A fit that nearly interpolates is unstable, whatever its leave-one-out error.
     allowed = (leverages.mean(axis=0) < _MAX_LEVERAGE) | (_PENALTIES[-1] == _PENALTIES)
     inverse, spare = inverse[:, allowed], np.maximum(1 - leverages[:, allowed], 1e-9)
-    best, errors = np.empty(targets.shape[1], int), np.empty(targets.shape[1])
+    best, (errors, gains) = np.empty(targets.shape[1], int), np.empty((2, targets.shape[1]))
     for j, target in enumerate(targets.T):
         misses = (target[:, None] - turned[:n] @ (links[:, [j]] * inverse)) / spare
+        # A statistic's size does not matter, so a penalty is judged with its shrinkage undone.
+        held_out = target[:, None] - misses
+        link, size = np.maximum(target @ held_out, 0), np.einsum("ij,ij->j", held_out, held_out)
+        gain = link / (size + 1e-300)
+        misses = target[:, None] - gain * held_out
         means = np.einsum("ij,ij->j", misses, misses) / n
-        best[j], errors[j] = means.argmin(), means.min()
+        best[j], errors[j], gains[j] = means.argmin(), means.min(), gain[means.argmin()]
     fits = turned @ (links * inverse[:, best])
     fits[twins >= 0] = fits[twins[twins >= 0]]
     predictions, useful = fits.copy(), errors < 1 - _LEAST_EXPLAINED
@@ -177,7 +182,7 @@ def _ridge(features: Array, targets: Array, twins: Array) -> tuple[Array, Array,
             slopes = np.linalg.solve(np.diag(1 / inverse[:, choice]) - gram, link[:, columns])
             predictions[np.ix_(rows, columns)] = own @ slopes
     predictions[twins >= 0] = fits[twins >= 0]  # Equal data get equal statistics.
-    return predictions, fits, errors
+    return predictions * gains, fits * gains, errors
 
 
 def _unit(columns: Array) -> Array:

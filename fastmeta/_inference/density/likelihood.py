@@ -92,7 +92,8 @@ class Features:
 class Likelihood:
     """The base's residuals of the observed data, and their density by the nets, or else normal.
 
-    ``success`` is the chance that a simulation succeeds, where that depends on θ.
+    ``success`` is the chance that a simulation succeeds, where that depends on θ. The density is
+    raised to the power ``trust``, which is under 1 where it proved too confident.
     """
 
     features: Features
@@ -100,6 +101,7 @@ class Likelihood:
     coef: Array  # (f, d)
     nets: tuple[MixtureNet, ...]
     success: tuple[MixtureNet, ...]
+    trust: float = 1.0
 
     def by_net(self, points: Array) -> Array:
         """Return each net's log likelihood of ``(n, q)`` points, up to a constant."""
@@ -107,7 +109,7 @@ class Likelihood:
         residuals = (columns[:, self.pairs[:, 0]] * columns[:, self.pairs[:, 1]]) @ self.coef
         residuals = residuals.clip(-1e50, 1e50)
         near = residuals.clip(-_REACH, _REACH) if self.nets else np.zeros_like(residuals)
-        shared = -np.einsum("nd,nd->n", residuals - near, residuals + near) / 2
+        shared = -np.einsum("nd,nd->n", residuals - near, residuals + near) * self.trust / 2
         if len(categories := self.features.categories):
             shared += _UNSEEN * (
                 len(set(categories[:, 0])) - self.features.indicators(points).sum(1)
@@ -117,7 +119,7 @@ class Likelihood:
                 self.success
             )
         return shared + np.array(
-            [net(inputs, near, pruned=True) for net in self.nets] or [0 * shared]
+            [self.trust * net(inputs, near, pruned=True) for net in self.nets] or [0 * shared]
         )
 
     def __call__(self, points: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmeta._kernels.compile import Array
 
-_LEAST_T_SQUARED = 3.0
+_LEAST_T_SQUARED, _SURE_T_SQUARED = 3.0, 10.0
 _ROWS_PER_TERM = 5
 _ROUNDING = 1e-13
 
@@ -31,7 +31,7 @@ def fit_base(terms: Array, n_linear: int, values: Array) -> tuple[Array, Array]:
     for j, column in enumerate(values.T):
         own, target = table[: f + j], column - column.mean()
         links, start = own @ target / n, np.r_[:n_linear, f : f + j]
-        chosen = _choose(gram[: f + j, : f + j], links, target @ target / n, start, n)
+        chosen = _choose(gram[: f + j, : f + j], links, target @ target / n, start, f, n)
         block, used = gram[np.ix_(chosen, chosen)], own[chosen]
         slopes = np.linalg.solve(block, links[chosen])
         for _ in range(2):  # This recovers residuals that are far under the statistic's spread.
@@ -47,8 +47,11 @@ def fit_base(terms: Array, n_linear: int, values: Array) -> tuple[Array, Array]:
     return table[f:].T, coef
 
 
-def _choose(gram: Array, links: Array, total: float, start: Array, n: int) -> Array:
-    """Add terms to ``start`` while they help much, then drop those that help little."""
+def _choose(gram: Array, links: Array, total: float, start: Array, f: int, n: int) -> Array:
+    """Add terms to ``start`` while they help much, then drop those that help little.
+
+    Those from ``f`` on are earlier statistics.
+    """
     chosen, floor = list(start), _ROUNDING * total + 1e-300
     rows = np.linalg.solve(
         np.linalg.cholesky(gram[np.ix_(start, start)]), np.c_[gram[start], links[start]]
@@ -69,11 +72,13 @@ def _choose(gram: Array, links: Array, total: float, start: Array, n: int) -> Ar
     inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)])
     slopes, kept = inverse @ links[chosen], np.ones(len(chosen), bool)
     noise = max(float(left), floor) / max(n - len(chosen), 1)
+    t_squared = slopes**2 / np.maximum(inverse.diagonal() * noise, 1e-300)
+    least = _least_t_squared(t_squared, np.array(chosen) >= f)
     while True:
-        losses = np.where(kept, slopes**2 / np.maximum(inverse.diagonal(), 1e-300), np.inf)
+        losses = np.where(kept, slopes**2 / np.maximum(inverse.diagonal() * least, 1e-300), np.inf)
         losses[0] = np.inf
         worst = int(losses.argmin())
-        if losses[worst] > _LEAST_T_SQUARED * noise:
+        if losses[worst] > noise:
             return np.array(chosen)[kept]
         column = inverse[worst] / inverse[worst, worst]
         slopes, inverse = (
@@ -81,3 +86,13 @@ def _choose(gram: Array, links: Array, total: float, start: Array, n: int) -> Ar
             inverse - np.outer(inverse[worst], column),
         )
         kept[worst] = False
+
+
+def _least_t_squared(t_squared: Array, is_statistic: Array) -> Array:
+    """Ask more of links between statistics if the weak ones, taken together, look like chance.
+
+    Among independent statistics a twelfth of all pairs would else be linked, which blurs the mean.
+    """
+    weak = t_squared[is_statistic & (t_squared < _SURE_T_SQUARED)]
+    by_chance = weak.sum() < len(weak) + 2 * np.sqrt(2 * len(weak))
+    return np.where(is_statistic & by_chance, _SURE_T_SQUARED, _LEAST_T_SQUARED)

@@ -27,5 +27,7 @@ def fit_p_value(near: Near, statistics: Statistics, learned: Learned, posterior:
     leverages = np.einsum("nd,dn->n", scores, np.linalg.solve(scatter, scores.T))
     # Each simulation is judged without itself, as the data are.
     further = leverages[:n] / np.maximum(1 - 1 / n - leverages[:n], 1e-12) >= leverages[n]
-    worse = learned.scores <= replace(learned.likelihood, success=())(posterior).max() + 1e-6
+    worse = (
+        learned.scores <= replace(learned.likelihood, success=(), trust=1.0)(posterior).max() + 1e-6
+    )
     return float(min((1 + each.sum()) / (1 + len(each)) for each in (further, worse)))

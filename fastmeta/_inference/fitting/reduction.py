@@ -8,11 +8,13 @@ from fastmeta._inference.density.compression import compress, distinct, screen
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.transforms import transform
 from fastmeta._inference.fitting.auto_statistics import is_short, rows_look_alike, tables_of
+from fastmeta._inference.fitting.likelihood import MAX_MIXED, Learned
 from fastmeta._inference.statistics.kinds import Family, Statistics, members_of
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.compile import Array
 
 _MAX_MODELLED = 25
+_LEAST_TRUST = 0.7
 _ROWS_FOR_A_CONTEST = 4000
 _SHARE_OF_A_COARSE_VALUE = 0.35
 _MARGIN = 0.03  # Of log error, by which more statistics must earn their place.
@@ -69,6 +71,25 @@ def reduce(
         few = near.columns(matter)
         if 0 < matter.sum() <= most and (few.compressed(rng)[1] - errors).mean() < 0.01:
             return few.columns(distinct(few.values)).rescaled(rng)
+    return _as_statistics(near, predictions, rng)
+
+
+def fall_back(near: Near, learned: Learned, rng: np.random.Generator) -> Array | None:
+    """Return a compression to model instead, where that beats one Gaussian of many statistics.
+
+    Across a wide prior such a density may earn no trust, and lead the rounds away from the data.
+    And of linear statistics a compression loses nothing, and leaves much less to learn.
+    """
+    likelihood, q = learned.likelihood, near.points.shape[1]
+    if likelihood.coef.shape[1] <= max(MAX_MIXED, 2 * q + 2):
+        return None
+    if likelihood.trust >= _LEAST_TRUST and not learned.is_linear:
+        return None
+    near = near.columns(np.ptp(near.values, axis=0) > 0)
+    return _as_statistics(near, near.compressed(rng)[0], rng)
+
+
+def _as_statistics(near: Near, predictions: Array, rng: np.random.Generator) -> Array:
     compressed = near._replace(values=predictions, observed=np.zeros(predictions.shape[1]))
     return compressed.columns(distinct(predictions, 1e-3)).rescaled(rng)
 

@@ -12,10 +12,10 @@ _FREE_PASSES = 3
 
 
 class Step(NamedTuple):
-    """The next round. ``effort`` scales its training and its number of draws."""
+    """The next round. A ``final`` one is known to be the last, and gets more training."""
 
     size: int
-    effort: float
+    final: bool = False
 
 
 class Budget(Protocol):
@@ -47,10 +47,10 @@ class Total:
         left, fresh = self.n_simulations - spent, not done and not self.covers_prior
         size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
         if self.has_earlier and len(done) < _FREE_PASSES and not (fresh and left):
-            return Step(0, 1.0 if len(done) == _FREE_PASSES - 1 and not left else 0.4)
+            return Step(0, final=len(done) == _FREE_PASSES - 1 and not left)
         if left < 1.5 * size:
-            return Step(left, 1.0) if left else None
-        return Step(size, 0.4)
+            return Step(left, final=True) if left else None
+        return Step(size)
 
 
 @dataclass(frozen=True)
@@ -65,4 +65,4 @@ class PerRound:
         """Go on until a round leaves no doubt."""
         if len(done) == self.n_rounds or (done and not done[-1].doubt and not shrinking):
             return None
-        return Step(self.n_simulations, 0.4)
+        return Step(self.n_simulations)

@@ -5,8 +5,8 @@ import numpy as np
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._kernels.compile import Array
 
-_MAX_SHIFT = 0.5  # In posterior sds.
-_MAX_STRETCH = 1.4
+_MAX_SHIFT = 0.4  # In posterior sds.
+_MAX_STRETCH = 1.35
 _MAX_SHARE_AT_WALL = 0.02
 _DRAWS_FOR_NETS = 2000
 

@@ -40,11 +40,11 @@ def refine_in_rounds(
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
     candidates = [fitted.statistics]
     if model.statistics == "auto" and not model.inputs:  # The best choice may differ near the data.
-        others = contenders(bind_statistics("auto", layout, data))
+        every = bind_statistics("auto", layout, data)
         affordable = [
-            each for each in others if minimum_simulations(each.width) <= budget.n_simulations
+            each for each in every if minimum_simulations(each.width) <= budget.n_simulations
         ]
-        candidates = affordable if fitted.statistics in affordable else candidates
+        candidates = contenders(affordable) if fitted.statistics in affordable else candidates
     kind = pilot_statistics(candidates)
     values = kind(layout.pad([data]))
     bank = SimulationBank(fitted.names, draws[:0], values[:0], layout, kind, data, fitted.signature)

@@ -19,7 +19,7 @@ from fastmeta._inference.fitted.rounds import Round
 from fastmeta._inference.fitting.auto_statistics import tables_of
 from fastmeta._inference.fitting.likelihood import fit_likelihood
 from fastmeta._inference.fitting.misfit_near import fit_p_value
-from fastmeta._inference.fitting.reduction import Near, best_candidate, reduce
+from fastmeta._inference.fitting.reduction import Near, best_candidate, fall_back, reduce
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers, within_reach
@@ -93,7 +93,7 @@ class Loop:
                 propose = _proposal(points, target, tempered, cloud)
                 final, around = anneal(particles, target, tempered, powers(1), rng)
                 draws = final.points[rng.permutation(N_PARTICLES)]
-                if step.effort == 1 or budget.may_end_early:
+                if step.final or budget.may_end_early:
                     draws = draw(draws, target, powers(1), around, _FINAL_DRAWS, 0.2, rng)
                 self._record(Sampled(target, draws, around), p_value_at)
                 kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(points).min()
@@ -141,12 +141,13 @@ class Loop:
         failed = points[~good & within_reach(cloud, level, spread, 1)]
         features = Features.fit(points[rows], cloud, support)
         near = Near(points[rows], bank.statistics[rows], self.observed, features)
-        statistics, table = self._choose(near, step.effort == 1, rng)
+        statistics, table = self._choose(near, step.final, rng)
         near = near._replace(values=table[rows], observed=table[-1])
         values = reduce(near, statistics, (table[:-1][good], points[good]), rng)
-        learned = fit_likelihood(
-            near.points, values, failed, features, step.effort, self._heads, seed
-        )
+        settings = failed, features, step.final, self._heads, seed
+        learned = fit_likelihood(near.points, values, *settings)
+        if (fewer := fall_back(near, learned, rng)) is not None:
+            learned = fit_likelihood(near.points, fewer, *settings)
         self._heads = learned.heads
         target = Target(support, prior, learned.likelihood, cloud, level)
         return target, spread[rows], lambda draws: fit_p_value(near, statistics, learned, draws)

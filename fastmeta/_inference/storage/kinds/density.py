@@ -52,7 +52,7 @@ def _net(stored: Stored, n_inputs: int, d: int) -> MixtureNet:
     return MixtureNet(head, stored.array("weights", n_weights, dtype=np.float32))
 
 
-@kind("likelihood", fields("features", "pairs", "coef", "nets", "success"), Likelihood)
+@kind("likelihood", fields("features", "pairs", "coef", "nets", "success", "trust"), Likelihood)
 def _likelihood(stored: Stored, q: int) -> Likelihood:
     features = stored.part("features", Features, q)
     columns, inputs = features(np.empty((0, q)))
@@ -64,4 +64,5 @@ def _likelihood(stored: Stored, q: int) -> Likelihood:
         for field, d in (("nets", coef.shape[1]), ("success", 0))
     )
     stored.require(coef.shape[1] or not nets, "has nets for no statistics")
-    return Likelihood(features, pairs, coef, nets, success)
+    trust = stored.optional("trust")
+    return Likelihood(features, pairs, coef, nets, success, 1.0 if trust is None else float(trust))
