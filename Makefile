@@ -5,7 +5,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python -m fastmeta
 
 test: .venv/installed
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses 2 --dist worksteal
 	.venv/bin/python -m tests.kernels.widths
 
 lint: .venv/installed

@@ -63,7 +63,7 @@ def outputs(n_simulations: int, seed: int) -> Floats:
     """Return the trained neurons' outputs, of shape (16, 4)."""
     estimator = fm.train(MODEL, n_simulations=n_simulations, method="linear", random_state=seed)
     # Four rows that hold each input once are an unusual sample of 20 random ones.
-    with warnings.catch_warnings(action="ignore", category=fm.MisfitWarning):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         theta = estimator.estimate_many([(INPUTS, t) for t in TARGETS]).mean
     terms = fm.QuadraticFeatures(cross_terms="all").fit_transform(INPUTS)
     return expit(theta[:, :-1] @ terms.T + theta[:, -1:])

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._base.containers import as_array
 from fastmeta._kernels.compile import Array
 
 
 def as_floats(values: Any, name: str) -> Array:
-    """Return a C-contiguous float64 array, with NaN for masked values. It may share memory."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
+    """Return a C-contiguous float64 array, with NaN for missing values. It may share memory."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
         if array.dtype.kind in "biufO":
             return np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:

@@ -7,9 +7,10 @@ import numpy as np
 
 from fastmeta._base.checks import as_count
 from fastmeta._base.errors import SmallSampleWarning, warn
+from fastmeta._forecast.dependence import warn_if_serial
 from fastmeta._forecast.laws import error_rate_law, gap_law, power_law
 from fastmeta._forecast.learners import DISTORTION, ERROR_RATE, Learner, make_learner
-from fastmeta._forecast.pilot import N_FOLDS, measure
+from fastmeta._forecast.pilot import N_FOLDS, as_groups, measure
 from fastmeta._forecast.result import Forecast
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
@@ -25,6 +26,7 @@ def forecast(
     y: Any = None,
     *,
     error: Callable[[Any, Any, Any], float] | None = None,
+    groups: Any = None,
     n_repeats: int = 2,
     random_state: RandomState = None,
     executor: Any = None,
@@ -39,13 +41,17 @@ def forecast(
     learner : CompetitiveNet or scikit-learn estimator
         It is left as it is.
     X : array of shape (n, d), or whatever the learner takes
-        The pilot: 30 or more independent samples, and 4 or more for each unit of a quantiser.
+        The pilot, or its (n, n) matrix for a precomputed kernel or metric: 30 or more samples,
+        and 4 or more for each unit of a quantiser.
     y : array of shape (n,), optional
         The targets of a supervised learner.
     error : function, optional
         ``error(fitted, X, y) -> float``, a mean over the samples where lower is better. The
         default is the mean squared distance to the nearest unit for a quantiser, the error rate
         for a classifier, the mean squared error for a regressor, and otherwise minus ``score``.
+    groups : array of shape (n,), optional
+        For rows that depend on one another: the subject or block of time of each, with 3 or more
+        in all. No group is then both trained and tested on. Sizes still count rows.
     n_repeats : int
         Shuffles of the pilot. More smooth the measured curve, at a cost in proportion.
     random_state : int, Generator or None
@@ -62,12 +68,17 @@ def forecast(
     Warns
     -----
     SmallSampleWarning
-        If the pilot has under 10 samples for each unit, or under 10 of some class.
+        If the pilot has under 10 samples for each unit, or under 10 of some class; or if
+        neighbouring rows are alike and there are no ``groups``.
     """
     n_repeats, seed = as_count(n_repeats, "n_repeats"), root_seed(random_state, "forecast")
     check_executor(executor)
     subject = make_learner(learner, X, y, error)
-    sizes, test, training, noise = measure(subject, n_repeats, seed, Runner(executor, progress))
+    groups = None if groups is None else as_groups(groups, subject.n_samples)
+    runner = Runner(executor, progress)
+    sizes, test, training, noise = measure(subject, groups, n_repeats, seed, runner)
+    if groups is None:
+        warn_if_serial(None if subject.pairwise else X, y, subject.classes)
     _warn_if_thin(subject, y)
     if subject.error_name == ERROR_RATE:  # Folds that happen to agree do not make a rate exact.
         rate = (test[-1] * subject.n_samples + 1) / (subject.n_samples + 2)

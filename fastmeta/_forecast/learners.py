@@ -11,13 +11,14 @@ from sklearn.base import clone, is_classifier, is_clusterer, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, mean_squared_error
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_array, indexable
+from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from threadpoolctl import ThreadpoolController
 
 from fastmeta._base.checks import as_count
 from fastmeta._kernels.compile import Array
 from fastmeta._learners.competitive import CompetitiveNet
 from fastmeta._learners.competitive_training import assign, squared_errors
+from fastmeta._learners.validation import readable
 from fastmeta._runs.threads import one_blas_thread
 
 DISTORTION, ERROR_RATE = "mean squared distance", "error rate"
@@ -33,6 +34,7 @@ class CompiledNet:
     classes = None
     error_name = DISTORTION
     threaded = True
+    pairwise = False
 
     @property
     def n_samples(self) -> int:
@@ -60,6 +62,11 @@ class AnyEstimator:
     threaded = False
 
     @property
+    def pairwise(self) -> bool:
+        """Whether X is a precomputed kernel or metric, with a column for each sample."""
+        return bool(get_tags(self.estimator).input_tags.pairwise)
+
+    @property
     def n_samples(self) -> int:
         """The pilot's size."""
         return self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
@@ -75,16 +82,18 @@ class AnyEstimator:
             if name.rpartition("__")[2] == "random_state" and not isinstance(value, int)
         ]
         estimator.set_params(**{name: int(rng.integers(2**31)) for name in unseeded})
-        seen, unseen = self._rows(train), self._rows(test)
+        seen, unseen = self._rows(train, train), self._rows(test, train)
         # The rounding of threaded sums depends on the number of threads.
         with one_blas_thread(), _openmp().limit(limits=1):
             estimator.fit(*seen)
             return float(self.error(estimator, *unseen)), float(self.error(estimator, *seen))
 
-    def _rows(self, rows: Array) -> tuple[Any, Any]:
-        return _safe_indexing(self.X, rows), None if self.y is None else _safe_indexing(
-            self.y, rows
+    def _rows(self, rows: Array, train: Array) -> tuple[Any, Any]:
+        X, y = (
+            _safe_indexing(self.X, rows),
+            None if self.y is None else _safe_indexing(self.y, rows),
         )
+        return _safe_indexing(X, train, axis=1) if self.pairwise else X, y
 
 
 Learner = CompiledNet | AnyEstimator
@@ -98,11 +107,16 @@ def make_learner(estimator: Any, X: Any, y: Any, error: Any) -> Learner:
         )
     if error is not None and not callable(error):
         raise TypeError(f"error must be a function of (fitted, X, y), not {error!r}.")
+    X, y = readable(X), readable(y)
     if type(estimator) is CompetitiveNet and error is None:
         points = check_array(X, dtype=np.float64, order="C", input_name="X", force_writeable=True)
         return CompiledNet(clone(estimator), points, as_count(estimator.n_clusters, "n_clusters"))
     if y is None and (is_classifier(estimator) or is_regressor(estimator)):
         raise ValueError(f"{type(estimator).__name__} is supervised, so forecast needs y.")
+    if get_tags(estimator).input_tags.pairwise:
+        X = check_array(X, accept_sparse="csr", input_name="X")
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel or metric needs a square X, not {X.shape}.")
     X, y = indexable(X, y)
     classes = None
     if is_classifier(estimator) and np.size(y) == len(np.asarray(y)):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._base.memory import require_memory
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.statistics.spec import StatisticsSpec, check_statistics
 from fastmeta._kernels.compile import Array
@@ -67,6 +68,7 @@ class Model:
         object.__setattr__(self, "prior", MappingProxyType(dict(self.prior)))
         object.__setattr__(self, "size", _checked_size(self.size))
         object.__setattr__(self, "statistics", check_statistics(self.statistics))
+        require_memory(self._sizes[1], "A data set of this size", "Lower size.")
         require_choice(self.on_error, "on_error", ("raise", "skip"))
         if self.batched and (self.inputs or isinstance(self.size, tuple)):
             raise ValueError("batched=True cannot be used with inputs or with a range of sizes.")
@@ -101,7 +103,9 @@ class Model:
         -------
         ndarray of shape (n, p)
         """
-        return self._prior.sample(as_count(n, "n"), stream(root_seed(random_state, "sample_prior")))
+        n = as_count(n, "n")
+        require_memory(3 * n * len(self.names), "These draws", "Lower n.")
+        return self._prior.sample(n, stream(root_seed(random_state, "sample_prior")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = {item.name: getattr(self, item.name) for item in fields(self) if item.init}

@@ -1,8 +1,5 @@
 """How kernels are compiled, and when they may use several threads."""
 
-import contextlib
-import hashlib
-import importlib.resources
 import multiprocessing
 import os
 import threading
@@ -13,6 +10,8 @@ from typing import Any
 import numba
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from fastmeta._kernels.cache import enable_caching
 
 Array = NDArray[Any]
 
@@ -26,13 +25,14 @@ _WORK_PER_BLOCK = 2_000_000
 _MAX_BLOCKS = 256
 
 
-def _digest_of_kernels() -> str:
-    files = importlib.resources.files(__package__).iterdir()
-    sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+# Numba's workqueue aborts the process when two threads enter it. Whoever may enter holds this.
+POOL_LOCK = threading.RLock()
 
-
-_DIGEST = _digest_of_kernels()
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "fastmeta's kernels use vector instructions, and cannot run with NUMBA_DISABLE_JIT=1. "
+        "Unset it. To debug an @njit simulator as plain Python, pass simulate.py_func to the Model."
+    )
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -58,20 +58,19 @@ def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     threaded = _compile(function, parallel=True)
 
     def run(n_blocks: int, *arguments: Any) -> Any:
-        use_threads = n_blocks > 1 and _owns_thread_pool()
-        return (threaded if use_threads else serial)(n_blocks, *arguments)
+        if n_blocks > 1 and _owns_thread_pool() and POOL_LOCK.acquire(blocking=False):
+            try:
+                return threaded(n_blocks, *arguments)
+            finally:
+                POOL_LOCK.release()
+        return serial(n_blocks, *arguments)
 
     return run
 
 
 def _compile(function: Callable[..., Any], *, parallel: bool) -> Any:
     dispatcher = numba.njit(parallel=parallel, **_OPTIONS)(function)
-    # Numba watches only a function's own file, though its callees are compiled into it. It names
-    # the cache's files after the function, so the name carries all the kernels' source just then.
-    name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}-{_DIGEST}"
-    with contextlib.suppress(RuntimeError):  # With nowhere to write, each process compiles anew.
-        dispatcher.enable_caching()
-    function.__qualname__ = name
+    enable_caching(dispatcher)
     return dispatcher
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
@@ -15,6 +15,8 @@ from fastmeta._kernels.sample_moments import weighted_grams
 from fastmeta._learners import neuron
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.one_layer_net import MAX_FEATURES, Schedule, run_rounds
+from fastmeta._learners.validation import read_later, read_training
+from fastmeta._learners.wild_values import SWAMPING, Bulk
 from fastmeta._linear.moments import whitener_of
 from fastmeta._runs.seeds import RandomState
 from fastmeta._runs.threads import one_blas_thread
@@ -28,7 +30,8 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
 
     `fit` makes one pass for the statistics, and Algorithm 1's linear map turns them into weights.
     The map is simulated once for each number of inputs, and reused. Inputs are whitened, so their
-    units do not matter. More than two classes get a neuron each.
+    units do not matter. A few wild values are first pulled in to the edge of the rest. More than
+    two classes get a neuron each.
 
     Parameters
     ----------
@@ -97,12 +100,13 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
             If Algorithm 2 ends short of its fixed point.
         """
         schedule = Schedule.of(self, "sigmoid", min_rounds=0)
-        X, y = validate_data(self, X, y, dtype=np.float64, order="C")
+        X, y = read_training(self, X, y, dtype=np.float64, order="C")
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         _require_room(len(X), X.shape[1], len(classes), schedule.n_rounds)
         with one_blas_thread():
-            self.mean_, self._whitener, statistics = _whitened_statistics(X, labels, len(classes))
+            X, shift, grams = _tamed_moments(X, labels, len(classes))
+            self.mean_, self._whitener, statistics = _whitened_statistics(shift, grams)
             statistics = statistics[1:] if len(classes) == 2 else statistics
             self._weights = neuron.apriori_map(self._whitener.shape[1])(statistics)
             self.converged_: bool | None = None
@@ -115,7 +119,7 @@ class AprioriClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Array:
         """Return w T(x) + b for ``X`` of shape (n, d): shape (n,) for two classes, else (n, k)."""
         check_is_fitted(self, "classes_")
-        X = validate_data(self, X, reset=False, dtype=np.float64, order="C")
+        X = read_later(self, X, dtype=np.float64, order="C")
         with one_blas_thread(), np.errstate(all="ignore"):
             scores = neuron.scores(self._weights, self._whiten(X))
         if not np.isfinite(scores).all():
@@ -172,8 +176,24 @@ def _require_room(n: int, d: int, n_classes: int, n_rounds: int) -> None:
         require_memory(n * n_terms, f"{what}, for {n:,} rows,", "Use n_rounds=0.")
 
 
-def _whitened_statistics(X: Array, labels: Array, n_classes: int) -> tuple[Array, Array, Array]:
-    """Return the mean, the whitener and each class's mean(t [z, 1]ᵀ[z, 1]), from one pass."""
+def _tamed_moments(X: Array, labels: Array, n_classes: int) -> tuple[Array, Array, Array]:
+    """Return X with any wild values pulled in, and its `_class_moments`."""
+    shift, grams = _class_moments(X, labels, n_classes)
+    total, bulk = grams.sum(axis=0), Bulk.of(X)
+    swamped = total.diagonal()[:-1] - total[-1, :-1] ** 2 > SWAMPING * bulk.variance
+    if swamped.any():
+        wild = bulk.wild(X) & swamped
+        # A rare class that lies far off is no outlier.
+        counts = np.bincount(labels[wild.any(axis=1)], minlength=n_classes)
+        wild[(counts > np.bincount(labels) / 2)[labels]] = False
+        if wild.any():
+            X = bulk.tame(X, wild)
+            shift, grams = _class_moments(X, labels, n_classes)
+    return X, shift, grams
+
+
+def _class_moments(X: Array, labels: Array, n_classes: int) -> tuple[Array, Array]:
+    """Return a shift, and each class's mean(t [x, 1]ᵀ[x, 1]) about it, from one pass."""
     pilot = X[:: max(1, len(X) // _PILOT_ROWS)]
     one_hot = (labels[:, None] == np.arange(n_classes)).astype(float)
     with np.errstate(all="ignore"):
@@ -181,11 +201,16 @@ def _whitened_statistics(X: Array, labels: Array, n_classes: int) -> tuple[Array
         grams = weighted_grams(X, one_hot, shift) / len(X)
     if not np.isfinite(grams).all():
         raise ValueError("X has values so large that their squares overflow.")
+    return shift, grams
+
+
+def _whitened_statistics(shift: Array, grams: Array) -> tuple[Array, Array, Array]:
+    """Return the mean, the whitener and each class's mean(t [z, 1]ᵀ[z, 1])."""
     total = grams.sum(axis=0)
     offset = total[-1, :-1]
     whitener = whitener_of(total[:-1, :-1] - np.outer(offset, offset))
     if whitener.size == 0:  # Every column is constant, so only the biases can tell anything.
-        whitener = np.zeros((X.shape[1], 1))
+        whitener = np.zeros((len(shift), 1))
     change = _affine(whitener, offset)
     return shift + offset, whitener, change.T @ grams @ change
 

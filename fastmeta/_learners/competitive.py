@@ -11,7 +11,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastmeta._base.checks import (
     as_count,
@@ -24,11 +24,14 @@ from fastmeta._base.checks import (
     require_finite,
 )
 from fastmeta._base.errors import warn
+from fastmeta._base.labels import by_name
+from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.net_errors import as_columns, tabulate
 from fastmeta._learners import competitive_training as training
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.competitive_training import Conscience, Net, Spread
+from fastmeta._learners.validation import read_later, read_training
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 _WORK_PER_CALL = 2**27
@@ -220,7 +223,8 @@ class CompetitiveNet(
 
     def _validate(self, X: Any, *, reset: bool) -> Array:
         # Integers go to float64, the first of these.
-        X = validate_data(self, X, dtype=[np.float64, np.float32], order="C", reset=reset)
+        read = read_training if reset else read_later
+        X = read(self, X, dtype=[np.float64, np.float32], order="C")
         # Users assign cluster_centers_, as they do with KMeans, and the kernels check no bounds.
         shape = () if reset else np.shape(self.cluster_centers_)
         if not reset and (shape[1:] != X.shape[1:] or 0 in shape):
@@ -233,6 +237,7 @@ class CompetitiveNet(
 
     def _start(self, points: Array, weights: Array | None, rng: np.random.Generator) -> Net:
         n_units, init = as_count(self.n_clusters, "n_clusters"), self.init
+        require_memory(4 * n_units * points.shape[1], "So many units", "Lower n_clusters.")
         if isinstance(init, str):
             require_choice(init, "init", ("k-means++", "uniform"))
             if init == "k-means++" and len(points) < n_units:
@@ -242,7 +247,8 @@ class CompetitiveNet(
                 )
             check_scale(points)
         else:
-            init = as_floats(init, "init")
+            names = tuple(getattr(self, "feature_names_in_", ()))
+            init = as_floats(by_name(init, names, "init"), "init")
             require_finite(init, "init")
             if init.shape != (n_units, points.shape[1]):
                 raise ValueError(

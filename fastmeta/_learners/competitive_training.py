@@ -11,6 +11,7 @@ import numpy as np
 from fastmeta._kernels.competitive import spread_units, train_online
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._learners.wild_values import SWAMPING, Bulk
 
 _WORK_PER_CALL = 2**29  # Multiply-adds between chances to hear Ctrl-C.
 _VALUES_PER_CHUNK = 2**20
@@ -56,7 +57,14 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, points: Array, weights: Array | None) -> "Spread":
-        """Measure ``(n, d)`` points."""
+        """Measure ``(n, d)`` points. One wild point must not set the whole net's conscience."""
+        spread, bulk = cls._exact(points, weights), Bulk.of(points)
+        if spread.variance > SWAMPING * bulk.variance.sum() and (wild := bulk.wild(points)).any():
+            return cls._exact(bulk.tame(points, wild), weights)
+        return spread
+
+    @classmethod
+    def _exact(cls, points: Array, weights: Array | None) -> "Spread":
         n, d = points.shape
         shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
         mean = np.zeros(d)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._base.memory import require_memory
@@ -19,15 +19,18 @@ from fastmeta._learners.fusion_views import (
     match_classes,
     net_inputs,
     split_views,
+    warn_if_misordered,
 )
 from fastmeta._learners.log_linear import LogLinear
 from fastmeta._learners.one_layer_net import MAX_FEATURES, Schedule, run_rounds, target_moments
+from fastmeta._learners.validation import read_later, read_training
 from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _MAP_METHODS = ("apriori", "aposteriori")
 _METHODS = ("log-linear", *RULES, "mse", *_MAP_METHODS)
+_ANY_ORDER = ("log-linear", "mse")  # These learn which column tells of which class.
 _UNIFORM_SHARE = 1e-6  # Keeps a linear unit's log loss finite.
 
 
@@ -132,6 +135,8 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
         -----
         ConvergenceWarning
             If Algorithm 2 ends short of its fixed point.
+        UserWarning
+            If the labels show that a view's columns are in another order than ``classes``.
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)  # Another method's results must not outlive it.
@@ -141,26 +146,29 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
         if self.map is not None and self.method not in _MAP_METHODS:
             raise ValueError(f'map needs method="apriori" or "aposteriori", not {self.method!r}.')
         if y is None and self.method in RULES:
-            X = validate_data(self, X, dtype=np.float64, order="C")
+            X = read_training(self, X, dtype=np.float64, order="C")
         else:
-            X, y = validate_data(self, X, y, dtype=np.float64, order="C")
+            X, y = read_training(self, X, y, dtype=np.float64, order="C")
             check_classification_targets(y)
         views = split_views(X, n_views)
         classes, self._columns = match_classes(views, y, self.classes)
         self._n_views, self._output = n_views, self.method
         self.converged_: bool | None = None
-        if self.method not in RULES:
+        if y is not None:
             order = np.argsort(classes)
-            labels = self._columns[order[np.searchsorted(classes, y, sorter=order)]]
-            with one_blas_thread():
-                self._train(views, labels, schedule)
+            labels = order[np.searchsorted(classes, y, sorter=order)]
+            if self.method not in _ANY_ORDER:
+                warn_if_misordered(views, labels, classes, self._columns)
+            if self.method not in RULES:
+                with one_blas_thread():
+                    self._train(views, self._columns[labels], schedule)
         self.classes_ = classes
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """Fuse ``X``, of shape (n, n_views × k), into probabilities of shape (n, k)."""
         check_is_fitted(self, "classes_")
-        X = validate_data(self, X, reset=False, dtype=np.float64, order="C")
+        X = read_later(self, X, dtype=np.float64, order="C")
         views = split_views(X, self._n_views)
         if self._output in RULES:
             fused = RULES[self._output](views)[:, self._columns] + np.finfo(float).tiny

@@ -10,9 +10,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, softmax
 
+from fastmeta._base.errors import warn
 from fastmeta._kernels.compile import Array
 
-_SUM_TOLERANCE = 0.05  # Lets through probabilities that were rounded to two places.
+_SUM_TOLERANCE = 0.05
+_T_FOR_DISORDER = 4.0
 _TINY = np.finfo(float).tiny
 
 
@@ -32,12 +34,45 @@ def split_views(X: Array, n_views: int) -> Array:
     views = X.reshape(len(X), n_views, -1)
     sums = views.sum(axis=2, keepdims=True)
     if (wrong := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+        wrong &= ~_explained_by_rounding(views, sums)
+    if wrong.any():
         row, view, _ = np.argwhere(wrong)[0]
         raise ValueError(
             f"Each view's probabilities must sum to 1, but in row {row} those of view {view} sum "
             f"to {sums[row, view, 0]:.3g}. Check that X is n_views={n_views} arrays side by side."
         )
-    return views / sums
+    return np.divide(views, sums, out=np.full(views.shape, 1 / views.shape[2]), where=sums > 0)
+
+
+def _explained_by_rounding(views: Array, sums: Array) -> Array:
+    """Mark the views that were rounded to two to four places, and may have summed to 1 before."""
+    explained = np.zeros(sums.shape, bool)
+    for unit in 1e-2, 1e-3, 1e-4:
+        rounded = (np.abs(views - unit * np.rint(views / unit)) < 1e-7).all(axis=2, keepdims=True)
+        least = np.maximum(views - unit / 2, 0).sum(axis=2, keepdims=True)
+        explained |= rounded & (least <= 1) & (sums + views.shape[2] * unit / 2 >= 1)
+    return explained
+
+
+def warn_if_misordered(views: Array, labels: Array, classes: Array, columns: Array) -> None:
+    """Warn if the ``(n,)`` labels, which index ``classes``, follow other columns than their own.
+
+    Half of the rows pick the best order, and the others test it.
+    """
+    centred, own = views - views.mean(axis=0), labels[1::2]
+    for view, chances in enumerate(centred.swapaxes(0, 1) if len(own) > 1 else ()):
+        votes = np.zeros((len(classes), views.shape[2]))
+        np.add.at(votes, labels[::2], chances[::2])
+        best, rows = linear_sum_assignment(votes, maximize=True)[1], np.arange(len(own))
+        gains = chances[1::2][rows, best[own]] - chances[1::2][rows, columns[own]]
+        if gains.mean() > _T_FOR_DISORDER * gains.std() / np.sqrt(len(gains)) + 1e-9:
+            warn(
+                f"The columns of view {view} seem to be in another order, "
+                f"{classes[best.argsort()].tolist()}, but they are read as {classes.tolist()}. "
+                "Name their order with classes=[...]; it must be the same in every view.",
+                UserWarning,
+            )
+            return
 
 
 def match_classes(views: Array, y: Array | None, classes: Any) -> tuple[Array, Array]:

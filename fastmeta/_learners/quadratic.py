@@ -6,13 +6,14 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import assert_all_finite
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from fastmeta._base.checks import require_choice
 from fastmeta._base.memory import require_memory
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import count_terms, expand_and_check
 from fastmeta._learners.all_or_nothing import all_or_nothing
+from fastmeta._learners.validation import read_later, read_training
 
 _NAME_BYTES = 72
 
@@ -84,9 +85,8 @@ class QuadraticFeatures(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any, *, reset: bool) -> Array:
         require_choice(self.cross_terms, "cross_terms", ("unique", "all"))
-        X = validate_data(
-            self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False
-        )
+        read = read_training if reset else read_later
+        X = read(self, X, dtype=[np.float64, np.float32], ensure_all_finite=False)
         if reset:
             self.n_output_features_ = count_terms(X.shape[1], self.cross_terms)
         return X

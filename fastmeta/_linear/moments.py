@@ -1,10 +1,15 @@
 """Streaming least squares: Zelinka's equations 3 and 4."""
 
+import contextlib
+import copy
+import threading
 from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_count, as_floats, require_finite
+from fastmeta._base.containers import Labels, as_array, columns_of, labels_of
+from fastmeta._base.labels import by_name
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.moments import shifted_gram
 from fastmeta._runs.threads import one_blas_thread
@@ -17,6 +22,8 @@ class Moments:
     """Running means and covariances, from which a linear map is solved exactly.
 
     Memory does not grow with the number of rows, and data far from the origin keep their variance.
+    Any number of threads may add rows at once. The first tables name the columns, and later ones
+    are matched to those by name.
 
     Parameters
     ----------
@@ -45,6 +52,15 @@ class Moments:
         self._origin = np.zeros(width)
         self._offset = np.zeros(width)
         self._scatter = np.zeros((width, width))
+        self._labels: tuple[Labels, ...] = (), ()
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_labels": ((), ()), **state, "_lock": threading.RLock()})
 
     def update(self, X: Any, T: Any) -> "Moments":
         """Add rows. After an error the moments are as they were.
@@ -60,7 +76,20 @@ class Moments:
         Moments
             This object.
         """
-        features, targets = _table(X, "X", self.n_features), _table(T, "T", self.n_targets)
+        given = columns_of(X), columns_of(T)
+        names_columns = any(new and not old for new, old in zip(given, self._labels, strict=True))
+        # Whoever names the columns goes alone, so that all agree on their order.
+        with self._lock if names_columns else contextlib.nullcontext():
+            labels = tuple(old or new for old, new in zip(self._labels, given, strict=True))
+            self._add_rows(
+                _table(X, "X", self.n_features, labels[0]),
+                _table(T, "T", self.n_targets, labels[1]),
+            )
+            if names_columns:
+                self._labels = labels
+        return self
+
+    def _add_rows(self, features: Array, targets: Array) -> "Moments":
         n = len(features)
         if n != len(targets):
             raise ValueError(f"X has {n:,} rows, but T has {len(targets):,}.")
@@ -94,7 +123,18 @@ class Moments:
             raise TypeError(f"Only Moments can be merged, not {other!r}.")
         if (other.n_features, other.n_targets) != (self.n_features, self.n_targets):
             raise ValueError(f"Cannot merge {other!r} into {self!r}: their shapes differ.")
-        return self._add(other.n_samples, other._origin, other._offset, other._scatter)
+        other = copy.copy(other)  # Its own threads may go on adding.
+        with self._lock:
+            d, width = self.n_features, self.n_features + self.n_targets
+            order = np.arange(width)
+            for own, given, wanted in zip(
+                np.split(order, [d]), other._labels, self._labels, strict=True
+            ):
+                if given and wanted and given != wanted:
+                    own[:] = as_array(by_name(dict(zip(given, own, strict=True)), wanted, "other"))
+            self._labels = tuple(a or b for a, b in zip(self._labels, other._labels, strict=True))
+            scatter = other._scatter[np.ix_(order, order)]
+            return self._add(other.n_samples, other._origin[order], other._offset[order], scatter)
 
     def solve(self, ridge: float = 0) -> tuple[Array, Array]:
         """Minimise ‖T − X coefᵀ − intercept‖² + ridge ‖coef‖², summed over the rows.
@@ -115,10 +155,10 @@ class Moments:
             raise ValueError(f"ridge must be zero or a positive number, but is {ridge!r}.")
         if self.n_samples == 0:
             raise ValueError("There are no rows to solve from. Call update first.")
-        d = self.n_features
-        mean = self._origin + self._offset
+        with self._lock:
+            d, mean, scatter = self.n_features, self._origin + self._offset, self._scatter
         with one_blas_thread():
-            coef = _least_norm(self._scatter[:d, :d] + ridge * np.eye(d), self._scatter[:d, d:]).T
+            coef = _least_norm(scatter[:d, :d] + ridge * np.eye(d), scatter[:d, d:]).T
             return np.ascontiguousarray(coef), mean[d:] - coef @ mean[:d]
 
     def _add_gram(self, origin: Array, gram: Array) -> "Moments":
@@ -127,7 +167,9 @@ class Moments:
         return self._add(n, origin, offset, gram[:-1, :-1] - n * np.outer(offset, offset))
 
     def _add(self, n: int, origin: Array, offset: Array, scatter: Array) -> "Moments":
-        if n:
+        if n == 0:
+            return self
+        with self._lock:
             if self.n_samples == 0:
                 self._origin = origin
             gap = (origin - self._origin) + offset - self._offset
@@ -141,8 +183,9 @@ class Moments:
         return f"Moments({self.n_features}, {self.n_targets}) of {self.n_samples:,} rows"
 
 
-def _table(values: Any, name: str, width: int) -> Array:
-    table = as_floats(values, name)
+def _table(values: Any, name: str, width: int, labels: Labels) -> Array:
+    is_column = len(labels_of(values)) == 1  # Its labels are those of rows.
+    table = as_floats(values if is_column else by_name(values, labels, name), name)
     table = table[:, None] if table.ndim == 1 and width == 1 else table
     if table.ndim != 2 or table.shape[1] != width:
         raise ValueError(f"{name} must have shape (n, {width}), but has shape {table.shape}.")

@@ -29,7 +29,7 @@ def solve_ridge(grams: Array, n_features: int) -> tuple[Array, Array]:
     """
     counts, means, covariance = mean_and_covariance(grams)
     f = n_features
-    variances = np.einsum("kii->ki", covariance)
+    variances = np.maximum(np.einsum("kii->ki", covariance), 0)  # Rounding may take one below 0.
     scale = np.sqrt(variances[:, :f] + _VARIANCE_FLOOR)[:, :, None]
     spectrum, axes = np.linalg.eigh(covariance[:, :f, :f] / scale / scale.swapaxes(1, 2))
     spectrum = np.maximum(spectrum, 0)[:, :, None]

@@ -12,6 +12,7 @@ from fastmeta._runs.checkpoints import Checkpoint
 from fastmeta._runs.executors import map_tasks
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.threads import iterate_blocks
+from fastmeta._runs.turns import InTurns
 
 # Changing these changes which random numbers each row gets, and so breaks old checkpoints.
 _WORK_PER_BLOCK = 2**27
@@ -93,6 +94,7 @@ class Runner:
         self, work: Work, tasks: Iterable[Any], *, threaded: bool
     ) -> contextlib.closing[Generator[Any, None, None]]:
         """Open the results of the tasks, in order. Leaving the context stops the rest."""
+        work = InTurns(work) if threaded or self.executor else work
         if self.executor is None:
             return contextlib.closing(iterate_blocks(work, tasks, threaded=threaded))
         return contextlib.closing(map_tasks(_run_to_end, work, tasks, self.executor))

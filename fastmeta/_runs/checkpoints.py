@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,27 @@ class Checkpoint:
         if path is not None and Path(path).exists():
             self._resume(path)
         else:
-            self.save(force=True)  # A path that cannot be written should fail before the work.
+            self._write()  # A path that cannot be written should fail before the work.
 
     def save(self, *, force: bool = False) -> None:
         """Write the file, if enough time has passed since the last write."""
         start = time.monotonic()
         if self.path is not None and (force or start >= self._due):
-            header = {"identity": self._identity, "entropy": self.seed.entropy, "notes": self.notes}
-            write_archive(self.path, self.kind, header, self.state)
+            try:
+                self._write()
+            except PermissionError as error:  # Windows cannot replace a file that is open.
+                warnings.warn(
+                    f"The checkpoint {self.path} could not be updated ({error.strerror}). The run "
+                    "goes on, and tries again. Close any program that has the file open.",
+                    stacklevel=1,
+                )
             end = time.monotonic()
             self._due = end + max(_MIN_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (end - start))
+
+    def _write(self) -> None:
+        if self.path is not None:
+            header = {"identity": self._identity, "entropy": self.seed.entropy, "notes": self.notes}
+            write_archive(self.path, self.kind, header, self.state)
 
     def array(self, name: str, shape: tuple[int | None, ...], dtype: Any = np.float64) -> Array:
         """Return a stored array, which must have this shape. None matches any length."""

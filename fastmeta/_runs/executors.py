@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from fastmeta._runs.pickling import dumps
 from fastmeta._runs.threads import as_worker, in_order
 
 Shared = TypeVar("Shared")
@@ -36,7 +37,7 @@ def map_tasks(
     if executor is None:
         yield from (work(shared, task) for task in tasks)
         return
-    payload: Any = cloudpickle.dumps((work, shared))
+    payload: Any = dumps((work, shared))
     submit = executor.submit
     is_dask = hasattr(executor, "scheduler_info")
     if is_dask:

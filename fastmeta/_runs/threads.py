@@ -19,6 +19,7 @@ Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 _IN_FLIGHT_PER_WORKER = 3
+_SECONDS_PER_WAIT = 0.25
 _this_thread = threading.local()
 
 
@@ -55,12 +56,22 @@ def in_order(
             if count % 16 == 0:  # A cluster may grow while it works.
                 window = _IN_FLIGHT_PER_WORKER * count_workers()
             while len(pending) >= window:
-                yield pending.popleft().result()
+                yield _wait_for(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _wait_for(pending.popleft())
     finally:
         for future in pending:
             future.cancel()
+
+
+def _wait_for(future: Any) -> Any:
+    """Wait in short spells, since on Windows a wait with no time-out cannot hear Ctrl-C."""
+    while True:
+        try:
+            return future.result(timeout=_SECONDS_PER_WAIT)
+        except TimeoutError:
+            if future.done():  # The task itself may have raised this.
+                return future.result()
 
 
 class _BlasLimit:

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._base.checks import as_count, as_floats, check_scale, require_finite
+from fastmeta._base.containers import Labels
+from fastmeta._base.errors import ShapeError
+from fastmeta._base.labels import by_name
 from fastmeta._kernels.compile import Array
 
 MAX_VALUES = 250_000_000  # In any one array that a setting asks for: 2 GB.
@@ -53,7 +56,7 @@ def as_sizes(values: Any, name: str, minimum: int) -> Array:
     return np.array([as_count(size, f"Each of {name}", minimum) for size in sizes.tolist()])
 
 
-def as_box(domain: Any, samples: Array) -> Box:
+def as_box(domain: Any, samples: Array, labels: Labels = ()) -> Box:
     """Accept ``(low, high)`` around ``(n, d)`` samples, or with None take their bounding box."""
     least, most = samples.min(axis=0), samples.max(axis=0)
     if domain is None:
@@ -65,8 +68,11 @@ def as_box(domain: Any, samples: Array) -> Box:
         return Box(least, most)
     try:
         low, high = (
-            np.broadcast_to(as_floats(end, "domain"), least.shape).copy() for end in domain
+            np.broadcast_to(as_floats(by_name(end, labels, "domain"), "domain"), least.shape).copy()
+            for end in domain
         )
+    except ShapeError:
+        raise
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"domain must be (low, high), each a number or {len(least)} numbers, not {domain!r}."

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._base.checks import as_count, as_positive, require_choice
+from fastmeta._base.containers import columns_of
 from fastmeta._base.errors import UnreachedTargetWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._kernels import sensitivity
@@ -57,7 +58,7 @@ def predict(
     samples : array of shape (T,) or (T, d)
         Draws from the density to be learned. A supervised model's rows hold inputs and targets.
     n_neurons : int
-        The net's size, k. A prior that is a function or an array sets it by itself.
+        The net's size, k, up to 100,000. A prior that is a function or an array sets it.
     target_error : float
         The mean error on the training set, ε_T.
     sizes : list of int
@@ -108,8 +109,9 @@ def predict(
     UnreachedTargetWarning
         If over a tenth of the nets cannot reach the target. If none can, it is a ValueError.
     """
+    names = columns_of(samples)
     samples, sizes = as_points(samples, "samples"), as_sizes(sizes, "sizes", 0)
-    box, target = as_box(domain, samples), as_positive(target_error, "target_error")
+    box, target = as_box(domain, samples, names), as_positive(target_error, "target_error")
     require_choice(method, "method", _DEFAULT_NETS)
     if not callable(error):
         require_choice(error, "error", ERRORS)

@@ -16,6 +16,7 @@ from fastmeta.tls._checks import Box, as_nets
 
 _N_PIECES = 10
 _N_KNOTS = 4097
+_MAX_NEURONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,9 @@ def make_prior(prior: Any, n_neurons: Any, box: Box, rng: Generator, *, any_shap
     """Read a user's ``prior``. With ``any_shape`` its draws need not be points in the domain."""
     d = len(box.low)
     k = None if n_neurons is None else as_count(n_neurons, "n_neurons")
-    if isinstance(prior, str) or hasattr(prior, "ppf"):
+    if k is not None and k > _MAX_NEURONS:
+        raise ValueError(f"n_neurons is {k:,}, but the limit is {_MAX_NEURONS:,}.")
+    if isinstance(prior, str) or hasattr(prior, "ppf") or hasattr(prior, "icdf"):
         if k is None:
             raise TypeError("n_neurons is needed, unless prior is a function or an array of nets.")
         return IndependentPrior((k, d), _quantile_function(prior, box, rng))
@@ -129,15 +132,19 @@ def _probe(function: Any) -> Any:
 
 def _quantile_function(prior: Any, box: Box, rng: Generator) -> Callable[[Array], Array]:
     if not isinstance(prior, str):
-        require_finite(as_floats(prior.ppf(np.full(len(box.low), 0.5)), "prior"), "Prior medians")
+        require_finite(_invert(prior, np.full(len(box.low), 0.5)), "Prior medians")
         return functools.partial(_given_quantile, prior)
     require_choice(prior, "prior", ("uniform", "skewed", "piecewise"))
     masses = np.cumsum(1 - rng.random((len(box.low), _N_PIECES)), axis=1)
     return functools.partial(_named_quantile, prior, box, masses / masses[:, -1:])
 
 
+def _invert(law: Any, levels: Array) -> Array:
+    return as_floats((law.ppf if hasattr(law, "ppf") else law.icdf)(levels), "prior")
+
+
 def _given_quantile(law: Any, levels: Array) -> Array:
-    weights = as_floats(law.ppf(levels), "prior")
+    weights = _invert(law, levels)
     if weights.shape != levels.shape:  # Its parameters broadcast, and the kernels check no bounds.
         raise ValueError(
             f"prior gives weights of shape {weights.shape} where {levels.shape} are needed. Each "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._base.checks import as_count, as_floats, as_rate, require_choice
+from fastmeta._base.containers import columns_of
 from fastmeta._base.errors import UnreachedTargetWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular
@@ -119,6 +120,7 @@ def train_trials(
     UnreachedTargetWarning
         If over a tenth of the nets miss the target. If all do, it is a ValueError.
     """
+    names = columns_of(samples)
     samples, seed = as_points(samples, "samples"), root_seed(random_state, "tls.train_trials")
     size, max_epochs = as_count(size, "size"), as_count(max_epochs, "max_epochs")
     require_choice(error, "error", ERRORS)
@@ -128,7 +130,9 @@ def train_trials(
         raise ValueError("The trials need a number for learning_rate, not 'auto'.")
     # Training needs no volume, so constant columns are fine here.
     box = (
-        Box(samples.min(axis=0), samples.max(axis=0)) if domain is None else as_box(domain, samples)
+        Box(samples.min(axis=0), samples.max(axis=0))
+        if domain is None
+        else as_box(domain, samples, names)
     )
     source = make_prior(prior, n_neurons, box, stream(seed, "prior"), any_shape=False)
     (k, d), targets = source.shape, _as_targets(target_error)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastmeta._inference.data.layout import Batch
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.sample_moments import weighted_grams
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -57,3 +58,15 @@ def test_a_prior_whose_parameters_broadcast_is_refused():
         tls.train_trials(samples, size=9, **options)
     with pytest.raises(ValueError, match="prior gives weights of shape"):
         tls.predict(samples, target_error=0.1, sizes=[3], method="quenched", **options)
+
+
+def test_a_domain_is_matched_by_name_and_newer_scipy_priors_serve():
+    samples = pd.DataFrame(np.random.default_rng(0).random((50, 2)) * [1, 5], columns=["a", "b"])
+
+    def nets(**options):
+        return tls.train_trials(
+            samples, n_neurons=2, size=5, n_trials=3, random_state=0, **options
+        ).nets
+
+    assert_array_equal(nets(domain=(0, pd.Series({"b": 9, "a": 6}))), nets(domain=(0, [6, 9])))
+    assert_array_equal(nets(prior=stats.Uniform(a=0, b=1)), nets(prior=stats.uniform()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.api.from_simulations import as_theta
-from fastmeta._inference.data.layout import Batch, Layout, Part
+from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.fitting.auto_statistics import pilot_statistics
 from fastmeta._inference.fitting.reduction import contenders
 from fastmeta._inference.model import Model
@@ -24,7 +24,7 @@ def new_bank(
     """Set up for data sets like this one. Also return the statistics that may serve."""
     if probed:
         layout = probed.layout
-        table = pack_observed(data, layout, probed.candidates[0], many=False).values[0]
+        table = pack_observed(data, layout, probed.candidates[0])
     else:  # Nothing is simulated, so only the data can show their shape.
         parts = tuple(Part.of(array, "data") for array in (data if model.inputs else [data]))
         layout = Layout(parts, 1, 2**62)
@@ -49,9 +49,7 @@ def reused_bank(
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     kind = with_functions(bank._kind, bank._layout, model.statistics)
-    table = pack_observed(data, probed.layout if probed else bank._layout, kind, many=False).values[
-        0
-    ]
+    table = pack_observed(data, probed.layout if probed else bank._layout, kind)
     inputs = slice(bank._layout.n_inputs)
     if table.shape != bank._data.shape or not np.array_equal(
         table[:, inputs], bank._data[:, inputs]
@@ -78,17 +76,15 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
     theta, layout = as_theta(pair[0], bank.names), bank._layout
     if model.size:
         layout = replace(layout, min_rows=1, max_rows=2**62)
-    values, lengths = layout.batch(pair[1], "simulations[1]")
-    if len(values) != len(theta):
+    stack = layout.stack(pair[1], "simulations[1]")
+    if len(stack) != len(theta):
         raise ValueError(
-            f"simulations has {len(theta):,} rows of theta, but {len(values):,} data sets."
+            f"simulations has {len(theta):,} rows of theta, but {len(stack):,} data sets."
         )
-    n_rows, inputs = len(bank._data), slice(layout.n_inputs)
-    alike = lengths == n_rows
-    if alike.any():
-        alike &= np.isclose(values[:, :n_rows, inputs], bank._data[:, inputs], atol=0).all(
-            axis=(1, 2)
-        )
+    alike, inputs = stack.lengths == len(bank._data), slice(layout.n_inputs)
+    if alike.any() and layout.n_inputs:
+        given = stack.batch(np.flatnonzero(alike)).values[..., inputs]
+        alike[alike] = np.isclose(given, bank._data[:, inputs], atol=0).all(axis=(1, 2))
     if not alike.any():
         raise ValueError("None of the simulations has the length and the inputs of the data.")
     if not alike.all():
@@ -97,5 +93,5 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
             "length and the inputs of the data.",
             SimulationWarning,
         )
-    batch = Batch(np.ascontiguousarray(values[alike, :n_rows]), lengths[alike])
+    batch = stack.batch(np.flatnonzero(alike))
     return bank._extended(theta[alike], summarise_finite(bank._kind, batch))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmeta._base.checks import as_count, as_floats, as_level
-from fastmeta._base.errors import ConvergenceWarning, MisfitWarning, MultimodalWarning, warn
+from fastmeta._base.labels import by_name
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular, to_precision
 from fastmeta._extras import import_extra
@@ -91,6 +91,11 @@ class Estimate(Tabular):
         return (record.bank if isinstance(record, Rounds) else record.fitted).names
 
     @property
+    def keys(self) -> tuple[Any, ...] | None:
+        """The key of each data set, if `Estimator.estimate_many` got groups or a dict, or None."""
+        return self._record.keys if isinstance(self._record, Direct) else None
+
+    @property
     def n_simulations(self) -> int:
         """How many data sets the call that gave this estimate simulated, failures included."""
         record = self._record
@@ -161,7 +166,7 @@ class Estimate(Tabular):
         Parameters
         ----------
         theta : array-like of shape (..., p)
-            Parameters, in the order of `names`.
+            Parameters, in the order of `names` or labelled with them.
 
         Returns
         -------
@@ -169,7 +174,8 @@ class Estimate(Tabular):
             It is −∞ off the prior's support. A whole number has a probability, and shares that sum
             to one have the density of all but one of them.
         """
-        posterior, theta = self._with_density("log_prob"), as_floats(theta, "theta")
+        posterior = self._with_density("log_prob")
+        theta = as_floats(by_name(theta, self.names, "theta"), "theta")
         if theta.shape[-1:] != (len(self.names),):
             raise ValueError(f"theta must have shape (..., {len(self.names)}), not {theta.shape}.")
         if np.isnan(theta).any():
@@ -215,8 +221,11 @@ class Estimate(Tabular):
         pandas = import_extra("pandas", "pandas")
         index = pandas.Index(self.names, name="parameter")
         if self._many:
-            index = pandas.MultiIndex.from_product(
-                [pandas.RangeIndex(len(self.mean), name="dataset"), index]
+            keys = pandas.Index(self.keys or range(len(self.mean))).repeat(len(index))
+            levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
+            index = pandas.MultiIndex.from_arrays(
+                [*levels, np.tile(index, len(self.mean))],
+                names=[*(["dataset"] if len(levels) == 1 else keys.names), "parameter"],
             )
         lower, upper = self.interval(level).reshape(-1, 2).T
         fit = np.repeat(self.fit_p_value, len(self.names))
@@ -278,7 +287,7 @@ class Estimate(Tabular):
             layout, statistics = record.bank._layout, record.bank._kind
         else:
             layout, statistics = record.fitted.layout, record.fitted.statistics
-        observed = pack_observed(data, layout, statistics, many=False).values[0]
+        observed = pack_observed(data, layout, statistics)
         simulations = simulate_like(
             model, layout, observed, self.sample(200, rng), root_seed(rng, "like")
         )
@@ -326,13 +335,16 @@ class Estimate(Tabular):
     def _table(self) -> Table:
         summary, n = self._conditional, len(self._p_values)
         shown = summary.quantile((0.05, 0.95), slice(_DATASETS_SHOWN))
-        rows = []
+        rows, keys = [], self.keys or range(n)
         for i, interval in enumerate(shown):
             for name, mean, sd, ends in zip(
                 self.names, summary.mean[i], summary.sd[i], interval, strict=True
             ):
                 rows.append(
-                    [f"[{i}] {name}" if self._many else name, *to_precision([mean, sd, *ends], sd)]
+                    [
+                        f"[{keys[i]}] {name}" if self._many else name,
+                        *to_precision([mean, sd, *ends], sd),
+                    ]
                 )
         misfits = np.count_nonzero(self._p_values < MISFIT_LEVEL)
         if self._many:
@@ -359,43 +371,3 @@ def require_model(model: Model | None, action: str) -> Model:
             "train a Model; or, for a saved file, pass it: load(path, model)."
         )
     return model
-
-
-def warn_unless_converged(estimate: Estimate, advice: str) -> None:
-    """Pass on the last round's doubt."""
-    if isinstance(estimate._record, Rounds) and (doubt := estimate._record.results[-1].doubt):
-        warn(
-            f"The posterior has not converged after {estimate.n_simulations:,} simulations: "
-            f"{doubt}. {advice}, and check that the model fits the data.",
-            ConvergenceWarning,
-        )
-
-
-def warn_about(estimate: Estimate) -> Estimate:
-    """Warn once about misfit and once about several modes, and pass the estimate on."""
-    misfits = estimate._p_values < MISFIT_LEVEL
-    n, n_misfits = len(misfits), np.count_nonzero(misfits)
-    if n_misfits and estimate._many:
-        warn(
-            f"{n_misfits:,} of {n:,} data sets are unlike the model's simulations (fit_p_value < "
-            f"{MISFIT_LEVEL}); about {MISFIT_LEVEL * n:,.0f} would be by chance. Their estimates "
-            "may mean nothing.",
-            MisfitWarning,
-        )
-    elif n_misfits:
-        warn(
-            f"The data are unlike the model's simulations (fit_p_value = "
-            f"{estimate.fit_p_value:.2g}), so the estimate may mean nothing. Check the model, the "
-            "prior's range and the data's units.",
-            MisfitWarning,
-        )
-    split = estimate._conditional.multimodal & ~misfits[:, None]
-    if split.any():
-        names = ", ".join(np.array(estimate.names)[split.any(axis=0)])
-        count = f" for {split.any(axis=1).sum():,} of {n:,} data sets" if estimate._many else ""
-        warn(
-            f"The posterior of {names} has several modes{count}, so the mean may lie between them. "
-            "Look at sample() or plot(), or cut the prior to one mode.",
-            MultimodalWarning,
-        )
-    return estimate

@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastmeta._base.checks import as_count, as_level
+from fastmeta._base.memory import require_memory
+from fastmeta._inference.api.alerts import warn_about, warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
-from fastmeta._inference.api.estimate import (
-    Estimate,
-    require_model,
-    warn_about,
-    warn_unless_converged,
-)
+from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.report import Report
+from fastmeta._inference.data.groups import split_keys
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitting.settings import require_enough
@@ -100,20 +98,22 @@ class Estimator:
     def estimate_many(self, datasets: Any) -> Estimate:
         """Estimate the parameters of many data sets at once.
 
-        Each kind of warning comes once, with a count.
+        Each kind of warning comes once, with a count. As many misfits as chance gives get none.
 
         Parameters
         ----------
-        datasets : array-like or sequence
+        datasets : array-like, sequence, dict or groups
             n data sets, along a leading axis or one by one. With a range of sizes, their lengths
-            may differ.
+            may differ. The keys of a dict, or of a table's ``groupby``, are kept in the result.
 
         Returns
         -------
         Estimate
             With a leading axis n on every numeric field.
         """
-        return warn_about(self._estimate(self._fitted.summarise(datasets, many=True), many=True))
+        keys, datasets = split_keys(datasets, self._fitted.layout)
+        summaries = self._fitted.summarise(datasets, many=True)
+        return warn_about(self._estimate_of(Direct(self._fitted, summaries, True, keys=keys)))
 
     def refine(
         self,
@@ -175,8 +175,9 @@ class Estimator:
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, fitted.statistics.width)
+        self._require_room(n_simulations)
         check_executor(executor)
-        table = pack_observed(data, fitted.layout, fitted.statistics, many=False).values[0]
+        table = pack_observed(data, fitted.layout, fitted.statistics)
         budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS)
         rounds = refine_in_rounds(fitted, model, table, observed, budget, seed, executor, progress)
         start = self._estimate(observed, many=False)
@@ -222,6 +223,7 @@ class Estimator:
         """
         model, fitted = require_model(self.model, "assess"), self._fitted
         n, level = as_count(n_simulations, "n_simulations"), as_level(level)
+        self._require_room(n)
         layout, seed = self._fitted.layout, root_seed(random_state, "assess")
         own = int(fitted.error_curve.sizes[0]) if fitted.region else None
         size = own if size is None else as_count(size, "size")
@@ -297,6 +299,10 @@ class Estimator:
             Where to write. If the write fails, an earlier file there stays whole.
         """
         write_estimator(self._fitted, path)
+
+    def _require_room(self, n_simulations: int) -> None:
+        width = self._fitted.statistics.width + len(self.names)
+        require_memory(2 * n_simulations * width, "These simulations", "Lower n_simulations.")
 
     def _estimate(self, summaries: Summaries, *, many: bool) -> Estimate:
         return self._estimate_of(Direct(self._fitted, summaries, many))

@@ -6,8 +6,10 @@ import numpy as np
 
 from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.memory import require_memory
+from fastmeta._inference.api.alerts import warn_about, warn_unless_converged
 from fastmeta._inference.api.earlier import new_bank, reused_bank, with_table
-from fastmeta._inference.api.estimate import Estimate, warn_about, warn_unless_converged
+from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
@@ -16,6 +18,7 @@ from fastmeta._inference.refinement.budgets import Total, least_round
 from fastmeta._inference.refinement.rounds import N_PARTICLES, Loop
 from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._inference.simulation.probe import probe
+from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
@@ -93,6 +96,7 @@ def fit(
             f"Too few simulations: n_simulations is {n:,}, and {len(model.names)} parameters need "
             f"at least {2 * least - n_earlier:,}."
         )
+    model._prior.check_range()
     probed = probe(model, n // 2) if n > 1 else None
     if is_bank:
         bank = reused_bank(model, data, simulations, probed)
@@ -100,7 +104,7 @@ def fit(
     else:
         bank, candidates = new_bank(model, data, probed)
         bank = bank if simulations is None else with_table(bank, model, simulations)
-    observed = bank._kind(bank._layout.pad([bank._data]))[0]
+    observed = bank._kind(Batch.of(bank._data))[0]
     require_finite(observed, "The statistics of the data")
     n_values = _WORKING_COPIES * (n + len(bank)) * (len(observed) + len(model.names))
     require_memory(n_values, "These simulations", "Lower n_simulations, or use train.")
@@ -119,6 +123,7 @@ def fit(
     saved = Checkpoint(checkpoint, "fit", identity, random_state, seed)
     runner = Runner(executor, checkpoint=saved if checkpoint else None)
     n_probes = probed.n_calls if probed else 0
+    n_probes += warn_if_noise_is_shared(probed.call, saved, n // 2 - n_probes) if probed else 0
     has_earlier = bool(bank._succeeded.sum() >= least)
     covered = has_earlier and _covers(bank.theta, prior_draws, model._prior.support)
     # With no budget for the rest of the prior, only the earlier simulations' span can be explored.

@@ -1,15 +1,18 @@
 """Training an estimator on simulations that were run elsewhere."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_floats, require_finite
 from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._base.labels import by_name
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.data.layout import Batch, Layout, Part
+from fastmeta._inference.data.layout import Layout, Part, is_block
 from fastmeta._inference.data.simulations import Simulations
+from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.auto_statistics import PILOT_SIMULATIONS, choose, pilot_statistics
 from fastmeta._inference.fitting.in_memory import fit_posterior
@@ -41,7 +44,7 @@ def from_simulations(
     Parameters
     ----------
     theta : array-like of shape (n, p)
-        Draws from the prior, in any order. A DataFrame or dict is matched to the prior by name.
+        Draws from the prior, in any order. A table or dict is matched to the prior by name.
     data : array-like or sequence
         The n data sets, whose lengths may differ. Those with NaN or inf are dropped and reported.
     prior, statistics, constraint
@@ -54,11 +57,12 @@ def from_simulations(
     Estimator
     """
     checked = Prior(prior, constraint)
+    checked.check_range()
     statistics = check_statistics(statistics)
     seed = root_seed(random_state, "from_simulations")
     draws = _checked_theta(theta, checked)
-    layout, batch = _checked_data(data, len(draws))
-    candidates = _bind(statistics, layout, batch)
+    layout, stack = _checked_data(data, len(draws))
+    candidates = _bind(statistics, layout, stack)
     # Folds are runs of rows, so a sorted table or a grid must be shuffled.
     rows = stream(seed, "shuffle").permutation(len(draws))
     allowed = checked.support.allows(draws[rows])
@@ -70,13 +74,14 @@ def from_simulations(
             SimulationWarning,
         )
     rows = rows[allowed]
-    pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 0]
-    table = summarise_finite(
-        pilot_statistics(candidates), Batch(batch.values[pilot], batch.lengths[pilot])
+    pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 1]
+    table = stack.summarise(
+        functools.partial(summarise_finite, pilot_statistics(candidates)), pilot
     )
     rng = stream(seed, "choose")
     choice = choose(candidates, draws[pilot], table, checked.support, len(rows), rng)
-    summaries = as_summaries(choice.statistics, summarise_finite(choice.statistics, batch))
+    values = stack.summarise(functools.partial(summarise_finite, choice.statistics))
+    summaries = as_summaries(choice.statistics, values)
     used = Simulations.of_finite(draws[rows], summaries[rows]).reported()
     _warn_if_unlike_prior(draws[rows], checked, stream(seed, "compare"))
     support = checked.support_of(used.theta, stream(seed, "support"))
@@ -87,12 +92,7 @@ def from_simulations(
 
 def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:
     """Check a table of parameters, and return it as ``(n, p)`` in this order."""
-    names = list(theta) if isinstance(theta, Mapping) or hasattr(theta, "columns") else []
-    if set(wanted) <= set(names):
-        theta = np.column_stack([as_floats(theta[name], "theta") for name in wanted])
-    elif isinstance(theta, Mapping) or set(wanted) & set(names):
-        raise ValueError(f"theta has the columns {names}, but the prior names {list(wanted)}.")
-    draws, p = as_floats(theta, "theta"), len(wanted)
+    draws, p = as_floats(by_name(theta, wanted, "theta"), "theta"), len(wanted)
     draws = draws[:, None] if draws.ndim == 1 and p == 1 else draws
     if draws.ndim != 2 or draws.shape[1] != p or len(draws) == 0:
         raise ValueError(f"theta must have shape (n, {p}) with n > 0, but has shape {draws.shape}.")
@@ -115,25 +115,20 @@ def _checked_theta(theta: Any, prior: Prior) -> Array:
     return inside
 
 
-def _checked_data(data: Any, n: int) -> tuple[Layout, Batch]:
-    datasets = np.asarray(data) if hasattr(data, "shape") else list(data)
+def _checked_data(data: Any, n: int) -> tuple[Layout, Stack]:
+    block = is_block(data)
+    datasets = as_floats(data, "data") if block else list(data)
     if len(datasets) != n:
         raise ValueError(f"theta has {n:,} rows, but data has {len(datasets):,} data sets.")
-    if isinstance(datasets, np.ndarray) and datasets.dtype == object and datasets.ndim == 1:
-        datasets = list(datasets)
-    lengths = {
-        len(np.atleast_1d(one))
-        for one in (datasets if isinstance(datasets, list) else datasets[:1])
-    }
-    table = hasattr(data, "columns")  # A DataFrame has a data set in each row.
-    part = Part.of(data.iloc[0] if table else datasets[0], "data[0]")
-    layout = Layout((part,), max(min(lengths), 1), max(lengths))
-    return layout, layout.batch(datasets, "data")
+    part = Part.of(data, "data", stacked=True) if block else Part.of(datasets[0], "data[0]")
+    any_length = Layout((part,), 1, 2**62, "(n,)" if part.ndim == 1 else f"(n, {part.width})")
+    stack = any_length.stack(datasets, "data")
+    return Layout((part,), int(stack.lengths.min()), int(stack.lengths.max())), stack
 
 
-def _bind(spec: StatisticsSpec, layout: Layout, batch: Batch) -> list[Statistics]:
-    for table, length in zip(*batch, strict=True):
-        if np.isfinite(table).all() and (bound := bind_statistics(spec, layout, table[:length])):
+def _bind(spec: StatisticsSpec, layout: Layout, stack: Stack) -> list[Statistics]:
+    for table in map(stack.__getitem__, range(len(stack))):
+        if np.isfinite(table).all() and (bound := bind_statistics(spec, layout, table)):
             return bound
     raise ValueError("All simulations failed: every data set, or its statistics, has NaN or inf.")
 

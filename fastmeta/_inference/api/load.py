@@ -153,4 +153,5 @@ class _UserCode:
             raise ValueError(
                 "The model's prior or constraint is not the one that the file was trained on."
             )
-        return replace(support, constraint=own.constraint)
+        # Older estimators hold no gaps. What was fitted to one data set depends on its own.
+        return replace(support, constraint=own.constraint, gaps=support.gaps if local else own.gaps)

@@ -21,6 +21,7 @@ from fastmeta._inference.fitting.settings import METHODS, FitSettings, require_e
 from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.probe import Probe, probe
+from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._inference.storage.training_checkpoint import TrainingCheckpoint
@@ -87,9 +88,11 @@ def train(
     n = as_count(n_simulations, "n_simulations")
     require_choice(method, "method", METHODS)
     check_executor(executor)
+    model._prior.check_range()
     probed, prior = probe(model), model._prior
     require_enough(n, min(candidate.width for candidate in probed.candidates))
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
+    warn_if_noise_is_shared(probed.call, saved, n)
     layout, seed, runner = probed.layout, saved.seed, Runner(executor, checkpoint=saved)
 
     with progress_bar(n, "Simulating", progress) as bar, one_blas_thread():

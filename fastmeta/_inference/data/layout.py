@@ -1,23 +1,19 @@
 """The shape of a model's data sets, and their packing into one array."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_floats
+from fastmeta._base.containers import Labels, as_array, labels_of
 from fastmeta._base.errors import ShapeError
+from fastmeta._base.labels import by_name, permutation
+from fastmeta._inference.data.stack import Stack
 from fastmeta._kernels.compile import Array
 
 _VALUES_PER_BATCH = 1 << 18
-
-
-class Batch(NamedTuple):
-    """Data sets padded to one length. Inputs, if any, fill the first columns."""
-
-    values: Array  # (n, rows, columns)
-    lengths: Array  # (n,); 0 marks a failed simulation
 
 
 @dataclass(frozen=True)
@@ -27,36 +23,44 @@ class Part:
     ndim: int
     width: int
     dtype: str
-    columns: tuple[str, ...] = ()
-    labels: tuple[str, ...] = ()  # The names of a 1-D data set's values, such as a Series has.
+    columns: Labels = ()
+    labels: Labels = ()  # The names of the rows, such as a Series has.
 
     @classmethod
-    def of(cls, example: Any, name: str) -> "Part":
-        """Describe an example."""
-        values = np.atleast_1d(as_floats(example, name))
+    def of(cls, example: Any, name: str, *, stacked: bool = False) -> "Part":
+        """Describe an example, or if ``stacked`` the data sets along its leading axis."""
+        if isinstance(example, dict):
+            raise ShapeError(f"{name} must be an array or a table, not a dict.")
+        values = as_floats(example, name)
+        values = np.atleast_1d(values[0] if stacked else values)
         if values.ndim > 2 or values.size == 0:
             raise ShapeError(
                 f"{name} must be 1-D or 2-D and not empty, but has shape {values.shape}."
             )
-        dtype = {"b": "bool", "i": "int64", "u": "int64"}.get(np.asarray(example).dtype.kind)
-        return cls(
-            values.ndim,
-            values[0].size,
-            dtype or "float64",
-            _names(example, "columns"),
-            _names(example, "index") if values.ndim == 1 else (),
-        )
+        dtype = {"b": "bool", "i": "int64", "u": "int64"}.get(as_array(example).dtype.kind)
+        rows, columns, *_ = *labels_of(example)[stacked:], (), ()
+        return cls(values.ndim, values[0].size, dtype or "float64", columns, rows)
 
-    def table(self, data: Any, name: str) -> Array:
+    def table(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
         """Return the values with rows first, and named ones in the simulator's order."""
-        values = as_floats(data, name)
-        if self.labels and values.shape == (1, len(self.labels)):  # One row of a DataFrame.
-            values = _by_name(values, _names(data, "columns"), self.labels, name)[0]
-        elif values.ndim == 1:
-            values = _by_name(values, _names(data, "index"), self.labels, name)
-        else:
-            values = _by_name(values, _names(data, "columns"), self.columns, name)
+        values = self.ordered(data, name, warned)
+        if values.shape == (1, len(self.labels)) and self.ndim == 1:  # One row of a table.
+            return values.reshape(-1, 1)
+        if values.shape == (len(self.columns),) and labels_of(data):  # One record.
+            return values[None]
         return values.reshape(-1, 1) if values.ndim < 2 else values
+
+    def ordered(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
+        """Read one data set, or many along a leading axis, with labels matched."""
+        wanted = self.labels if self.ndim == 1 else self.columns
+        values = as_floats(by_name(data, wanted, name, warned), name)
+        if self.ndim == 2 and self.labels and len(axes := labels_of(data)) > 1:
+            # Rows are often named after their subjects, so other names are no fault.
+            turned = axes[-2] and permutation(axes[-1], self.labels)
+            places = permutation(axes[-2], self.labels) or turned
+            if places and len(places) == values.shape[-2]:
+                return np.ascontiguousarray(values[..., places, :])
+        return values
 
     def restore(self, values: Array) -> Array:
         """Give ``(..., rows, width)`` values the simulator's shape, and type if that is exact."""
@@ -67,21 +71,6 @@ class Part:
             if np.array_equal(cast, values):
                 return cast
         return np.array(values, order="C")
-
-
-def _names(data: Any, axis: str) -> tuple[str, ...]:
-    """Read the labels of a pandas axis, if they are text."""
-    labels = getattr(data, axis, ()) if hasattr(data, "iloc") else ()
-    return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
-
-
-def _by_name(values: Array, given: tuple[str, ...], wanted: tuple[str, ...], name: str) -> Array:
-    """Order the last axis by its labels. Wholly different labels are read by position."""
-    if given == wanted or not set(given) & set(wanted):
-        return values
-    if sorted(given) != sorted(wanted) or len(set(given)) < len(given):
-        raise ShapeError(f"{name} has the labels {list(given)}, but the model has {list(wanted)}.")
-    return np.ascontiguousarray(values[..., [given.index(label) for label in wanted]])
 
 
 @dataclass(frozen=True)
@@ -134,18 +123,20 @@ class Layout:
         shapes = [f"({length},{f' {part.width}' * (part.ndim - 1)})" for part in self.parts]
         return self.shown or " and ".join(shapes)
 
-    def pack(self, data: Any, name: str) -> Array:
+    def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
         """Check the shape of one data set, and return it as ``(rows, columns)``."""
         if len(self.parts) == 2 and not (isinstance(data, tuple | list) and len(data) == 2):
             raise ShapeError(f"{name} must be a pair (x, t), since the model has inputs.")
         arrays = data if len(self.parts) == 2 else [data]
-        tables = [part.table(array, name) for part, array in zip(self.parts, arrays, strict=True)]
+        tables = [
+            part.table(one, name, warned) for part, one in zip(self.parts, arrays, strict=True)
+        ]
         rows = len(tables[0])
         expected = [(rows, part.width) for part in self.parts]
         if [
             table.shape for table in tables
         ] != expected or not self.min_rows <= rows <= self.max_rows:
-            shape = " and ".join(str(np.shape(array)) for array in arrays)
+            shape = " and ".join(str(as_array(array).shape) for array in arrays)
             raise ShapeError(
                 f"{name} has shape {shape}, but the model's data sets have shape {self.describe()}."
             )
@@ -158,26 +149,17 @@ class Layout:
         x, t = np.hsplit(table, [self.n_inputs])
         return self.parts[0].restore(x), self.parts[1].restore(t)
 
-    def batch(self, datasets: Any, name: str) -> Batch:
+    def stack(self, datasets: Any, name: str) -> Stack:
         """Check the shapes of many data sets, given along a leading axis or one by one."""
-        if hasattr(datasets, "shape") and len(self.parts) == 1:
-            values = as_floats(datasets, name)
-            return self._stacked(
-                _by_name(values, _names(datasets, "columns"), self.parts[0].labels, name), name
-            )
+        if len(self.parts) == 1 and is_block(datasets):
+            return self._stack_block(self.parts[0].ordered(datasets, name), name)
         if not isinstance(datasets, Iterable):
             raise TypeError(f"{name} must be a sequence of data sets, not {datasets!r}.")
-        return self.pad([self.pack(data, f"{name}[{i}]") for i, data in enumerate(datasets)])
+        warned: set[Labels] = set()
+        tables = [self.pack(data, f"{name}[{i}]", warned) for i, data in enumerate(datasets)]
+        return Stack.of(tables, self.width)
 
-    def pad(self, tables: Sequence[Array]) -> Batch:
-        """Join packed data sets."""
-        lengths = np.array([len(table) for table in tables], np.int64)
-        values = np.zeros((len(tables), lengths.max(initial=self.min_rows), self.width))
-        for padded, table in zip(values, tables, strict=True):
-            padded[: len(table)] = table
-        return Batch(values, lengths)
-
-    def _stacked(self, values: Array, name: str) -> Batch:
+    def _stack_block(self, values: Array, name: str) -> Stack:
         padded: Array = values.reshape(values.shape + (1,) * (3 - values.ndim))
         fits = (
             padded.shape[2:] == (self.width,) and self.min_rows <= padded.shape[1] <= self.max_rows
@@ -187,4 +169,14 @@ class Layout:
                 f"{name} has shape {values.shape}, but needs a leading axis over data sets of "
                 f"shape {self.describe()}."
             )
-        return Batch(padded, np.full(len(padded), padded.shape[1]))
+        return Stack(padded.reshape(-1, self.width), np.full(len(padded), padded.shape[1]))
+
+
+def is_block(datasets: Any) -> bool:
+    """Tell one array or table with a leading axis from a sequence of separate data sets."""
+    if not hasattr(datasets, "shape"):
+        return bool(labels_of(datasets))
+    if len(datasets.shape) != 1 or labels_of(datasets)[1:]:
+        return True
+    cells = np.asarray(datasets)  # A column may hold a data set in each cell.
+    return cells.dtype != object or not any(map(np.ndim, cells))

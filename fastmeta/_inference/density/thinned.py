@@ -6,6 +6,7 @@ import numpy as np
 
 from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.gaps import close_up
 from fastmeta._inference.prior.prior import Prior
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -21,6 +22,7 @@ class Thinned:
     prior: PriorDensity
     free: Array  # (p,): the parameters that are coordinates
     level: float
+    closings: Array  # (g, 3): those of the support
 
     @classmethod
     def fit(
@@ -43,11 +45,12 @@ class Thinned:
         order, widest = np.argsort(-limits), np.quantile(ratios, 0.98, method="lower")
         n_kept = max(least, int(_SHARE_KEPT * len(theta)), np.count_nonzero(limits > widest))
         rows = order[:n_kept]
-        return cls(cloud, prior, support.free, float(limits[rows[-1]])), rng.permutation(rows)
+        level = float(limits[rows[-1]])
+        return cls(cloud, prior, support.free, level, support.closings), rng.permutation(rows)
 
     def contains(self, theta: Array) -> Array:
         """Tell which of ``(n, p)`` parameters lie inside."""
-        return self._excess(theta, theta[:, self.free]) <= 0
+        return self._excess(theta, close_up(theta, self.closings)[:, self.free]) <= 0
 
     def propose(self, prior: Prior, n: int, rng: np.random.Generator) -> Array:
         """Draw ``n`` values from the cloud, and thin them."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.random import SeedSequence
 
+from fastmeta._inference.data.groups import Keys
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.data.summaries import Summaries
@@ -78,8 +79,7 @@ class Fitted:
 
     def summarise(self, data: Any, *, many: bool) -> Summaries:
         """Check a user's data, and compute their statistics."""
-        warns = self.method == "local"  # The paper's linear map is meant for any length.
-        return summarise_observed(data, self.layout, self.statistics, many=many, warns=warns)
+        return summarise_observed(data, self.layout, self.statistics, many=many, warns=True)
 
     def condition(self, summaries: Summaries) -> tuple[Conditional, Array]:
         """Return the data sets' posteriors, and their ``(n,)`` fit p-values."""
@@ -99,10 +99,11 @@ class Fitted:
 
 
 class Direct(NamedTuple):
-    """The record under an `Estimate` that an estimator gave. Algorithm 2 sets the last two."""
+    """The record under an `Estimate` that an estimator gave."""
 
     fitted: Fitted
     summaries: Summaries
     many: bool
-    converged: bool | None = None
+    converged: bool | None = None  # Algorithm 2 sets this, and the next.
     n_simulated: int = 0
+    keys: Keys = None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.data.layout import Batch
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitting.settings import minimum_simulations
 from fastmeta._inference.prior.support import Support

@@ -16,8 +16,11 @@ from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.location_scale import LocationScale, Regression
 from fastmeta._inference.regression.misfit import NullDistances
 from fastmeta._inference.statistics.kinds import moved_by_rounding
+from fastmeta._kernels.compile import Array
 
 HELD_OUT_WANTED = 20_000
+_GROSS = 2  # In widths of the central 98% of the errors.
+_OUTERMOST = 20
 
 
 class Calibrated(NamedTuple):
@@ -42,7 +45,8 @@ def calibrate(
     targets = warp(held_out.theta)
     errors = (targets - location) / np.exp(log_scale)
     bounds = warp(support.bounds)
-    columns = zip(location.T, log_scale.T, errors.T, bounds.T, strict=True)
+    own = ~_from_extrapolating(errors, held_out.summaries.values)
+    columns = zip(location[own].T, log_scale[own].T, errors[own].T, bounds.T, strict=True)
     scores = regression.scores.clipped(held_out.summaries.values[:4000])
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
     log_lengths = None if settings.refining else held_out.summaries.log_lengths
@@ -55,3 +59,18 @@ def calibrate(
         Identifiability.fit(targets, location, log_scale, scores),
         ErrorCurve.fit(log_lengths, misses, *settings.sizes),
     )
+
+
+def _from_extrapolating(errors: Array, statistics: Array) -> Array:
+    """Mark the gross errors of simulations at the very edge of a statistic's range.
+
+    A regression is held to the range that it has seen. Where data are precise, that misses by
+    millions of sds, and one such miss would set the mean and the sd of every estimate near it.
+    """
+    low, high = np.quantile(errors, [0.01, 0.99], axis=0)
+    gross = (np.abs(errors - (low + high) / 2) > _GROSS * (high - low)).any(axis=1)
+    if gross.any():
+        count = min(_OUTERMOST, len(errors) // 50)
+        least, most = np.partition(statistics, [count, -1 - count], axis=0)[[count, -1 - count]]
+        gross[gross] = ((statistics[gross] < least) | (statistics[gross] > most)).any(axis=1)
+    return np.asarray(gross)

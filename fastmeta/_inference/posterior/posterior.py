@@ -43,3 +43,6 @@ class Posterior(Protocol):
 
     def condition(self, summaries: Summaries, support: Support) -> tuple[Conditional, Array]:
         """Find each data set's posterior, and its distance from the simulations."""
+
+    def tail_chances(self, summaries: Summaries, n_fitted: int) -> Array:
+        """Bound the chance that a simulation has a statistic as far out as each data set's."""

@@ -1,11 +1,13 @@
 """The factors of a prior: intervals and SciPy distributions behind one interface."""
 
 import numbers
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.prior.gaps import find_gaps
 from fastmeta._kernels.compile import Array
 
 
@@ -19,6 +21,7 @@ class Factor:
     high: float
     discrete: bool = False
     sums_to_one: bool = False
+    gaps: Array = field(default_factory=lambda: np.empty((0, 2)))
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, width)`` values."""
@@ -32,7 +35,7 @@ class Factor:
 
     def sample_between(self, low: Array, high: Array, n: int, rng: np.random.Generator) -> Array:
         """Draw from the distribution cut to a box, or to a larger set where no cut is known."""
-        if self.width > 1:
+        if self.distribution is not None and not hasattr(self.distribution, "support"):
             return self.sample(n, rng)
         first, last = max(self.low, low[0]), min(self.high, high[0])
         if self.distribution is None:
@@ -49,14 +52,19 @@ class Factor:
 def parse_factor(names: tuple[str, ...], entry: Any) -> Factor:
     """Check one entry of a prior."""
     label = f"The prior of {names[0]!r}" if len(names) == 1 else f"The prior of {names!r}"
+    if type(entry).__name__ == "gaussian_kde":
+        raise TypeError(
+            f"{label} is a gaussian_kde, which cannot serve as a prior. Describe its draws with "
+            "scipy.stats.rv_histogram(np.histogram(draws, 50)), or with a multivariate_normal."
+        )
     if not hasattr(entry, "rvs") and not hasattr(entry, "icdf"):
         if len(names) > 1:
             raise TypeError(f"{label} must be a multivariate SciPy distribution, not {entry!r}.")
         return _interval(label, entry)
     try:
-        return (_univariate if hasattr(entry, "support") else _multivariate)(
-            label, entry, len(names)
-        )
+        parse = _univariate if hasattr(entry, "support") else _multivariate
+        with np.errstate(all="ignore"):  # `Prior.check_range` reports draws that overflow.
+            return parse(label, entry, len(names))
     except TypeError as error:
         raise TypeError(
             f"{label} needs its parameters, as in scipy.stats.gamma(2): {error}"
@@ -65,8 +73,13 @@ def parse_factor(names: tuple[str, ...], entry: Any) -> Factor:
 
 def _interval(label: str, entry: Any) -> Factor:
     ends = list(entry) if np.iterable(entry) else []
-    if len(ends) != 2 or not all(isinstance(end, numbers.Real) for end in ends):
-        raise TypeError(f"{label} must be (low, high) or a SciPy distribution, not {entry!r}.")
+    is_pair = len(ends) == 2 and all(isinstance(end, numbers.Real) for end in ends)
+    lists_values = isinstance(entry, Mapping | Set | range) or {type(end) for end in ends} == {bool}
+    if lists_values or not is_pair:
+        raise TypeError(
+            f"{label} must be (low, high) or a SciPy distribution, not {entry!r}. For a choice "
+            "among whole numbers, write scipy.stats.rv_discrete(values=([1, 5], [0.2, 0.8]))."
+        )
     low, high = map(float, ends)
     if not np.isfinite(high - low):
         raise ValueError(
@@ -99,7 +112,9 @@ def _univariate(label: str, law: Any, width: int) -> Factor:
         discrete = discrete and not np.any(draws % 1) and bool(np.all(law.pmf(draws) > 0))
     if discrete and (np.any(draws % 1) or factor.low % 1 > 0):
         raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
-    return Factor(law, 1, factor.low, factor.high, discrete)
+    rng, ends = np.random.default_rng(0), (factor.low, factor.high)
+    gaps = find_gaps(law, lambda n: factor.sample(n, rng)[:, 0], ends, discrete)
+    return replace(factor, discrete=discrete, gaps=gaps)
 
 
 def _multivariate(label: str, law: Any, width: int) -> Factor:

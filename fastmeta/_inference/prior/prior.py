@@ -6,8 +6,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.prior.factors import parse_factor
 from fastmeta._inference.prior.support import Constraint, Support
+from fastmeta._inference.prior.warp import RESOLUTION
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.threads import one_blas_thread
 
@@ -16,6 +18,9 @@ PriorSpec = Mapping[Any, Any]
 _MIN_ACCEPTANCE = 1e-4
 _TRIES_BEFORE_GIVING_UP = 200_000
 _MAX_CHUNK = 100_000
+_DRAWS_FOR_CHECKS = 1000
+_LARGEST = 1e150
+_SHARE_ON_A_BOUND = 0.01
 
 
 @runtime_checkable
@@ -55,6 +60,7 @@ class Prior:
             simplexes=self.columns[[factor.sums_to_one for factor in self.factors]],
             constraint=Constraint(constraint) if constraint else None,
             anchors=np.empty((0, len(owner))),
+            gaps=np.vstack([np.insert(self.factors[i].gaps, 0, j, 1) for j, i in enumerate(owner)]),
         )
 
     def propose(self, n: int, rng: np.random.Generator, box: Array | None = None) -> Array:
@@ -100,6 +106,34 @@ class Prior:
                 high=np.where((free > high).sum(axis=0) > chance, high, support.high),
             )
         return support.including(draws)
+
+    def check_range(self) -> None:
+        """Refuse draws that overflow, and warn of those that floating point cannot tell apart."""
+        with np.errstate(all="ignore"):
+            draws = self.propose(_DRAWS_FOR_CHECKS, np.random.default_rng(0))
+        advice = "Narrow it, or put the prior on its logarithm and convert in the simulator."
+        for name, values, *ends, discrete in zip(
+            self.names, draws.T, *self.support.bounds, self.support.discrete, strict=True
+        ):
+            if not (largest := np.abs(values).max()) < _LARGEST:
+                raise ValueError(
+                    f"The prior of {name!r} draws values such as {largest:.3g}, whose squares "
+                    f"overflow. {advice}"
+                )
+            share = np.mean(
+                np.abs(values[:, None] - ends).min(axis=1) <= RESOLUTION * np.ptp(values)
+            )
+            if share > _SHARE_ON_A_BOUND and not discrete:
+                warn(
+                    f"The prior of {name!r} is so extreme that {share:.0%} of its draws cannot be "
+                    f"told from its bound, so its estimates may be wrong. {advice}",
+                    SimulationWarning,
+                )
+
+    def trial_draws(self) -> list[Array | None]:
+        """Draw from each factor at a fixed seed. One that ignores its seed gives None."""
+        pairs = ([each.sample(4, np.random.default_rng(0)) for _ in "12"] for each in self.factors)
+        return [first if np.array_equal(first, again) else None for first, again in pairs]
 
     def describe(self, theta: Array) -> str:
         """Write one θ with its names, for a message."""

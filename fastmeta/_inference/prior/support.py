@@ -1,11 +1,13 @@
 """Where a prior has mass, and how to bring a point back there."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.prior.gaps import close_up, closings_of, fold, out_of_gaps
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.nearest import nearest_unit
 from fastmeta._kernels.user_loops import accept_rows, is_compiled, link
@@ -45,7 +47,7 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Support:
-    """A box, cut down by whole-number parameters, shares that sum to one and a constraint."""
+    """A box, cut down by whole-number parameters, gaps, shares that sum to one and a constraint."""
 
     low: Array  # (p,)
     high: Array  # (p,)
@@ -53,6 +55,7 @@ class Support:
     simplexes: Array  # (s, p): each row marks parameters that sum to one
     constraint: Callable[[Array], Array] | None
     anchors: Array  # (a, p): accepted draws
+    gaps: Array = field(default_factory=lambda: np.empty((0, 3)))  # (g, 3): a parameter, two ends
 
     @property
     def free(self) -> Array:
@@ -66,11 +69,27 @@ class Support:
         """The box, of shape (2, p)."""
         return np.array([self.low, self.high])
 
+    @functools.cached_property
+    def gaps_of(self) -> dict[int, Array]:
+        """The ``(g, 2)`` gaps of each parameter that has some."""
+        owners = self.gaps[:, 0].astype(int)
+        return {j: self.gaps[owners == j, 1:] for j in sorted(set(owners.tolist()))}
+
+    @functools.cached_property
+    def closings(self) -> Array:
+        """How `coordinates` closes the gaps up, as `close_up` takes it."""
+        parts = (
+            np.insert(closings_of(gaps, self.low[j], self.high[j], self.discrete[j]), 0, j, 1)
+            for j, gaps in self.gaps_of.items()
+        )
+        return np.vstack([np.empty((0, 3)), *parts])
+
     def coordinates(self, theta: Array, rng: np.random.Generator | None = None) -> Array:
-        """Drop the shares that the others fix, and spread each whole number over its unit.
+        """Drop the shares that the others fix, close gaps up, and spread whole numbers out.
 
         In these q coordinates every prior has an ordinary density.
         """
+        theta = close_up(theta, self.closings)
         if rng is not None and self.discrete.any():
             theta = theta + self.discrete * rng.uniform(-0.5, 0.5, theta.shape)
         return theta[:, self.free]
@@ -80,6 +99,7 @@ class Support:
         theta = np.zeros((len(coordinates), len(self.low)))
         theta[:, self.free] = coordinates
         theta[:, self.discrete] = np.rint(theta[:, self.discrete]) + 0.0
+        theta = close_up(theta, self.closings, undo=True)
         for shares in self.simplexes:
             theta[:, shares.argmax()] = 1 - theta[:, shares].sum(axis=1)
         return theta
@@ -88,7 +108,7 @@ class Support:
         """Tell which of any ``(n, p)`` points lie in the support."""
         inside = np.isfinite(theta) & (self.low <= theta) & (theta <= self.high)
         inside[:, self.discrete] &= np.rint(theta[:, self.discrete]) == theta[:, self.discrete]
-        rows = np.asarray(inside.all(axis=1))
+        rows = np.asarray((inside & (self._out_of_gaps(theta) == theta)).all(axis=1))
         for shares in self.simplexes:
             rows[rows] = np.abs(theta[rows][:, shares].sum(axis=1) - 1) < 1e-6
         if self.constraint:
@@ -109,14 +129,27 @@ class Support:
         return self.constraint(theta) if self.constraint else np.ones(len(theta), bool)
 
     def reflect(self, theta: Array) -> Array:
-        """Mirror what overshoots a bound, so that draws do not pile up on it."""
+        """Mirror what overshoots a bound or enters a gap, so that draws do not pile up on it."""
         overshoot = theta - theta.clip(self.low, self.high)
-        return theta - np.where(self.discrete, 1, 2) * overshoot
+        mirrored = theta - np.where(self.discrete, 1, 2) * overshoot
+        for j, gaps in self.gaps_of.items():
+            if not self.discrete[j]:
+                mirrored[:, j] = fold(theta[:, j], gaps, self.low[j], self.high[j])
+        return mirrored
 
     def clip(self, theta: Array, *, whole: bool) -> Array:
-        """Hold each value to its range. A mean may lie between whole numbers; a draw may not."""
+        """Hold each value to its range. A draw must be ``whole``: possible, not just between."""
         theta = theta.clip(self.low, self.high)
-        return np.where(self.discrete, np.rint(theta), theta) if whole else theta
+        if whole:
+            theta = self._out_of_gaps(theta)
+            return np.where(self.discrete, np.rint(theta), theta)
+        return theta
+
+    def _out_of_gaps(self, theta: Array) -> Array:
+        theta = theta.copy() if self.gaps_of else theta
+        for j, gaps in self.gaps_of.items():
+            theta[..., j] = out_of_gaps(theta[..., j], gaps)
+        return theta
 
     def snap(self, theta: Array, *, whole: bool) -> Array:
         """Enforce all but the constraint."""

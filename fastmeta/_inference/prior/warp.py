@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from fastmeta._kernels.compile import Array
 
 MAX_BENT = 300.0  # The square of its sinh is still finite.
+RESOLUTION = 1e-100  # The least width of a bend, as a share of the draws' range.
 _PROBE_ROWS = 1000
 _GAIN_TO_BEND = 0.03
 
@@ -64,7 +65,7 @@ def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bo
         if best < 1 and np.isfinite(centre):
             distances = np.sort(np.abs(ordered - centre))
             for width in distances[(np.array([0.002, 0.05, 0.25, 0.5]) * len(ordered)).astype(int)]:
-                if width > 1e-100 * span:
+                if width > RESOLUTION * span:
                     score = _normality(np.arcsinh((ordered - centre) / width))
                     if score > best:
                         best, choice = score, (True, centre, width)

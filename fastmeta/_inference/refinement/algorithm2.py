@@ -89,7 +89,7 @@ class ModelProblem:
         seed: SeedSequence,
     ) -> None:
         layout, self._statistics, self._support = fitted.layout, fitted.statistics, fitted.support
-        table = pack_observed(data, layout, fitted.statistics, many=False).values[0]
+        table = pack_observed(data, layout, fitted.statistics)
         self._whole, self._resampled = (
             Simulator(
                 model, layout, fitted.statistics, given_inputs(model, layout, table, resampled=mix)

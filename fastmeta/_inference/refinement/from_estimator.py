@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy.random import SeedSequence
 
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitted.rounds import Rounds
@@ -46,7 +47,7 @@ def refine_in_rounds(
         ]
         candidates = contenders(affordable) if fitted.statistics in affordable else candidates
     kind = pilot_statistics(candidates)
-    values = kind(layout.pad([data]))
+    values = kind(Batch.of(data))
     bank = SimulationBank(fitted.names, draws[:0], values[:0], layout, kind, data, fitted.signature)
     with progress_bar(None, "Refining", progress) as bar:
         loop = Loop(model, bank, candidates, values[0], start, seed, Runner(executor), bar.update)

@@ -13,6 +13,7 @@ from fastmeta._linear.ridge import mean_and_covariance
 # then keep a finite distance, and data that break their pattern get a very large one.
 _VARIANCE_FLOOR = 1e-4
 _ROWS_PER_GROUP = 2000
+_FAR = 30  # Good data of eight models came to at most 4 of these.
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,8 @@ class NullDistances:
             rows = group == i if len(self.edges) else slice(None)
             nearer[rows] = null.searchsorted(distances[rows])
         return (1 + m - nearer) / (1 + m)
+
+    def far_beyond(self, distances: Array, n: int) -> Array:
+        """Mark the distances that not even the furthest of ``n`` good data sets would reach."""
+        reach = self.distances[:, -1].max() * max(1, n / self.distances.size)
+        return distances > _FAR * reach

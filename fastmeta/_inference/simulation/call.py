@@ -46,15 +46,14 @@ def is_failure(result: Any) -> bool:
         return False
 
 
-def unbatch(result: Any, n: int) -> Array:
+def require_batch(result: Any, n: int) -> None:
     """Check that a vectorised simulator returned ``n`` data sets."""
-    values = as_floats(result, "The simulator's output")
-    if values.shape[:1] != (n,):
+    shape = getattr(result, "shape", None) or as_floats(result, "The simulator's output").shape
+    if tuple(shape[:1]) != (n,):
         raise ShapeError(
             f"With batched=True the simulator's output needs a leading axis of {n} for theta of "
-            f"{n} rows, but it has shape {values.shape}."
+            f"{n} rows, but it has shape {tuple(shape)}."
         )
-    return values
 
 
 def simulation_error(call: Call, error: Exception) -> SimulationError:

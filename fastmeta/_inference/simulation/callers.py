@@ -12,7 +12,7 @@ from fastmeta._base.errors import ShapeError
 from fastmeta._base.row_errors import run_resuming
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model import Model
-from fastmeta._inference.simulation.call import Call, is_failure, unbatch
+from fastmeta._inference.simulation.call import Call, is_failure, require_batch
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.user_loops import is_compiled, link, result_type, simulate_rows
 
@@ -149,8 +149,9 @@ class BatchedCaller(PlainCaller):
             if len(theta) == 1 or self.model.on_error == "raise":
                 job.fail(start, error, lambda: Call(self.model, theta, size, _generator_at(state)))
         else:
-            values = self.layout.batch(unbatch(result, len(theta)), "The simulator's output").values
-            job.out[start:stop] = values
+            require_batch(result, len(theta))
+            rows = self.layout.stack(result, "The simulator's output").rows
+            job.out[start:stop] = rows.reshape(len(theta), -1, self.layout.width)
 
 
 def choose_caller(model: Model, layout: Layout, given: Array | None) -> PlainCaller:

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core.errors import NumbaError
 
+from fastmeta._base.containers import as_array
 from fastmeta._base.errors import ShapeError, SimulationWarning, warn
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.layout import Layout, Part, is_block
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import (
     Call,
     is_failure,
+    require_batch,
     simulation_error,
     statistics_error,
-    unbatch,
 )
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import bind_statistics
@@ -22,6 +23,7 @@ from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 
 _MAX_PROBES = 300
+_OUTPUT = "The simulator's output"
 
 
 class Probe(NamedTuple):
@@ -31,6 +33,7 @@ class Probe(NamedTuple):
     candidates: list[Statistics]
     signature: Array  # Its θ and first values, by which a changed model is noticed.
     n_calls: int
+    call: Call
 
 
 def probe(model: Model, most: int = _MAX_PROBES) -> Probe:
@@ -48,7 +51,7 @@ def probe(model: Model, most: int = _MAX_PROBES) -> Probe:
             n_calls += repeated
             if layout and (candidates := bind_statistics(model.statistics, layout, table)):
                 signature = np.concatenate([theta, table.ravel()[:1000]])
-                return Probe(layout, candidates, signature, n_calls)
+                return Probe(layout, candidates, signature, n_calls, call)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
@@ -77,14 +80,15 @@ def _simulate_once(call: Call) -> Any:
     if (result[1] if model.inputs else result) is None:
         raise ShapeError("The simulator returned None. It must return a data set.")
     try:
-        data = result
         if model.batched:
-            data = unbatch(result, 1)[0].astype(np.asarray(result).dtype)
-        arrays = data if model.inputs else [data]
-        if is_failure(arrays[-1]) and np.size(arrays[-1]):
+            require_batch(result, 1)
+        arrays = result if model.inputs else [result]
+        if is_failure(arrays[-1]) and as_array(arrays[-1]).size:
             return None
         layout = _layout_of(model, arrays)
-        table = layout.pack(data, "The simulator's output")
+        table = (
+            layout.stack(result, _OUTPUT).rows if model.batched else layout.pack(result, _OUTPUT)
+        )
     except ValueError as error:
         raise ShapeError(str(error)) from None
     if not np.isfinite(table).all():
@@ -95,8 +99,11 @@ def _simulate_once(call: Call) -> Any:
 
 
 def _layout_of(model: Model, arrays: Any) -> Layout:
-    parts = tuple(Part.of(array, "The simulator's output") for array in arrays)
-    rows = len(np.atleast_1d(arrays[0]))
+    stacked = model.batched and is_block(arrays[0])
+    examples = [arrays[0][0]] if model.batched and not stacked else arrays
+    parts = tuple(Part.of(example, _OUTPUT, stacked=stacked) for example in examples)
+    first = as_array(examples[0])
+    rows = len(np.atleast_1d(first[0] if stacked else first))
     if model.size and rows != model._sizes[1]:
         raise ShapeError(f"The model was asked for n={model._sizes[1]} rows, but gave {rows}.")
     return Layout(parts, model._sizes[0] or rows, rows)
@@ -104,7 +111,7 @@ def _layout_of(model: Model, arrays: Any) -> Layout:
 
 def _warn_if_unseeded(call: Call, result: Any) -> None:
     pairs = zip(call(), result, strict=True) if call.model.inputs else [(call(), result)]
-    if not all(np.array_equal(again, first) for again, first in pairs):
+    if not all(np.array_equal(as_array(again), as_array(first)) for again, first in pairs):
         warn(
             "The simulator is random but does not use its rng argument, so random_state cannot "
             "make results repeat. Draw with rng.normal(...) and the like, not numpy.random.",

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, simulation_error, statistics_error
@@ -49,7 +50,8 @@ class Simulator:
         self.threaded = self._caller.threaded
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Simulator, (self.model, self.layout, self.statistics, self.inputs)
+        parts = self.model, self.layout, self.statistics, self.inputs
+        return _on_worker, (self.model._prior.trial_draws(), *parts)
 
     def run(
         self,
@@ -148,6 +150,18 @@ class Simulator:
             batch = Batch(np.ascontiguousarray(values), lengths)
             out[start:end] = summarise_finite(self.statistics, batch, statistics_failed, stop)
         return out, "".join(errors[:1])
+
+
+def _on_worker(draws: list[Array | None], model: Model, *parts: Any) -> Simulator:
+    """Rebuild a simulator, once its prior is seen to have survived the trip."""
+    for key, ours, theirs in zip(model.prior, model._prior.trial_draws(), draws, strict=True):
+        if ours is not None and theirs is not None and not np.allclose(ours, theirs, atol=0):
+            raise RuntimeError(
+                f"From the same seed, the prior of {key!r} draws other values on a worker than "
+                "here. Either it does not survive pickling, or the worker has other versions of "
+                "NumPy and SciPy."
+            )
+    return Simulator(model, *parts)
 
 
 def simulate_like(

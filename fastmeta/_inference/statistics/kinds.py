@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from fastmeta._base.row_errors import OnError
-from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import LOG_LENGTH, Summaries
 from fastmeta._inference.statistics.iid import TIE_SHARES, NamedColumns, iid_blocks
 from fastmeta._inference.statistics.series import series_blocks
@@ -118,7 +119,8 @@ class Family:
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Summarise, in pieces that stay in cache."""
-        out, step = np.empty((len(batch.values), self.width)), self.layout.batch_size
+        out = np.empty((len(batch.values), self.width))
+        step = self.layout.of_length(batch.values.shape[1]).batch_size
         # The padding is infinite. The caller catches a result that is not finite.
         with np.errstate(all="ignore"):
             for start in range(0, len(out), step):

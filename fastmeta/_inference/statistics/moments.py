@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.stack import Batch
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.quadratic import count_terms
 from fastmeta._kernels.sample_moments import batch_moments

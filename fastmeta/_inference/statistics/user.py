@@ -10,7 +10,8 @@ from numba.core.errors import TypingError
 from fastmeta._base.checks import as_floats
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.row_errors import OnError, reraise, run_resuming
-from fastmeta._inference.data.layout import Batch, Layout
+from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.stack import Batch
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.user_loops import is_compiled, link, summarise_rows
 from fastmeta._runs.pickling import reduce_by_value

@@ -1,7 +1,10 @@
 """The file of an estimate: the records of its rounds."""
 
+import json
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.fitted.record import Direct, Fitted
@@ -58,6 +61,7 @@ def _estimate(stored: Stored) -> SavedEstimate:
     lambda own: {
         **fields("fitted", "many", "converged", "n_simulated")(own),
         "statistics": own.summaries.values,
+        "keys": own.keys and json.dumps(own.keys, default=_plain_key),
     },
     Direct,
 )
@@ -68,7 +72,16 @@ def _direct(stored: Stored) -> Direct:
         as_summaries(fitted.statistics, values),
         as_count(stored["n_simulated"], "n", 0),
     )
-    return Direct(fitted, summaries, bool(stored["many"]), converged and bool(converged), count)
+    keys = None
+    if text := stored.entry.get("keys"):
+        keys = tuple(tuple(key) if isinstance(key, list) else key for key in json.loads(text))
+        stored.require(len(keys) == len(values), "has not one key for each data set")
+    many, converged = bool(stored["many"]), converged and bool(converged)
+    return Direct(fitted, summaries, many, converged, count, keys)
+
+
+def _plain_key(key: Any) -> Any:
+    return key.item() if isinstance(key, np.number | np.bool_) else str(key)
 
 
 def _fields_of(rounds: Rounds) -> dict[str, Any]:

@@ -25,11 +25,8 @@ def test_a_location_beyond_the_prior(statistics):
         assert fm.train(model, n_simulations=3_000, random_state=0).estimate(data).mean[0] <= 10
 
 
-def test_p_values_are_uniform_and_many_data_sets_warn_once(ma2):
-    with pytest.warns(fm.MisfitWarning) as caught:
-        p_values = ma2.estimate_many(models.simulate(ma2.model, 10_000)[1]).fit_p_value
-    assert len(caught) == 1
-    assert f"{(p_values < 0.01).sum()} of 10,000" in str(caught[0].message)
+def test_p_values_are_uniform(ma2):
+    p_values = ma2.estimate_many(models.simulate(ma2.model, 10_000)[1]).fit_p_value
     assert 0.006 < np.mean(p_values < 0.01) < 0.014
     assert 0.47 < np.mean(p_values < 0.5) < 0.53
 

@@ -8,7 +8,10 @@ from bench import zelinka_table1 as table1
 from bench.zelinka_fixed_points import unit_estimator, unit_problem
 
 # The units add no noise, so real data are rightly called unlike their simulations.
-pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
+# The paper applies its map to data of any length, and uses only the mean.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::fastmeta.MisfitWarning", "ignore:The data's length differs"
+)
 
 
 @pytest.fixture(scope="module")

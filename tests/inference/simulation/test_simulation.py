@@ -105,7 +105,7 @@ def test_labelled_values_are_matched_by_name():
         )
         assert_allclose(means, [[0.2, 0.8]] * 3, atol=0.03)
         with pytest.raises(ValueError, match="labels"):
-            estimator.estimate(pd.Series({"V": 0.8, "u": 0.2}))
+            estimator.estimate(pd.Series({"w": 0.8, "u": 0.2}))
 
 
 def raises_by_chance(theta, rng):

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastmeta as fm
 from bench import lengths
 from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.statistics.spec import built_in
 from tests import models
 
@@ -28,10 +29,10 @@ def test_families_are_finite_and_ignore_padding(family, width):
     )
     tables = [kind[:n] * 1.0 for kind in kinds for n in (1, 2, 3, 17, 40)]
     statistics = built_in(family, layout)
-    together = statistics(layout.pad(tables))
+    together = statistics(Stack.of(tables, layout.width).batch(np.arange(len(tables))))
     assert np.isfinite(together).all()
     assert together.shape[1] == len(set(statistics.names))
-    assert_array_equal(together, np.vstack([statistics(layout.pad([table])) for table in tables]))
+    assert_array_equal(together, np.vstack([statistics(Batch.of(table)) for table in tables]))
 
 
 def test_auto_finds_the_spread_of_independent_draws(normal):
@@ -56,12 +57,8 @@ def test_auto_beats_the_textbook_on_a_series(ma2):
     assert auto.statistics == "series"
     assert result.error.mean() < 0.75 * ma2.assess(random_state=0).error.mean()
     assert_allclose(result.coverage, 0.9, atol=0.025)
-    with pytest.warns(fm.MisfitWarning):
-        assert (
-            0.004
-            < np.mean(auto.estimate_many(models.simulate(auto.model, 5_000)[1]).fit_p_value < 0.01)
-            < 0.016
-        )
+    p_values = auto.estimate_many(models.simulate(auto.model, 5_000)[1]).fit_p_value
+    assert 0.004 < np.mean(p_values < 0.01) < 0.016
 
 
 def test_auto_keeps_raw_values_where_position_matters():

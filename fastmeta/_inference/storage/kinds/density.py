@@ -9,6 +9,7 @@ from fastmeta._inference.density.net import Head, MixtureNet
 from fastmeta._inference.density.thinned import Thinned
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.storage.kinds.prior import read_gaps
 from fastmeta._inference.storage.parts import Stored, fields, kind
 from fastmeta._kernels.mixture_net import count_weights
 
@@ -23,11 +24,13 @@ def _cloud(stored: Stored, q: int) -> Cloud:
     return Cloud(stored.part("warp", Warp, q), stored.array("axes", q, q), weights, means, factors)
 
 
-@kind("thinned", fields("cloud", "prior", "free", "level"), Thinned)
+@kind("thinned", fields("cloud", "prior", "free", "level", "closings"), Thinned)
 def _thinned(stored: Stored, p: int) -> Thinned:
     free = stored.array("free", p, dtype=bool)
     cloud, prior = stored.part("cloud", Cloud, free.sum()), stored.part("prior", PriorDensity, p)
-    return Thinned(cloud, prior, free, float(stored.array("level")))
+    return Thinned(
+        cloud, prior, free, float(stored.array("level")), read_gaps(stored, "closings", p)
+    )
 
 
 @kind(

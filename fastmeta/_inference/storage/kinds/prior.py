@@ -8,9 +8,14 @@ from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.storage.constraint_stand_in import Boundary
 from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._kernels.compile import Array
 
 
-@kind("support", fields("low", "high", "discrete", "simplexes", "constraint", "anchors"), Support)
+@kind(
+    "support",
+    fields("low", "high", "discrete", "simplexes", "constraint", "anchors", "gaps"),
+    Support,
+)
 def _support(stored: Stored, p: int) -> Support:
     low, high = (stored.array(end, p, finite=False) for end in ("low", "high"))
     stored.require((low <= high).all(), "has reversed bounds")
@@ -21,7 +26,16 @@ def _support(stored: Stored, p: int) -> Support:
         stored.array("simplexes", None, p, dtype=bool, empty=True),
         stored.part("constraint", Boundary, p) if stored["constraint"] else None,
         stored.array("anchors", None, p),
+        read_gaps(stored, "gaps", p),
     )
+
+
+def read_gaps(stored: Stored, field: str, p: int) -> Array:
+    """Read ``(g, 3)`` rows that each begin with a parameter's index. Older files have none."""
+    if (gaps := stored.optional(field, None, 3, empty=True)) is None:
+        return np.empty((0, 3))
+    stored.require(np.isin(gaps[:, 0], range(p)).all(), f"has {field} of no parameter")
+    return gaps
 
 
 @kind("boundary", fields("centre", "inverse_scale", "faces", "nodes"), Boundary)

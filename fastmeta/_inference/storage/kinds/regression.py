@@ -12,12 +12,14 @@ from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
 
-@kind("normal scores", fields("knots", "scores", "slopes"), Scores)
+@kind("normal scores", fields("knots", "scores", "slopes", "widths"), Scores)
 def _scores(stored: Stored, d: int) -> Scores:
     knots = stored.array("knots", d, None)
     m = knots.shape[1]
     stored.require(m > 1 and (np.diff(knots) >= 0).all(), "has knots out of order")
-    return Scores(knots, stored.array("scores", d, m), stored.array("slopes", d, 2, finite=False))
+    scores, slopes = stored.array("scores", d, m), stored.array("slopes", d, 2, finite=False)
+    widths = stored.optional("widths", d)
+    return Scores(knots, scores, slopes, np.zeros(d) if widths is None else widths)
 
 
 @kind("gate", fields("units"), Gate)

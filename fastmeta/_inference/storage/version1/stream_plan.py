@@ -114,7 +114,9 @@ def _scores(statistics: Array) -> Scores:
     columns = np.sort(np.array(statistics[:50_000].T, order="C"), axis=1)
     d, n = columns.shape
     places = (ndtr(np.linspace(-1, 1, 32) * ndtri(1 - 0.5 / n)) * n).astype(int)
-    table = Scores(np.ascontiguousarray(columns[:, places]), np.zeros((d, 32)), np.empty((d, 2)))
+    table = Scores(
+        np.ascontiguousarray(columns[:, places]), np.zeros((d, 32)), np.empty((d, 2)), np.zeros(d)
+    )
     for column, knots, y, slopes in zip(
         columns, table.knots, table.scores, table.slopes, strict=True
     ):
