@@ -3,9 +3,8 @@
 A tile of points is transposed so that each point has a vector lane. The units then stream past
 it, and the best so far never leaves the registers.
 
-There are two ways to score a unit. ‖w‖² - 2x·w is the faster in many dimensions, but cancels for a
-point whose units lie far from the centre. ‖x - w‖² cancels for a point that is far from all units.
-A tile is scored one way, and again the other way if it holds such a point.
+The score ‖w‖² - 2x·w is the fastest, but cancels for a point that is much nearer to its unit than
+to the centre. Such points are gathered, and scored again by ‖x - w‖².
 """
 
 from typing import Any
@@ -22,28 +21,40 @@ from fastmeta._kernels.compile import (
     parallel_kernel,
     square,
 )
-from fastmeta._kernels.simd import LANES, REGISTER_BYTES, load, splat, store, total, where_less
+from fastmeta._kernels.simd import LANES, REGISTER_BYTES, load, splat, store, where_less
 
 N_NEIGHBOURS = 3
-_MOST_COLUMNS_FOR_GAPS = 3
 _UNITS_FOR_THE_CENTRE = 31
-_FAR = 100  # In squared distances of a typical unit from the centre.
 
 
 def nearest_unit(points: Array, units: Array) -> Array:
     """Label ``(n, d)`` points with the nearest of ``(k, d)`` units of the same precision."""
     points, (n_units, d) = np.ascontiguousarray(points), units.shape
+    labels = np.empty(len(points), np.int64)
+    n_blocks = count_blocks(len(points), (n_units + 16) * (d + 3) // 4)
+    if d == 1:
+        _line_blocks(n_blocks, len(points), points, *_borders(units[:, 0]), labels)
+        return labels
     some = units[:: -(-n_units // _UNITS_FOR_THE_CENTRE)]
     centre = np.sort(some, axis=0)[len(some) // 2]
     # Copies of the last unit fill its group of four. They lose their ties with it.
     units = np.ascontiguousarray(units.take(np.arange(-(-n_units // 4) * 4), axis=0, mode="clip"))
     centred = units - centre
     norms = np.einsum("kd,kd->k", centred, centred)
-    limits = np.array([4 * np.finfo(units.dtype).eps ** 0.5, _FAR * np.sort(norms)[n_units // 2]])
-    labels = np.empty(len(points), np.int64)
-    n_blocks = count_blocks(len(points), (n_units + 16) * (d + 3) // 4)
-    _label_blocks(n_blocks, len(points), points, units, centre, -2 * centred, norms, limits, labels)
+    close = 4 * float(np.finfo(units.dtype).eps) ** 0.5
+    _label_blocks(n_blocks, len(points), points, units, centre, -2 * centred, norms, close, labels)
     return labels
+
+
+def _borders(units: Array) -> tuple[Array, Array]:
+    """Return the last value of each cell on a line, and the cells' units. A tie is the first's."""
+    places, order = np.unique(units.astype(float), return_index=True)
+    middles = places[:-1] / 2 + places[1:] / 2
+    borders = middles.astype(units.dtype)
+    past = (borders > middles) | (
+        (borders == middles) & (order[1:] < order[:-1]) & (middles > places[:-1])
+    )
+    return np.where(past, np.nextafter(borders, -np.inf), borders), order.astype(units.dtype)
 
 
 def neighbours(points: Array, units: Array) -> tuple[Array, Array]:
@@ -79,6 +90,30 @@ def _transpose(points: Array, first: int, count: int, tile: Array) -> None:
 
 
 @parallel_kernel
+def _line_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
+    for block in prange(n_blocks):
+        _line_rows(block_range(block, n_blocks, n_rows), *arguments)
+
+
+@kernel
+def _line_rows(
+    span: tuple[int, int], points: Array, borders: Array, order: Array, labels: Array
+) -> None:
+    lanes = 3 * REGISTER_BYTES // points.itemsize
+    tile, winners = np.zeros((1, lanes), points.dtype), np.empty(lanes, points.dtype)
+    for first in range(span[0], span[1], lanes):
+        count = min(lanes, span[1] - first)
+        _transpose(points, first, count, tile)
+        x = load(tile, 0, 3)
+        winner = splat(order[0], x)
+        for i in range(len(borders)):
+            winner = where_less(splat(borders[i], x), x, splat(order[i + 1], x), winner)
+        store(winners, 0, winner)
+        for lane in range(count):
+            labels[uint64(first + lane)] = winners[lane]
+
+
+@parallel_kernel
 def _label_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
     for block in prange(n_blocks):
         _label_rows(block_range(block, n_blocks, n_rows), *arguments)
@@ -92,41 +127,37 @@ def _label_rows(
     centre: Array,
     slopes: Array,
     norms: Array,
-    limits: Array,
+    close: float,
     labels: Array,
 ) -> None:
     d, lanes = points.shape[1], 3 * REGISTER_BYTES // points.itemsize
-    tile = np.zeros((max(d, 1), lanes), points.dtype)
-    centred = np.zeros((max(d, 1), lanes), points.dtype)
-    results = np.empty((2, lanes), points.dtype)
-    gaps_first, third = d <= _MOST_COLUMNS_FOR_GAPS, lanes // 3
+    tile, winners = np.zeros((max(d, 1), lanes), points.dtype), np.empty(lanes, points.dtype)
+    margins, unsure, n_unsure = np.empty(lanes, points.dtype), np.empty(2 * lanes, np.int64), 0
     for first in range(span[0], span[1], lanes):
         count = min(lanes, span[1] - first)
         _transpose(points, first, count, tile)
-        size = zero = splat(0, load(tile, 0, 3))
+        size = splat(0, load(tile, 0, 3))
         for j in range(d):
-            x = load(tile, j * lanes, 3) - splat(centre[j], zero)
-            store(centred, j * lanes, x)
+            x = load(tile, j * lanes, 3) - splat(centre[j], size)
+            store(tile, j * lanes, x)
             size = size + x * x
-        close, one = size * splat(limits[0], zero), splat(1, zero)
-        winner = doubt = zero
-        for attempt in range(2):
-            if gaps_first == (attempt == 0):
-                best, found = _scan_gaps(tile, units)
-                far = where_less(splat(limits[1], zero), best, one, zero)
-                unsure = where_less(best, close, zero, far)
-            else:
-                best, found = _scan_products(centred, slopes, norms)
-                unsure = where_less(best + size, close, one, zero)
-            winner = where_less(zero, doubt, found, winner) if attempt else found
-            doubt = unsure
-            store(results, 0, winner)
-            store(results, lanes, doubt)
-            first_two = load(results, 3 * third, 1) + load(results, 4 * third, 1)
-            if total(first_two + load(results, 5 * third, 1)) == 0:
-                break
+        best, winner = _scan_products(tile, slopes, norms)
+        store(winners, 0, winner)
+        store(margins, 0, best + size * splat(1 - close, size))
         for lane in range(count):
-            labels[uint64(first + lane)] = results[0, lane]
+            labels[uint64(first + lane)] = winners[lane]
+        for lane in range(count):
+            unsure[uint64(n_unsure)] = first + lane
+            n_unsure += margins[lane] < 0
+        while n_unsure >= lanes or (n_unsure and first + lanes >= span[1]):
+            rows = unsure[max(n_unsure - lanes, 0) : n_unsure]
+            for lane in range(len(rows)):
+                for j in range(d):
+                    tile[j, lane] = points[uint64(rows[lane]), j]
+            store(winners, 0, _scan_gaps(tile, units))
+            for lane in range(len(rows)):
+                labels[uint64(rows[lane])] = winners[lane]
+            n_unsure -= len(rows)
 
 
 @inline
@@ -149,8 +180,8 @@ def _scan_products(tile: Array, slopes: Array, norms: Array) -> tuple[Any, Any]:
 
 
 @inline
-def _scan_gaps(tile: Array, units: Array) -> tuple[Any, Any]:
-    """Return each lane's least ‖x - w‖², and its unit."""
+def _scan_gaps(tile: Array, units: Array) -> Any:
+    """Return each lane's unit with the least ‖x - w‖²."""
     best = splat(np.inf, load(tile, 0, 3))
     winner = splat(0, best)
     for group in range(len(units) // 4):
@@ -163,7 +194,7 @@ def _scan_gaps(tile: Array, units: Array) -> tuple[Any, Any]:
             score2 = score2 + square(x - splat(units[unit + 2, j], x))
             score3 = score3 + square(x - splat(units[unit + 3, j], x))
         best, winner = _best_of_four(best, winner, (score0, score1, score2, score3), unit)
-    return best, winner
+    return winner
 
 
 @inline
@@ -222,12 +253,12 @@ def _neighbour_rows(
         for rank, winner in enumerate((unit0, unit1, unit2)):
             store(found, rank * lanes, winner)
         for lane in range(count):
-            row, edge, whole = first + lane, distances[N_NEIGHBOURS, lane], 0.0
+            row, edge, total = first + lane, distances[N_NEIGHBOURS, lane], 0.0
             for rank in range(N_NEIGHBOURS):
                 cells[row, rank] = found[rank, lane]
                 # The small constant shares the weight out when four units are equally near.
                 margin = edge - distances[rank, lane] + 1e-100 if edge < np.inf else 1.0
                 weights[row, rank] = margin if found[rank, lane] >= 0 else 0.0
-                whole += weights[row, rank]
+                total += weights[row, rank]
             for rank in range(N_NEIGHBOURS):
-                weights[row, rank] /= whole
+                weights[row, rank] /= total

@@ -45,3 +45,11 @@ def test_equally_near_units_share_the_weight():
 def test_a_gate_with_no_columns_has_one_cell():
     cells, weights = neighbours(np.empty((3, 0)), np.empty((1, 0)))
     assert (cells.tolist(), weights.tolist()) == ([[0, -1, -1]] * 3, [[1, 0, 0]] * 3)
+
+
+@given(generators, st.integers(1, 3), float_types)
+def test_a_tie_goes_to_the_first_unit(rng, d, dtype):
+    points, units = (rng.integers(-4, 5, (n, d)).astype(dtype) for n in (100, 9))
+    assert_array_equal(
+        nearest_unit(points, units), naive.squared_distances(points, units).argmin(axis=1)
+    )

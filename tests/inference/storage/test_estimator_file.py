@@ -217,7 +217,7 @@ def test_truncated_foreign_newer_and_absurd_files(path):
         with pytest.raises(ValueError, match="claims shape"):
             fm.load(rewritten(path, "prior_sd.npy", content))
     flipped = bytearray(whole)
-    flipped[len(whole) // 2] ^= 1
+    flipped[whole.index(b"\x93NUMPY", len(whole) // 2) + 128] ^= 1  # An array's first value.
     for content in b"", whole[:-100], whole[:100], pickle.dumps({}), bytes(flipped):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="truncated, damaged or of another format"):
