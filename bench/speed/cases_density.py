@@ -17,7 +17,7 @@ from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
 from fastmeta._kernels.simd_math import aligned_bytes
 
 N_INPUTS, HEAD, N_STEPS, DECAY = 8, Head(4, 8, True), 100, 0.05
-N_OUTPUTS = count_outputs(*HEAD)
+N_OUTPUTS = count_outputs(*HEAD[:3])
 # Three products for each layer, but the first needs no gradient for its inputs.
 MULTIPLY_ADDS = N_STEPS * BATCH * HIDDEN * (2 * N_INPUTS + 6 * HIDDEN + 3 * N_OUTPUTS)
 _LATER, _EARLIER = np.tril_indices(HEAD.d, -1)

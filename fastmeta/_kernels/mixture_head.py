@@ -4,6 +4,10 @@ A component has a logit, d means, d log precisions a, d skews, and either no cou
 each pair j < i. With r the target less the mean, let zᵢ = exp(aᵢ)(rᵢ + Σ uᵢⱼrⱼ). Then
 z + κ(√(1 + z²) - 1) is standard normal, where κ is the skew, squashed so that this map rises.
 With d = 0 the head is a classifier, and each component's log density is given as a target.
+
+A head that is ``cut`` lives in a box. Each target's law, given those before it and the component,
+is cut to its range and normalised there. The d targets are then followed by their d distances
+from the lower ends, and the d from the upper ends.
 """
 
 from typing import Any
@@ -13,10 +17,11 @@ import numpy as np
 from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.dense import BATCH, REGISTERS, TILE
 from fastmeta._kernels.simd import load, splat, store, where_less
-from fastmeta._kernels.simd_math import exp, sqrt
+from fastmeta._kernels.simd_math import exp, log, sqrt
 
 MAX_LOG_PRECISION = 12.0
 MAX_SKEW = 0.8
+LEAST_MASS = 1e-4  # It is added to the mass in a range, which rounding could bring to zero.
 PRUNED_BELOW, PRUNING_SLOPE = 4.5, 20.0  # In nats under the largest weight, and per nat past that.
 
 
@@ -47,6 +52,24 @@ def _put(table: Array, row: int, lane: int, vector: Any) -> None:
     store(table, row * BATCH + lane, vector)
 
 
+@inline
+def _below(z: Any, skew: Any) -> tuple[Any, Any, Any]:
+    """Return the mass under z, and its slopes in z and in the skew.
+
+    The normal tail is formula 26.2.17 of Abramowitz and Stegun.
+    """
+    zero, one = splat(0, z), splat(1, z)
+    root = sqrt(one + z * z)
+    normal = z + skew * (root - one)
+    depth = splat(-0.5, z) * normal * normal
+    height = where_less(depth, splat(-19, z), zero, exp(depth) * splat(0.3989422804, z))
+    t = one / (one + splat(0.2316419, z) * _larger(normal, zero - normal))
+    series = splat(1.781477937, z) + t * (splat(-1.821255978, z) + t * splat(1.330274429, z))
+    tail = height * t * (splat(0.319381530, z) + t * (splat(-0.356563782, z) + t * series))
+    mass = where_less(normal, zero, tail, one - tail)
+    return mass, height * (one + skew * z / root), height * (root - one)
+
+
 @kernel
 def prune(outputs: Array, n: int, size: int) -> None:
     """Fade out the components whose weight is too small for any simulations to vouch for it."""
@@ -61,7 +84,9 @@ def prune(outputs: Array, n: int, size: int) -> None:
 
 
 @kernel
-def score(outputs: Array, targets: Array, n: int, d: int, coupled: int, notes: Array) -> None:
+def score(
+    outputs: Array, targets: Array, n: int, d: int, coupled: int, cut: int, notes: Array
+) -> None:
     """Leave in the first four rows of ``notes`` the log density, as n₀ - n₁ + log(n₂ / n₃).
 
     It lacks the Gaussian's constant. Each component adds its weighted log density apart from the
@@ -93,10 +118,20 @@ def score(outputs: Array, targets: Array, n: int, d: int, coupled: int, notes: A
                 slope = one + skew * z * inverse
                 bend = inverse / slope
                 pull = normal * slope - skew * bend * inverse * inverse
+                stretch, twist = pull * z - one, normal * (root - one) - z * bend
+                if cut:
+                    low = z - precision * _row(targets, d + i, lane)
+                    high = z + precision * _row(targets, 2 * d + i, lane)
+                    under, low_pull, low_twist = _below(low, skew)
+                    up_to, high_pull, high_twist = _below(high, skew)
+                    within = one / (up_to - under + splat(LEAST_MASS, zero))
+                    pull = pull + within * (high_pull - low_pull)
+                    stretch = stretch + within * (high_pull * high - low_pull * low)
+                    twist, joint = twist + within * (high_twist - low_twist), joint + log(within)
                 _put(notes, kept + d + i, lane, pull * precision)
-                _put(notes, kept + 2 * d + i, lane, pull * z - one)
+                _put(notes, kept + 2 * d + i, lane, stretch)
                 tilt = splat(MAX_SKEW, zero) * squash * squash * squash
-                _put(notes, kept + 3 * d + i, lane, tilt * (normal * (root - one) - z * bend))
+                _put(notes, kept + 3 * d + i, lane, tilt * twist)
                 joint, jacobian = joint + log_precision - half * normal * normal, jacobian * slope
             _put(notes, kept - 2, lane, joint)
             _put(notes, kept - 1, lane, jacobian)

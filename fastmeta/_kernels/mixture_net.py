@@ -1,7 +1,7 @@
 """A mixture density net: its log density, its gradient, and a run of Adam's steps.
 
-``shape`` is the padded numbers of inputs and outputs, the head's components, d, whether it is
-coupled and whether it is pruned. The weights are one flat array. Each hidden layer has
+``shape`` is the padded numbers of inputs and outputs, the head's components, d, and whether it
+is coupled, pruned and cut. The weights are one flat array. Each hidden layer has
 (inputs, HIDDEN) weights and then its biases; the last layer has (outputs, HIDDEN) and its biases.
 So every gradient is HIDDEN wide, and a step allocates nothing.
 """
@@ -26,7 +26,7 @@ from fastmeta._kernels.mixture_head import count_notes
 from fastmeta._kernels.simd import load, splat, store
 from fastmeta._kernels.simd_math import aligned_bytes, sqrt, sum_lanes
 
-Shape = tuple[int, int, int, int, int, int]
+Shape = tuple[int, int, int, int, int, int, int]
 
 DEPTH = 3
 MOMENTUM, SLOW_MOMENTUM, MAX_NORM = 0.9, 0.999, 5.0
@@ -46,8 +46,18 @@ def first_weight(n_inputs: int, layer: int) -> int:
 
 def log_densities(weights: Array, shape: Shape, inputs: Array, targets: Array) -> Array:
     """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a constant."""
-    out = np.empty(len(inputs))
-    n_batches = -(-len(inputs) // BATCH)
+    return _evaluate(weights, shape, inputs, targets, 1)[:, 0]
+
+
+def mixtures(weights: Array, shape: Shape, inputs: Array) -> Array:
+    """Return the outputs at ``(n, m)`` inputs, as ``(n, components, size)``."""
+    size = mixture_head.count_outputs(1, shape[3], shape[4])
+    nothing = np.empty((len(inputs), 0), np.float32)
+    return _evaluate(weights, shape, inputs, nothing, shape[2] * size).reshape(-1, shape[2], size)
+
+
+def _evaluate(weights: Array, shape: Shape, inputs: Array, targets: Array, width: int) -> Array:
+    out, n_batches = np.empty((len(inputs), width)), -(-len(inputs) // BATCH)
     n_blocks = count_blocks(n_batches, BATCH * len(weights) // 2)
     _density_blocks(n_blocks, n_batches, weights, np.array(shape), inputs, targets, out)
     return out
@@ -71,7 +81,9 @@ def _density_rows(
         _forward(weights, shape, inputs, targets, rows, x, y, hidden, slopes, outputs, notes)
         for i in range(min(BATCH, len(out) - first)):
             ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
-            out[first + i] = notes[i] - notes[BATCH + i] + math.log(ratio)
+            out[first + i, 0] = notes[i] - notes[BATCH + i] + math.log(ratio)
+            for j in range(0 if targets.shape[1] else out.shape[1]):
+                out[first + i, j] = outputs[j * BATCH + i]
 
 
 @inline
@@ -81,7 +93,7 @@ def _floats(n_features: int) -> Array:
 
 @inline
 def _workspace(shape: Array) -> tuple[Array, ...]:
-    x, y, outputs = _floats(shape[0]), _floats(max(shape[2], shape[3])), _floats(shape[1])
+    x, y, outputs = _floats(shape[0]), _floats(max(shape[2], 3 * shape[3])), _floats(shape[1])
     notes = _floats(count_notes(shape[2], shape[3]))
     return x, y, _floats(DEPTH * HIDDEN), _floats(DEPTH * HIDDEN), outputs, notes
 
@@ -121,7 +133,7 @@ def _forward(
     dense.add_biases(outputs, own[shape[1] * HIDDEN :])
     if shape[5]:
         mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
-    mixture_head.score(outputs, y, shape[2], shape[3], shape[4], notes)
+    mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
 
 
 @kernel

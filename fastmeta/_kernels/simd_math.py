@@ -1,4 +1,4 @@
-"""Functions of the SIMD values in ``simd``: reductions, sqrt, exp and aligned memory."""
+"""Functions of the SIMD values in ``simd``: reductions, sqrt, exp, log and aligned memory."""
 
 import functools
 import math
@@ -11,7 +11,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.simd import LANES, REGISTER_BYTES, Vector, load_first, per_register, total
+from fastmeta._kernels.simd import (
+    LANES,
+    REGISTER_BYTES,
+    Vector,
+    load_first,
+    per_register,
+    splat,
+    total,
+)
 
 _INDEX = ir.IntType(32)
 # For each width of float: the bits of its mantissa, its exponent's bias, log 2 in two parts, the
@@ -173,3 +181,35 @@ def exp(_typing: Any, vector: Any) -> Any:
         return per_register(builder, one, values)
 
     return vector(vector), generate
+
+
+@intrinsic
+def _split(_typing: Any, vector: Any) -> Any:
+    """Write positive float32 lanes as m × 2ⁿ, with m between √½ and √2. Return m and n."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats, integers = values[0].type.element, ir.VectorType(_INDEX, vector.lanes)
+        root_half, mantissa = (integers([n] * vector.lanes) for n in (0x3F3504F3, 23))
+
+        def power(x: Any) -> Any:
+            return builder.ashr(builder.sub(builder.bitcast(x, integers), root_half), mantissa)
+
+        def rest(x: Any) -> Any:
+            bits = builder.sub(builder.bitcast(x, integers), builder.shl(power(x), mantissa))
+            return builder.bitcast(bits, floats)
+
+        parts = rest, lambda x: builder.sitofp(power(x), floats)
+        results = [per_register(builder, part, values) for part in parts]
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return (types.UniTuple(vector, 2)(vector), generate) if vector.dtype.bitwidth == 32 else None
+
+
+@inline
+def log(vector: Any) -> Any:
+    """Take the logarithm of positive float32 lanes, by the series of artanh."""
+    (rest, power), one = _split(vector), splat(1, vector)
+    ratio = (rest - one) / (rest + one)
+    square = ratio * ratio
+    series = splat(2 / 3, one) + square * (splat(2 / 5, one) + square * splat(2 / 7, one))
+    return power * splat(math.log(2), one) + ratio * (one + one + square * series)

@@ -63,6 +63,19 @@ def plot_coverage(names: Sequence[str], by_fifth: Array, level: float, n: int, a
     return axes
 
 
+def plot_joint_coverage(ranks: Array, axes: Any) -> Any:
+    """Draw the share of ``(n,)`` ranks under each level, over the band that chance allows."""
+    axes, levels = panels(axes, 1), np.linspace(0, 1, 101)
+    noise = 2 * np.sqrt(levels * (1 - levels) / len(ranks))
+    axes[0].fill_between(
+        levels, levels - noise, levels + noise, color="0.85", label="within chance"
+    )
+    axes[0].plot(levels, np.sort(ranks).searchsorted(levels) / len(ranks), color="C0")
+    axes[0].set(xlabel="level of the joint regions", ylabel="coverage", xlim=(0, 1), ylim=(0, 1))
+    axes[0].legend(frameon=False, fontsize="small", loc="lower right")
+    return axes
+
+
 def plot_rounds(names: Sequence[str], means: Array, intervals: Array, first: int, axes: Any) -> Any:
     """Draw ``(r, p)`` means and ``(r, p, 2)`` intervals, for rounds numbered from ``first``."""
     axes, rounds = panels(axes, len(names)), first + np.arange(len(means))

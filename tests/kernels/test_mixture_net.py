@@ -6,9 +6,16 @@ from scipy import special, stats
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
 from fastmeta._kernels import mixture_net
 from fastmeta._kernels.dense import BATCH, HIDDEN
-from fastmeta._kernels.mixture_head import MAX_SKEW, PRUNED_BELOW, PRUNING_SLOPE, count_outputs
+from fastmeta._kernels.mixture_head import (
+    LEAST_MASS,
+    MAX_SKEW,
+    PRUNED_BELOW,
+    PRUNING_SLOPE,
+    count_outputs,
+)
 
 HEADS = [Head(1, 1, True), Head(3, 2, True), Head(2, 5, True), Head(2, 7, False), Head(2, 0, False)]
+HEADS += [Head(1, 1, True, cut=True), Head(3, 4, True, cut=True)]
 
 
 def twin_outputs(weights, shape, inputs):
@@ -24,7 +31,7 @@ def twin_outputs(weights, shape, inputs):
 def twin_log_densities(weights, head, inputs, targets, pruned=False):
     n, d = len(inputs), head.d
     outputs = twin_outputs(weights.astype(float), head.shape(inputs.shape[1]), inputs)
-    parts = outputs[:, : count_outputs(*head)].reshape(n, head.n_components, -1)
+    parts = outputs[:, : count_outputs(*head[:3])].reshape(n, head.n_components, -1)
     logs, logits = targets, parts[..., 0]
     if pruned:
         logits = logits - PRUNING_SLOPE * (logits.max(1)[:, None] - logits - PRUNED_BELOW).clip(0)
@@ -33,11 +40,16 @@ def twin_log_densities(weights, head, inputs, targets, pruned=False):
         if head.coupled:
             factor[..., *np.tril_indices(d, -1)] = parts[..., 1 + 3 * d :]
         factor *= np.exp(parts[..., 1 + d : 1 + 2 * d, None])
-        z = factor @ (targets[:, None] - parts[..., 1 : 1 + d])[..., None]
+        z = factor @ (targets[:, None, :d] - parts[..., 1 : 1 + d])[..., None]
         lean, z = parts[..., 1 + 2 * d : 1 + 3 * d], z[..., 0]
         skew = MAX_SKEW * lean / np.hypot(1, lean)
         normal, slope = z + skew * (np.hypot(1, z) - 1), 1 + skew * z / np.hypot(1, z)
         logs = np.linalg.slogdet(factor)[1] + (np.log(slope) - normal**2 / 2).sum(axis=2)
+    if head.cut:
+        precision = np.exp(parts[..., 1 + d : 1 + 2 * d])
+        ends = z - precision * targets[:, None, d:-d], z + precision * targets[:, None, -d:]
+        under, up_to = (special.ndtr(end + skew * (np.hypot(1, end) - 1)) for end in ends)
+        logs = logs - np.log(up_to - under + LEAST_MASS).sum(axis=2)
     return special.logsumexp(special.log_softmax(logits, axis=1) + logs, axis=1)
 
 
@@ -45,7 +57,10 @@ def problem(head, n_inputs=5, n=BATCH):
     rng = np.random.default_rng(0)
     weights = MixtureNet.start(head, n_inputs, rng).weights
     weights += rng.normal(0, 0.03, len(weights)).astype(np.float32)
-    tables = (rng.normal(size=(n, k)) for k in (n_inputs, head.d or head.n_components))
+    tables = [rng.normal(size=(n, k)) for k in (n_inputs, head.d or head.n_components)]
+    if head.cut:
+        distances = rng.exponential(size=(n, 2 * head.d)) + 0.05
+        tables[1] = np.hstack([tables[1], np.where(distances > 2, 1e6, distances)])
     return weights, *(table.astype(np.float32) for table in tables)
 
 

@@ -3,57 +3,116 @@
 import numpy as np
 from scipy.special import betaln
 
-from fastmeta._base.errors import ConvergenceWarning, MisfitWarning, MultimodalWarning, warn
-from fastmeta._inference.api.estimate import MISFIT_LEVEL, Estimate
-from fastmeta._inference.fitted.record import Direct
+from fastmeta._base.errors import (
+    ConvergenceWarning,
+    MisfitWarning,
+    MultimodalWarning,
+    SimulationWarning,
+    warn,
+)
+from fastmeta._inference.fitted.new_prior import UNREACHED
+from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.posterior.quantile_copula import Located
+from fastmeta._inference.posterior.posterior import Conditional
+from fastmeta._inference.posterior.quantile_copula import QuantileCopula
+from fastmeta._inference.posterior.reweighted import Reweighted
 from fastmeta._kernels.compile import Array
 
+MISFIT_LEVEL = 0.01
+_TOLERATED_BLUR = 0.62  # Exact draws have a half.
+_TOLERATED_SHARE_BEYOND = 1 / 3
 
-def warn_unless_converged(estimate: Estimate, advice: str) -> None:
+
+def warn_unless_converged(rounds: Rounds, advice: str) -> None:
     """Pass on the last round's doubt."""
-    if isinstance(estimate._record, Rounds) and (doubt := estimate._record.results[-1].doubt):
+    if doubt := rounds.results[-1].doubt:
         warn(
-            f"The posterior has not converged after {estimate.n_simulations:,} simulations: "
-            f"{doubt}. {advice}, and check that the model fits the data.",
+            f"The posterior has not converged after {rounds.results[-1].n_simulated:,} "
+            f"simulations: {doubt}. {advice}, and check that the model fits the data.",
             ConvergenceWarning,
         )
 
 
-def warn_about(estimate: Estimate) -> Estimate:
-    """Warn once each of misfit, several modes and a misleading mean. Pass the estimate on."""
-    misfits, record = estimate._p_values < MISFIT_LEVEL, estimate._record
+def warn_if_blurred(record: Direct | Rounds) -> None:
+    """Warn of a regression whose joint draws failed on held-out simulations."""
+    posterior = record.fitted.posterior if isinstance(record, Direct) else None
+    if not isinstance(posterior, QuantileCopula) or len(posterior.marginals) == 1:
+        return
+    if (blur := posterior.joint().blur) > _TOLERATED_BLUR:
+        warn(
+            f"These joint draws are blurred: in at least {blur:.0%} of held-out simulations the "
+            "true parameters explained the data better than a draw did, where 50% is right. Each "
+            'interval still has its coverage. For joint draws, train with method="density", or '
+            "use fit.",
+            UserWarning,
+        )
+
+
+def warn_if_beyond(share: float) -> None:
+    """Warn of a new prior with so large a share outside the old one's support."""
+    if share > _TOLERATED_SHARE_BEYOND:
+        warn(
+            f"{share:.0%} of the new prior lies where the old one had no mass. No simulation "
+            "reaches there, so it is left out, with any mode that it holds.",
+            SimulationWarning,
+        )
+
+
+def warn_about(
+    record: Direct | Rounds, conditional: Conditional, p_values: Array, names: tuple[str, ...]
+) -> None:
+    """Warn once each of misfit, a new prior that goes too far, modes and a misleading mean."""
+    misfits, many = p_values < MISFIT_LEVEL, isinstance(record, Direct) and record.many
+
+    def count(marks: Array) -> str:
+        return f" for {marks.sum():,} of {len(marks):,} data sets" * many
+
+    def which(marks: Array, trait: str) -> str:
+        datasets = count(np.asarray(marks.any(axis=1)))
+        return f"{', '.join(np.array(names)[marks.any(axis=0)])} {trait}{datasets}"
+
     if misfits.any() and isinstance(record, Direct) and record.many:
         _warn_of_many(record, misfits)
     elif misfits.any():
         warn(
             f"The data are unlike the model's simulations (fit_p_value = "
-            f"{estimate.fit_p_value:.2g}), so the estimate may mean nothing. Check the model, the "
+            f"{p_values[0]:.2g}), so the estimate may mean nothing. Check the model, the "
             "prior's range and the data's units.",
             MisfitWarning,
         )
-    conditional, fits = estimate._conditional, ~misfits[:, None]
+    unreached = np.array([isinstance(record, Rounds) and record.results[-1].doubt == UNREACHED])
+    if (
+        unreached := conditional.unreached if isinstance(conditional, Reweighted) else unreached
+    ).any():
+        warn(
+            f"The estimate cannot be trusted{count(unreached)}: {UNREACHED}, or past it. Simulate "
+            "from the new prior; fit(model, data, simulations=...) can build on an earlier fit.",
+            SimulationWarning,
+        )
+    fits = ~misfits[:, None]
     if (split := conditional.multimodal & fits).any():
         warn(
-            f"The posterior of {_which(estimate, split, 'has several modes')}, so the mean may lie "
+            f"The posterior of {which(split, 'has several modes')}, so the mean may lie "
             "between them. Look at sample() or plot(), or cut the prior to one mode.",
             MultimodalWarning,
         )
-    if isinstance(conditional, Located) and (wide := conditional.lopsided() & fits).any():
+    if isinstance(record, Direct) and (wide := _lopsided(conditional, record.fitted) & fits).any():
         warn(
-            f"The posterior of {_which(estimate, wide, 'spans many decades')}, so its mean and sd "
+            f"The posterior of {which(wide, 'spans many decades')}, so its mean and sd "
             "rest on a far tail and cannot be trusted. Use interval(), or put the prior on the "
             "logarithm.",
             UserWarning,
         )
-    return estimate
 
 
-def _which(estimate: Estimate, marks: Array, trait: str) -> str:
-    names = ", ".join(np.array(estimate.names)[marks.any(axis=0)])
-    count = f" for {marks.any(axis=1).sum():,} of {len(marks):,} data sets" * estimate._many
-    return f"{names} {trait}{count}"
+def _lopsided(conditional: Conditional, fitted: Fitted) -> Array:
+    """Mark, as ``(n, p)``, the means that a long tail pulls out of their 90% interval."""
+    warp, mean = fitted.posterior.warp, conditional.mean
+    wide = warp.bent & ~fitted.support.discrete & (conditional.sd > np.abs(mean - warp.centre))
+    if wide.any():
+        low, high = np.moveaxis(conditional.quantile((0.05, 0.95)), 2, 0)
+        wide &= (mean < low) | (mean > high)
+    return wide
 
 
 def _warn_of_many(record: Direct, misfits: Array) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from fastmeta._base.checks import as_count
 from fastmeta._base.tables import Table, Tabular
 from fastmeta._kernels.compile import Array
-from fastmeta._plots.checks import plot_coverage, plot_recovery
+from fastmeta._plots.checks import plot_coverage, plot_joint_coverage, plot_recovery
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +29,8 @@ class Assessment(Tabular):
         The unit of `error` and `bias`.
     sizes : ndarray of shape (n,) or None
         The length of each data set, for a model with a range of sizes.
+    joint_rank : ndarray of shape (n,) or None
+        The posterior mass of the smallest joint region that holds each truth. It should be uniform.
     """
 
     names: tuple[str, ...]
@@ -38,6 +40,7 @@ class Assessment(Tabular):
     interval: Array
     prior_sd: Array
     sizes: Array | None = None
+    joint_rank: Array | None = None
 
     @property
     def rmse(self) -> Array:
@@ -58,6 +61,11 @@ class Assessment(Tabular):
     def coverage(self) -> Array:
         """The share of intervals that hold the truth, of shape (p,)."""
         return self._covered.mean(axis=0)
+
+    @property
+    def joint_coverage(self) -> float:
+        """The share of joint regions, of mass ``level``, that hold all the true parameters."""
+        return np.nan if self.joint_rank is None else float(np.mean(self.joint_rank < self.level))
 
     @property
     def coverage_by_fifth(self) -> Array:
@@ -92,6 +100,7 @@ class Assessment(Tabular):
                 mean=self.mean[rows],
                 interval=self.interval[rows],
                 sizes=self.sizes[rows],
+                joint_rank=None if self.joint_rank is None else self.joint_rank[rows],
             )
             for rows in (group == label for label in np.unique(group))
         }
@@ -124,6 +133,22 @@ class Assessment(Tabular):
         """
         return plot_coverage(self.names, self.coverage_by_fifth, self.level, len(self.theta), axes)
 
+    def plot_joint_coverage(self, axes: Any = None) -> Any:
+        """Draw the coverage of joint regions against their level. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : Matplotlib axes, optional
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (1,)
+        """
+        if self.joint_rank is None:
+            raise ValueError("plot_joint_coverage needs joint_rank, which assess gives.")
+        return plot_joint_coverage(self.joint_rank, axes)
+
     @property
     def _covered(self) -> Array:
         return (self.interval[..., 0] <= self.theta) & (self.theta <= self.interval[..., 1])
@@ -144,4 +169,6 @@ class Assessment(Tabular):
             rows = [row for parameter in zip(rows, *groups, strict=True) for row in parameter]
         note = f"{len(self.theta):,} simulations; error and bias in prior sds; "
         note += f"{100 * self.level:g}% intervals"
+        if self.joint_rank is not None:
+            note += f"; joint regions cover {self.joint_coverage:.1%}"
         return Table(["parameter", "error", "bias", "coverage", "worst fifth"], rows, note)

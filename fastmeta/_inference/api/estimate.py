@@ -11,11 +11,16 @@ from fastmeta._base.labels import by_name
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular, to_precision
 from fastmeta._extras import import_extra
+from fastmeta._inference.api.alerts import MISFIT_LEVEL, warn_about, warn_if_beyond, warn_if_blurred
+from fastmeta._inference.fitted.new_prior import refitted, resampled_rounds
 from fastmeta._inference.fitted.record import Direct
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
+from fastmeta._inference.posterior.modes import find_modes
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.prior.prior import Prior, PriorSpec
+from fastmeta._inference.prior.replacement import Replacement, in_order
+from fastmeta._inference.prior.support import Support
 from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._inference.simulation.simulator import simulate_like
 from fastmeta._inference.statistics.observed import pack_observed
@@ -29,7 +34,6 @@ from fastmeta._runs.seeds import RandomState, root_seed, stream
 if TYPE_CHECKING:
     from fastmeta._inference.api.estimator import Estimator
 
-MISFIT_LEVEL = 0.01
 _DATASETS_SHOWN = 5
 _MAX_SAMPLE_VALUES = 1 << 30
 
@@ -155,18 +159,23 @@ class Estimate(Tabular):
         Returns
         -------
         ndarray of shape (..., n, p)
+
+        Warns
+        -----
+        UserWarning
+            If the draws of ``method="local"`` failed a test on held-out simulations.
         """
-        n, rng = as_count(n, "n", 0), stream(root_seed(random_state, "sample"))
-        require_memory(n * self.mean.size, "These draws", "Lower n.", limit=_MAX_SAMPLE_VALUES)
-        return self._shaped(self._conditional.sample(n, rng))
+        warn_if_blurred(self._record)
+        return self._draws(n, random_state)
 
     def log_prob(self, theta: Any) -> Any:
-        """Return the normalised log density of the posterior, after `fit` or `Estimator.refine`.
+        """Return the normalised log density of the posterior.
 
         Parameters
         ----------
         theta : array-like of shape (..., p)
-            Parameters, in the order of `names` or labelled with them.
+            Parameters, in the order of `names` or labelled with them. After
+            `Estimator.estimate_many`, the first axis is that of the data sets, or has length 1.
 
         Returns
         -------
@@ -174,22 +183,64 @@ class Estimate(Tabular):
             It is −∞ off the prior's support. A whole number has a probability, and shares that sum
             to one have the density of all but one of them.
         """
-        posterior = self._with_density("log_prob")
         theta = as_floats(by_name(theta, self.names, "theta"), "theta")
         if theta.shape[-1:] != (len(self.names),):
             raise ValueError(f"theta must have shape (..., {len(self.names)}), not {theta.shape}.")
         if np.isnan(theta).any():
             raise ValueError("theta holds NaN.")
-        return posterior.log_prob(theta.reshape(-1, len(self.names))).reshape(theta.shape[:-1])[()]
+        n, p = len(self._p_values), len(self.names)
+        if self._many:
+            theta = np.atleast_2d(theta)
+            if len(theta) not in (1, n):
+                raise ValueError(
+                    f"theta must have a first axis of 1 or {n:,}, for these {n:,} data sets, but "
+                    f"has shape {theta.shape}. To try m points on each, pass theta[None]."
+                )
+            theta = np.broadcast_to(theta, (n, *theta.shape[1:]))
+        require_memory(4 * theta.size, "These densities", "Pass fewer points.")
+        if not theta.size:
+            return np.empty(theta.shape[:-1])
+        return self._conditional.log_prob(theta.reshape(n, -1, p)).reshape(theta.shape[:-1])[()]
 
     def mode(self) -> Array:
         """Return the highest point of `log_prob`.
 
         Returns
         -------
-        ndarray of shape (p,)
+        ndarray of shape (..., p)
         """
-        return self._with_density("mode").mode()
+        return self._shaped(find_modes(self._conditional, self._support))
+
+    def with_prior(self, prior: PriorSpec) -> "Estimate":
+        """Find the posterior of the same data under another prior, with no simulation.
+
+        Parameters
+        ----------
+        prior : dict
+            As for `Model`, with all the same names. The constraint stays.
+
+        Returns
+        -------
+        Estimate
+            Its ``estimator`` assumes the new prior too.
+
+        Warns
+        -----
+        SimulationWarning
+            If the new prior, or the posterior under it, lies where the simulations do not reach.
+        """
+        checked, record = Prior(prior := in_order(prior, self.names), None), self._record
+        checked.check_range()
+        new = Replacement.of(checked, self.names, self._support, stream(root_seed(0, "prior")))
+        model = self._model and replace(self._model, prior=prior)
+        if isinstance(record, Rounds):
+            estimate = Estimate._of_rounds(model, resampled_rounds(record, new))
+        else:
+            record = record._replace(fitted=refitted(record.fitted, new), n_simulated=0)
+            results = record.fitted.condition(record.summaries)
+            estimate = Estimate(model, record, *results, record.many, record.converged)
+        warn_if_beyond(new.share_outside)
+        return estimate._warned()
 
     def save(self, path: FilePath) -> None:
         """Write the estimate, its rounds and its simulations to one file. `load` reads it.
@@ -247,7 +298,7 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (p,)
         """
         self._require_one("plot")
-        draws, record = self.sample(20_000, random_state=0), self._record
+        draws, record = self._draws(20_000, 0), self._record
         prior = (record if isinstance(record, Rounds) else record.fitted).prior_draws
         return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
 
@@ -289,7 +340,7 @@ class Estimate(Tabular):
             layout, statistics = record.fitted.layout, record.fitted.statistics
         observed = pack_observed(data, layout, statistics)
         simulations = simulate_like(
-            model, layout, observed, self.sample(200, rng), root_seed(rng, "like")
+            model, layout, observed, self._draws(200, rng), root_seed(rng, "like")
         )
         labels, outputs = layout.labels[layout.n_inputs :], observed[:, layout.n_inputs :]
         if statistics.name == "iid" if sort is None else sort:
@@ -317,13 +368,21 @@ class Estimate(Tabular):
         intervals = np.array([step.interval() for step in steps])
         return plot_rounds(self.names, means, intervals, int(self._start is None), axes)
 
-    def _with_density(self, action: str) -> Sampled:
-        if not isinstance(self._conditional, Sampled):
-            raise ValueError(
-                f"{action} needs the joint density that fit and refine learn, and this estimate "
-                "has none. Use fit(model, data), or refine with no radius."
-            )
-        return self._conditional
+    @property
+    def _support(self) -> Support:
+        record = self._record
+        return (
+            record.results[-1].posterior.target if isinstance(record, Rounds) else record.fitted
+        ).support
+
+    def _draws(self, n: int, random_state: RandomState) -> Array:
+        n, rng = as_count(n, "n", 0), stream(root_seed(random_state, "sample"))
+        require_memory(n * self.mean.size, "These draws", "Lower n.", limit=_MAX_SAMPLE_VALUES)
+        return self._shaped(self._conditional.sample(n, rng))
+
+    def _warned(self) -> "Estimate":
+        warn_about(self._record, self._conditional, self._p_values, self.names)
+        return self
 
     def _require_one(self, action: str) -> None:
         if self._many:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastmeta._base.checks import as_count, as_level
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.api.alerts import warn_about, warn_unless_converged
+from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.report import Report
@@ -15,6 +15,7 @@ from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitting.settings import require_enough
 from fastmeta._inference.model import Model
+from fastmeta._inference.posterior.joint_ranks import joint_ranks
 from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
 from fastmeta._inference.refinement.budgets import DEFAULT_ROUNDS, PerRound
 from fastmeta._inference.refinement.from_estimator import refine_in_rounds
@@ -25,7 +26,7 @@ from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import RandomState, root_seed
+from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +51,7 @@ class Estimator:
 
     @property
     def method(self) -> str:
-        """The kind of regression: ``"local"`` or ``"linear"``."""
+        """How it was fitted: ``"local"``, ``"density"`` or ``"linear"``."""
         return self._fitted.method
 
     @property
@@ -93,7 +94,7 @@ class Estimator:
         MultimodalWarning
             If the posterior has several modes.
         """
-        return warn_about(self._estimate(self._fitted.summarise(data, many=False), many=False))
+        return self._estimate(self._fitted.summarise(data, many=False), many=False)._warned()
 
     def estimate_many(self, datasets: Any) -> Estimate:
         """Estimate the parameters of many data sets at once.
@@ -113,7 +114,7 @@ class Estimator:
         """
         keys, datasets = split_keys(datasets, self._fitted.layout)
         summaries = self._fitted.summarise(datasets, many=True)
-        return warn_about(self._estimate_of(Direct(self._fitted, summaries, True, keys=keys)))
+        return self._estimate_of(Direct(self._fitted, summaries, True, keys=keys))._warned()
 
     def refine(
         self,
@@ -171,7 +172,7 @@ class Estimator:
             options = radius, n_rounds, n_simulations, literal, seed, progress
             steps = refine_by_iteration(fitted, model, data, observed, *options)
             history = tuple(map(self._estimate_of, steps))
-            return warn_about(replace(history[-1], history=history))
+            return replace(history[-1], history=history)._warned()
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, fitted.statistics.width)
@@ -183,8 +184,8 @@ class Estimator:
         start = self._estimate(observed, many=False)
         estimate = replace(Estimate._of_rounds(model, rounds), _start=start)
         if n_rounds is None:
-            warn_unless_converged(estimate, "Raise n_rounds or n_simulations")
-        return warn_about(estimate)
+            warn_unless_converged(rounds, "Raise n_rounds or n_simulations")
+        return estimate._warned()
 
     def assess(
         self,
@@ -219,7 +220,7 @@ class Estimator:
         Returns
         -------
         Assessment
-            With ``error``, ``bias`` and ``coverage`` of shape (p,).
+            With ``error``, ``bias`` and ``coverage`` of shape (p,), and ``joint_coverage``.
         """
         model, fitted = require_model(self.model, "assess"), self._fitted
         n, level = as_count(n_simulations, "n_simulations"), as_level(level)
@@ -238,7 +239,8 @@ class Estimator:
             fresh = fitted.simulate(model, n, size, seed, Runner(executor), bar.update)
         estimate, sizes = self._estimate(fresh.summaries, many=True), fresh.summaries.lengths
         results = fresh.theta, estimate.mean, estimate.interval(level)
-        return Assessment(self.names, level, *results, self.prior_sd, sizes)
+        ranks = joint_ranks(estimate._conditional, fresh.theta, stream(seed, "ranks"))
+        return Assessment(self.names, level, *results, self.prior_sd, sizes, ranks)
 
     def sample_size(self, rmse: Mapping[str, float]) -> int:
         """Find how many observations a study needs. It runs no simulation.
@@ -259,6 +261,10 @@ class Estimator:
         ValueError
             If no length in the range is enough.
         """
+        if self._fitted.new_prior:
+            raise ValueError(
+                "sample_size averages over the prior of training. Train with the new one."
+            )
         if self._fitted.region:
             raise ValueError(
                 "sample_size needs the whole prior and a range of sizes, but this estimator was "
@@ -315,9 +321,10 @@ class Estimator:
         return estimate
 
     def __repr__(self) -> str:
+        kind = "net" if self.method == "density" else "regression"
         failed = f" ({self.n_failed:,} more failed)" if self.n_failed else ""
         return (
-            f"Estimator of {', '.join(self.names)}: {self.method} regression on "
+            f"Estimator of {', '.join(self.names)}: {self.method} {kind} on "
             f"{self._fitted.statistics.width:,} statistics ({self.statistics}), from "
             f"{self.n_simulations:,} simulations{failed}"
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.api.alerts import warn_about, warn_unless_converged
+from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.earlier import new_bank, reused_bank, with_table
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.data.stack import Batch
@@ -139,9 +139,9 @@ def fit(
         doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
         loop.results = [each._replace(doubt=doubt) for each in loop.results]
     known = "local", prior_draws, prior_draws.std(axis=0)
-    estimate = Estimate._of_rounds(model, Rounds(loop.bank, tuple(loop.results), *known))
-    warn_unless_converged(estimate, "Call fit again with simulations=estimate.simulations")
-    return warn_about(estimate)
+    rounds = Rounds(loop.bank, tuple(loop.results), *known)
+    warn_unless_converged(rounds, "Call fit again with simulations=estimate.simulations")
+    return Estimate._of_rounds(model, rounds)._warned()
 
 
 def _count(simulations: Any) -> int:

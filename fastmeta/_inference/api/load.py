@@ -90,6 +90,7 @@ class _UserCode:
                 fitted.region is not None,
             ),
             signature=self._signature(fitted.signature),
+            prior=fitted.prior or (self.model._prior if self.model else None),
             statistics=self._statistics(fitted.statistics, fitted.layout),
         )
 

@@ -16,8 +16,11 @@ from fastmeta._inference.fitting.auto_statistics import (
     pilot_statistics,
     tables_of,
 )
+from fastmeta._inference.fitting.calibration import Calibrated
+from fastmeta._inference.fitting.density_streaming import stream_density
 from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import METHODS, FitSettings, require_enough
+from fastmeta._inference.fitting.stream_tasks import Stream
 from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.probe import Probe, probe
@@ -53,9 +56,10 @@ def train(
     n_simulations : int, default=50_000
         How many data sets to simulate: at least 100, and 3 for each statistic. Past 200,000,
         memory stops growing.
-    method : {"local", "linear"}, default="local"
-        ``"local"`` fits a regression in each cell of a competitive net. ``"linear"`` is the single
-        linear map of Zelinka's Algorithm 1.
+    method : {"local", "density", "linear"}, default="local"
+        ``"local"`` fits a regression in each cell of a competitive net. ``"density"`` trains a
+        mixture net, which takes longer and gives joint posteriors of any shape. ``"linear"`` is
+        the single linear map of Zelinka's Algorithm 1.
     random_state : int, Generator or None
         The seed. One seed gives the same bits for any number of threads or workers.
     executor : dask.distributed.Client or concurrent.futures.Executor, optional
@@ -102,19 +106,28 @@ def train(
         settings = FitSettings(support, method, choice.statistics, sizes)
         n_more, n_failed = n - len(first.theta) - first.n_failed, first.n_failed
         if n_more:
-            plan = saved.stream_plan(
-                first, lambda: StreamPlan.fit(first, n_more, settings, stream(seed, "fit"))
-            )
-            calibrated, n_more_failed = fit_streaming(
-                first, n_more, plan, simulator, settings, child(seed, "stream"), runner, bar.update
-            )
+            more = Stream(n_more, simulator, child(seed, "stream"), runner, bar.update)
+            calibrated, n_more_failed = _fit_past_memory(first, more, settings, saved)
             n_failed += n_more_failed
     warn_of_failures(n_failed, n, first.example)
     if not n_more:
         calibrated = fit_posterior(first, settings, child(seed, "fit"), progress)
-    fitted = Fitted.of(prior.names, layout, choice, settings, first, calibrated)
+    fitted = Fitted.of(prior, layout, choice, settings, first, calibrated)
     fitted = replace(fitted, n_simulations=n - n_failed, n_failed=n_failed)
     return Estimator(model, replace(fitted, signature=probed.signature))
+
+
+def _fit_past_memory(
+    first: Simulations, more: Stream, settings: FitSettings, saved: TrainingCheckpoint
+) -> tuple[Calibrated, int]:
+    if settings.method == "density":
+        begun = saved.first_fit(
+            first, lambda: fit_posterior(first, settings, child(saved.seed, "fit"), False)
+        )
+        return stream_density(first, more, begun, settings.support)
+    rng = stream(saved.seed, "fit")
+    plan = saved.stream_plan(first, lambda: StreamPlan.fit(first, more.n, settings, rng))
+    return fit_streaming(first, more, plan, settings)
 
 
 def _first_sample(

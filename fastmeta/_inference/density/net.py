@@ -25,11 +25,13 @@ class Head(NamedTuple):
     n_components: int
     d: int
     coupled: bool  # Whether a component's targets are correlated.
+    cut: bool = False  # Whether they lie in a box, and come with their distances from its ends.
 
     def shape(self, n_inputs: int, pruned: bool = False) -> mixture_net.Shape:
         """Describe a net to the kernels."""
-        n_inputs, n_outputs = (-(-n // ROWS) * ROWS for n in (n_inputs, count_outputs(*self)))
-        return n_inputs, n_outputs, self.n_components, self.d, int(self.coupled), int(pruned)
+        n_inputs, n_outputs = (-(-n // ROWS) * ROWS for n in (n_inputs, count_outputs(*self[:3])))
+        coupled, cut = int(self.coupled), int(self.cut)
+        return n_inputs, n_outputs, self.n_components, self.d, coupled, int(pruned), cut
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class MixtureNet:
             first, last = (first_weight(shape[0], each) for each in (layer, layer + 1))
             weights[first : first + fan * HIDDEN] = rng.normal(0, (1.5 / fan) ** 0.5, fan * HIDDEN)
             weights[last - HIDDEN : last] = rng.normal(0, 0.1 if layer else 0.5, HIDDEN)
-        biases = weights[last + shape[1] * HIDDEN :][: count_outputs(*head)]
-        means = biases.reshape(head.n_components, -1)[:, 1 : 1 + head.d]
+        means = _biases(weights, head, n_inputs)[:, 1 : 1 + head.d]
         means += rng.normal(0, 0.5 / max(head.d, 1) ** 0.5, means.shape) * (head.n_components > 1)
         return cls(head, weights)
 
@@ -62,6 +63,21 @@ class MixtureNet:
         shape = self.head.shape(inputs.shape[1], pruned)
         return mixture_net.log_densities(self.weights, shape, _single(inputs), _single(targets))
 
+    def mixtures(self, inputs: Array, *, pruned: bool = False) -> Array:
+        """Return the ``(n, k, size)`` components, as `mixture_head` describes them."""
+        shape = self.head.shape(inputs.shape[1], pruned)
+        return mixture_net.mixtures(self.weights, shape, _single(inputs))
+
+    def attention(self, n_inputs: int) -> Array:
+        """Return the length of each input's weights."""
+        return np.linalg.norm(self.weights[: n_inputs * HIDDEN].reshape(-1, HIDDEN), axis=1)
+
+    def widened(self, n_inputs: int, factor: float) -> "MixtureNet":
+        """Multiply the spread of every component."""
+        weights, d = self.weights.copy(), self.head.d
+        _biases(weights, self.head, n_inputs)[:, 1 + d : 1 + 2 * d] -= np.log(factor)
+        return MixtureNet(self.head, weights)
+
     def trained(
         self,
         inputs: Array,
@@ -70,21 +86,17 @@ class MixtureNet:
         n_steps: int,
         rng: np.random.Generator,
         stop: Array,
+        decay: float = _WEIGHT_DECAY,
     ) -> tuple["MixtureNet", Array]:
         """Train without the ``held_out`` rows. Return the net that suits them, and their scores."""
-        inputs, targets, n = _single(inputs), _single(targets), len(self.weights)
+        inputs, targets, trainer = _single(inputs), _single(targets), Trainer.of(self, decay)
         rows, tests = (
             np.delete(np.arange(len(inputs)), held_out),
             (inputs[held_out], targets[held_out]),
         )
-        state = aligned_bytes(20 * n).view(np.float32).reshape(5, n)
-        state[:2] = self.weights
-        shape = np.array(self.head.shape(inputs.shape[1]))
         best, best_scores, n_idle = self, self(*tests), 0
         for part in np.array_split(schedule(n_steps), _N_CHECKS):
-            batches = rng.choice(rows, (len(part), BATCH))
-            mixture_net.train_steps(state, shape, inputs, targets, batches, part, _WEIGHT_DECAY)
-            net = MixtureNet(self.head, state[1].copy())
+            net = trainer.run(inputs, targets, rng.choice(rows, (len(part), BATCH)), part)
             scores, n_idle = net(*tests), n_idle + 1
             if scores.mean() > best_scores.mean():
                 best, best_scores, n_idle = net, scores, 0
@@ -93,9 +105,42 @@ class MixtureNet:
         return best, best_scores
 
 
-def schedule(n_steps: int) -> Array:
-    """Tabulate the settings of each step, as `train_steps` takes them."""
-    step = np.arange(1.0, n_steps + 1)
+class Trainer(NamedTuple):
+    """A net in training. ``state`` has the five rows that `train_steps` takes."""
+
+    head: Head
+    state: Array
+    decay: float
+
+    @classmethod
+    def of(cls, net: MixtureNet, decay: float) -> "Trainer":
+        """Begin at a net's weights."""
+        state = aligned_bytes(20 * len(net.weights)).view(np.float32).reshape(5, -1)
+        state[:2] = net.weights
+        return cls(net.head, state, decay)
+
+    @property
+    def net(self) -> MixtureNet:
+        """The moving average of the weights."""
+        return MixtureNet(self.head, self.state[1].copy())
+
+    def run(self, inputs: Array, targets: Array, batches: Array, settings: Array) -> MixtureNet:
+        """Take a step on each of the ``(steps, BATCH)`` batches of rows."""
+        shape, tables = np.array(self.head.shape(inputs.shape[1])), map(_single, (inputs, targets))
+        mixture_net.train_steps(self.state, shape, *tables, batches, settings, self.decay)
+        return self.net
+
+
+def _biases(weights: Array, head: Head, n_inputs: int) -> Array:
+    """View the last layer's biases, with a row for each component."""
+    n_inputs, n_outputs, *_ = head.shape(n_inputs)
+    biases = weights[first_weight(n_inputs, DEPTH) + n_outputs * HIDDEN :]
+    return biases[: count_outputs(*head[:3])].reshape(head.n_components, -1)
+
+
+def schedule(n_steps: int, steps: range | None = None) -> Array:
+    """Tabulate the settings of all the steps or of some, as `train_steps` takes them."""
+    step = np.array(steps or range(n_steps)) + 1.0
     rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps))
     unbias = (1 / (1 - beta**step) for beta in (mixture_net.MOMENTUM, mixture_net.SLOW_MOMENTUM))
     return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])

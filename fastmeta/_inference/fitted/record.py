@@ -1,5 +1,6 @@
 """All that training learned, for any data set."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.error_curve import ErrorCurve
 from fastmeta._inference.posterior.identifiability import Identifiability
 from fastmeta._inference.posterior.posterior import Conditional, Posterior
-from fastmeta._inference.prior.prior import Region
+from fastmeta._inference.posterior.reweighted import Reweighted
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.prior import Prior, Region
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.regression.misfit import NullDistances
 from fastmeta._inference.simulation.given_inputs import given_inputs
@@ -25,7 +28,7 @@ from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.observed import summarise_observed
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
-from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.seeds import child, root_seed, stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +52,13 @@ class Fitted:
     signature: Array | None = None  # Of the model that it was trained on.
     region: Region | None = None  # Where its simulations came from, if not the whole prior.
     inputs_of: Array | None = None  # The packed data set on whose inputs they all were, if any.
+    prior: Prior | PriorDensity | None = None  # Of its simulations. Version 1 did not keep it.
+    new_prior: PriorDensity | None = None  # What its estimates assume instead.
 
     @classmethod
     def of(
         cls,
-        names: tuple[str, ...],
+        prior: Prior,
         layout: Layout,
         choice: Choice,
         settings: FitSettings,
@@ -61,10 +66,11 @@ class Fitted:
         calibrated: Calibrated,
     ) -> "Fitted":
         """Record a fit to the whole prior, and warn of parameters that it could not learn."""
-        if settings.method == "local":  # What a linear map cannot learn may well be identified.
-            calibrated.identifiability.warn_if_unidentified(names)
+        if settings.method != "linear":  # What a linear map cannot learn may well be identified.
+            calibrated.identifiability.warn_if_unidentified(prior.names)
         return cls(
-            names=names,
+            names=prior.names,
+            prior=prior,
             method=settings.method,
             layout=layout,
             statistics=choice.statistics,
@@ -77,6 +83,16 @@ class Fitted:
             **calibrated._asdict(),
         )
 
+    @functools.cached_property
+    def prior_density(self) -> PriorDensity | None:
+        """The density of the simulations' prior, if it is known. Some laws are slow to tabulate."""
+        if not isinstance(self.prior, Prior):
+            return self.prior
+        try:
+            return PriorDensity.of(self.prior, stream(root_seed(0, "prior")))
+        except (AttributeError, NotImplementedError, RecursionError):  # A law that can only draw.
+            return None
+
     def summarise(self, data: Any, *, many: bool) -> Summaries:
         """Check a user's data, and compute their statistics."""
         return summarise_observed(data, self.layout, self.statistics, many=many, warns=True)
@@ -84,6 +100,8 @@ class Fitted:
     def condition(self, summaries: Summaries) -> tuple[Conditional, Array]:
         """Return the data sets' posteriors, and their ``(n,)`` fit p-values."""
         conditional, distance = self.posterior.condition(summaries, self.support)
+        if self.new_prior and self.prior_density:
+            conditional = Reweighted(conditional, self.support, self.prior_density, self.new_prior)
         return conditional, self.null.p_values(distance, summaries.log_lengths)
 
     def simulate(

@@ -86,6 +86,7 @@ class Rounds:
             n_failed=int(n_failed),
             signature=bank._signature,
             region=region,
+            prior=target.prior,
             inputs_of=inputs_of,
             **fit_posterior(used, settings, child(seed, "fit"), None)._asdict(),
         )

@@ -7,11 +7,13 @@ import numpy as np
 
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.fitting.settings import FitSettings
+from fastmeta._inference.posterior.copula import Copula
 from fastmeta._inference.posterior.error_curve import ErrorCurve
-from fastmeta._inference.posterior.error_shapes import Copula, Marginal
+from fastmeta._inference.posterior.error_shapes import Marginal
 from fastmeta._inference.posterior.identifiability import Identifiability
+from fastmeta._inference.posterior.joint_study import JointStudy
 from fastmeta._inference.posterior.posterior import Posterior
-from fastmeta._inference.posterior.quantile_copula import QuantileCopula
+from fastmeta._inference.posterior.quantile_copula import Joint, OnDemand, QuantileCopula
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.location_scale import LocationScale, Regression
 from fastmeta._inference.regression.misfit import NullDistances
@@ -21,6 +23,7 @@ from fastmeta._kernels.compile import Array
 HELD_OUT_WANTED = 20_000
 _GROSS = 2  # In widths of the central 98% of the errors.
 _OUTERMOST = 20
+_VALUES_KEPT = 2_000_000  # Of held-out statistics, until the first draws.
 
 
 class Calibrated(NamedTuple):
@@ -41,24 +44,51 @@ def calibrate(
     rng: np.random.Generator,
 ) -> Calibrated:
     """Turn a regression into a posterior."""
-    (location, log_scale, distance), support = prediction, settings.support
+    (location, log_scale, _), support = prediction, settings.support
     targets = warp(held_out.theta)
     errors = (targets - location) / np.exp(log_scale)
     bounds = warp(support.bounds)
     own = ~_from_extrapolating(errors, held_out.summaries.values)
     columns = zip(location[own].T, log_scale[own].T, errors[own].T, bounds.T, strict=True)
-    scores = regression.scores.clipped(held_out.summaries.values[:4000])
     misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
-    log_lengths = None if settings.refining else held_out.summaries.log_lengths
-    lenient = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
     marginals = tuple(Marginal.fit(*column, rng) for column in columns)
     copula = Copula.fit(location, log_scale, errors, rng)
+    posterior = QuantileCopula(
+        lenient(regression, settings), warp, marginals, copula, OnDemand(Joint())
+    )
+    kept = np.flatnonzero(own)[
+        : min(HELD_OUT_WANTED, _VALUES_KEPT // held_out.summaries.values.shape[1])
+    ]
+    tables = held_out.theta, held_out.summaries.values, location, log_scale
+    study = JointStudy(posterior, support, *(table[kept] for table in tables))
+    posterior = replace(posterior, joint=OnDemand(study))
     return Calibrated(
-        QuantileCopula(replace(regression, scores=lenient), warp, marginals, copula),
-        NullDistances.fit(distance, log_lengths),
-        Identifiability.fit(targets, location, log_scale, scores),
+        posterior, *study_errors(regression, settings, held_out, targets, prediction, misses)
+    )
+
+
+def study_errors(
+    regression: Regression,
+    settings: FitSettings,
+    held_out: Simulations,
+    targets: Array,
+    prediction: LocationScale,
+    misses: Array,
+) -> tuple[NullDistances, Identifiability, ErrorCurve]:
+    """Learn what every method reports. ``misses`` are the errors in the parameters' own units."""
+    scores = regression.scores.clipped(held_out.summaries.values[:4000])
+    log_lengths = None if settings.refining else held_out.summaries.log_lengths
+    return (
+        NullDistances.fit(prediction.distance, log_lengths),
+        Identifiability.fit(targets, prediction.location, prediction.log_scale, scores),
         ErrorCurve.fit(log_lengths, misses, *settings.sizes),
     )
+
+
+def lenient(regression: Regression, settings: FitSettings) -> Regression:
+    """Let statistics that only rounding moves pass the test of misfit."""
+    scores = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
+    return replace(regression, scores=scores)
 
 
 def _from_extrapolating(errors: Array, statistics: Array) -> Array:

@@ -9,7 +9,7 @@ from fastmeta._inference.regression.location import Plan, plan_layers
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._kernels.compile import Array
 
-METHODS = ("local", "linear")
+METHODS = ("local", "density", "linear")
 
 
 class FitSettings(NamedTuple):
@@ -26,11 +26,11 @@ class FitSettings(NamedTuple):
         conditions = () if self.refining else tuple(summaries.conditions.values())
         (n, d), p = summaries.values.shape, len(self.support.low)
         plan = plan_layers(n, d, p, conditions, refining=self.refining)
-        return {"local": plan, "linear": plan._replace(products=())}[self.method]
+        return plan._replace(products=()) if self.method == "linear" else plan
 
     def warp(self, theta: Array) -> Warp:
         """Choose the parameters' scale. The paper's map works on their own."""
-        return Warp.fit(theta, self.support.bounds, may_bend=self.method == "local")
+        return Warp.fit(theta, self.support.bounds, may_bend=self.method != "linear")
 
 
 def minimum_simulations(n_statistics: int) -> int:

@@ -1,5 +1,6 @@
-"""The shape of held-out errors among like estimates: their quantiles, and their joint ranks."""
+"""The shape of held-out errors among like estimates, as tables of quantiles."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,11 @@ from fastmeta._kernels.compile import Array
 # A table holds the quantiles at these normal scores. A Gaussian is linear between them.
 NODES = np.linspace(-3.6, 3.6, 96)
 MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
-_ROWS_PER_CELL = 350
+ROWS_PER_CELL = 350
 _LEVELS = ndtr(NODES)
+# In normal scores, from the widest. A table takes the first that moves it only within chance.
+_BANDWIDTHS = 10.0, 1.5, 0.8, 0.4, 0.2, 0.1
+_CHANCE = 1.2  # Anderson and Darling's statistic.
 _BINS = np.linspace(0, 1, 17)
 
 
@@ -36,7 +40,7 @@ class Marginal:
     ) -> "Marginal":
         """Fit to ``(n,)`` standardised errors of simulations that the regression has not seen."""
         places = _places(location, log_scale, bounds)
-        gate = Gate.fit(places, len(places) // _ROWS_PER_CELL, rng)
+        gate = Gate.fit(places, len(places) // ROWS_PER_CELL, rng)
         rows, starts = gate.members(gate(places))
         groups = [
             np.sort(g if len(g) >= 30 else errors) for g in np.split(errors[rows], starts[1:-1])
@@ -54,6 +58,32 @@ class Marginal:
         left = np.clip(position.astype(int), 0, len(NODES) - 2)[:, None]
         below, above = self.table[cells.unit, left], self.table[cells.unit, left + 1]
         return (cells.weight * (below + (position[:, None] - left) * (above - below))).sum(axis=1)
+
+    @functools.cached_property
+    def smoothed(self) -> Array:
+        """The table without its noise, which would rule a density. Every row rises strictly."""
+        return np.array([_smoothed(row) for row in self.table])
+
+    def score(self, cells: Cells, errors: Array) -> tuple[Array, Array]:
+        """Undo `quantile`, smoothly, for n cells and ``(n, m)`` errors. Add the log slope."""
+        tables = np.einsum("nc,nck->nk", cells.weight, self.smoothed[cells.unit])
+        left = np.array([own.searchsorted(e) for own, e in zip(tables, errors, strict=True)], int)
+        left = (left.reshape(errors.shape) - 1).clip(0, len(NODES) - 2)
+        below, above = (np.take_along_axis(tables, left + i, axis=1) for i in (0, 1))
+        slope = (NODES[1] - NODES[0]) / np.maximum(above - below, 1e-100)
+        return (NODES[left] + slope * (errors - below)).clip(-1e100, 1e100), np.log(slope)
+
+
+def _smoothed(row: Array) -> Array:
+    steps, middles = np.diff(row) + 1e-9 * (np.ptp(row) + 1e-9), (NODES[1:] + NODES[:-1]) / 2
+    for width in _BANDWIDTHS:
+        kernel = np.exp(-np.square((middles[:, None] - middles) / width) / 2 - middles**2 / 4)
+        fitted = np.r_[0, np.cumsum((kernel * steps).sum(axis=1) / kernel.sum(axis=1))]
+        fitted += (MASSES * (row - fitted)).sum()
+        gaps = np.interp(fitted, row, _LEVELS) - _LEVELS
+        if 3 * ROWS_PER_CELL * (MASSES * gaps**2 / (_LEVELS * (1 - _LEVELS))).sum() < _CHANCE:
+            break
+    return fitted
 
 
 def _places(location: Array, log_scale: Array, bounds: Array) -> Array:
@@ -75,49 +105,17 @@ def _quantiles(ordered: Array) -> Array:
     return ordered[n // 2] + stretch * (inside - ordered[n // 2])
 
 
-def has_valley(ordered: Array) -> bool:
-    """Look for a histogram bar under half as high as one on each side of it, beyond chance."""
-    trim = len(ordered) // 100
-    counts = np.diff(
-        ordered.searchsorted(ordered[trim] + _BINS * (ordered[-1 - trim] - ordered[trim]))
-    )
+def has_valley(ordered: Array) -> Array:
+    """Look for a histogram bar under half as high as one on each side of it, beyond chance.
+
+    The values are sorted along the last axis.
+    """
+    trim = ordered.shape[-1] // 100
+    low, high = ordered[..., trim, None], ordered[..., -1 - trim, None]
+    edges = low + _BINS * (high - low)
+    pairs = zip(ordered.reshape(-1, ordered.shape[-1]), edges.reshape(-1, len(_BINS)), strict=True)
+    counts = np.diff([values.searchsorted(own) for values, own in pairs]).T
     peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
     # The square root of a count has a standard deviation of 1/2.
-    return bool(np.any((peaks > 2 * counts) & (np.sqrt(peaks) - np.sqrt(counts) > 2.8)))
-
-
-@dataclass(frozen=True)
-class Copula:
-    """Ranks keep curved and split shapes, which a correlation matrix would lose."""
-
-    gate: Gate
-    ranks: Array  # (m, p): cell c has the rows starts[c]:starts[c + 1], ranked among themselves
-    starts: Array  # (k + 1,)
-
-    @classmethod
-    def fit(
-        cls, location: Array, log_scale: Array, errors: Array, rng: np.random.Generator
-    ) -> "Copula":
-        """Fit to ``(n, p)`` standardised errors."""
-        places = np.hstack([location, log_scale])
-        gate = Gate.fit(places, len(places) // _ROWS_PER_CELL, rng)
-        rows, starts = gate.members(gate(places))
-        groups = [
-            g if len(g) >= 30 else errors[:_ROWS_PER_CELL]
-            for g in np.split(errors[rows], starts[1:-1])
-        ]
-        ranks = [group.argsort(axis=0).argsort(axis=0).astype(np.int32) for group in groups]
-        return cls(gate, np.concatenate(ranks), np.cumsum([0, *map(len, groups)]))
-
-    def cells(self, location: Array, log_scale: Array) -> Cells:
-        """Place ``(n, p)`` estimates."""
-        return self.gate(np.hstack([location, log_scale]))
-
-    def sample(self, cells: Cells, rng: np.random.Generator) -> Array:
-        """Draw one row of p standard normal scores for each row of ``cells``."""
-        n = len(cells.unit)
-        choice = (rng.random((n, 1)) > cells.weight.cumsum(axis=1)[:, :-1]).sum(axis=1)
-        cell = np.maximum(cells.unit[np.arange(n), choice], 0)
-        first, last = self.starts[cell], self.starts[cell + 1]
-        ranks = self.ranks[rng.integers(first, last)]
-        return ndtri((ranks + rng.uniform(1e-9, 1 - 1e-9, ranks.shape)) / (last - first)[:, None])
+    deep = (peaks > 2 * counts) & (np.sqrt(peaks) - np.sqrt(counts) > 2.8)
+    return np.reshape(deep.any(axis=0), ordered.shape[:-1])

@@ -32,6 +32,12 @@ class Conditional(Protocol):
     def sample(self, n_draws: int, rng: np.random.Generator) -> Array:
         """Return ``(n, n_draws, p)`` joint draws, all inside the support."""
 
+    def log_prob(self, theta: Array) -> Array:
+        """Return the ``(n, m)`` normalised log densities of ``(n, m, p)`` parameters."""
+
+    def take(self, rows: Array | slice) -> "Conditional":
+        """Select data sets."""
+
 
 @runtime_checkable
 class Posterior(Protocol):

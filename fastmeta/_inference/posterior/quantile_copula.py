@@ -1,13 +1,18 @@
 """The posterior of a regression: a location and a scale, with the shape of held-out errors."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.posterior.error_shapes import MASSES, Copula, Marginal
+from fastmeta._inference.posterior.copula import Copula
+from fastmeta._inference.posterior.error_shapes import MASSES, Marginal
+from fastmeta._inference.posterior.marginal_density import log_normal, marginal_terms
+from fastmeta._inference.posterior.ridges import Ridges
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import MAX_BENT, Warp
 from fastmeta._inference.regression.gate import Cells
@@ -15,13 +20,38 @@ from fastmeta._inference.regression.location import LinearLocation
 from fastmeta._inference.regression.location_scale import Regression
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.posterior import quantile_moments
+from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
 
 _REDRAWS = 10
 # Errors this far under the prior's sd are the regression's own, and their shape means nothing.
 _LOG_SCALE_OF_ROUNDING = np.log(1e-4)
 _DRAWS_PER_CHUNK = 1 << 16
+_DRAWS_TO_NORMALISE = 2000
+_FAR = 1e6  # In normal scores.
 _ROWS_PER_INTEGRAL = 64
 _EVEN_LEVELS = (np.arange(1000) + 0.5) / 1000
+
+
+class Joint(NamedTuple):
+    """What only draws need. ``blur`` is how often a test told them from held-out parameters."""
+
+    memory: float | None = None
+    ridges: Ridges | None = None
+    blur: float = 0.5
+
+
+class OnDemand:
+    """A `Joint` that is worked out at its first use, since most estimators never draw."""
+
+    def __init__(self, source: Joint | Callable[[], Joint]) -> None:
+        self._source = source
+
+    def __call__(self) -> Joint:
+        """Return it, and let go of the simulations that it came from."""
+        source = self._source
+        self._source = joint = source if isinstance(source, Joint) else source()
+        return joint
 
 
 @dataclass(frozen=True)
@@ -32,6 +62,7 @@ class QuantileCopula:
     warp: Warp
     marginals: tuple[Marginal, ...]
     copula: Copula
+    joint: OnDemand
 
     def condition(self, summaries: Summaries, support: Support) -> tuple["Located", Array]:
         """Find each data set's posterior, and its distance from the simulations."""
@@ -58,7 +89,9 @@ class QuantileCopula:
             mean = warp.centre + warp.width * moments[..., 0]
         multimodal &= ~support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING)
         mean, sd = support.project(mean, whole=False), warp.width * moments[..., 1]
-        located = Located(self, support, location, log_scale, mean, sd, multimodal)
+        located = Located(
+            self, support, summaries.values, location, log_scale, mean, sd, multimodal
+        )
         for rows, values in located.among_gaps(slice(None)):
             mean[rows], sd[rows] = values.mean(axis=2), values.std(axis=2)
         return located, distance
@@ -74,11 +107,17 @@ class Located:
 
     posterior: QuantileCopula
     support: Support
+    statistics: Array
     location: Array
     log_scale: Array
     mean: Array
     sd: Array
     multimodal: Array
+
+    def take(self, rows: Array | slice) -> "Located":
+        """Select data sets."""
+        tables = self.statistics, self.location, self.log_scale, self.mean, self.sd, self.multimodal
+        return Located(self.posterior, self.support, *(each[rows] for each in tables))
 
     def quantile(self, levels: Sequence[float], rows: slice = slice(None)) -> Array:
         """Return each parameter's quantiles for some of the data sets, as ``(n, p, levels)``."""
@@ -101,36 +140,104 @@ class Located:
             values = self.support.clip(moved, whole=True).reshape(values.shape)
             yield (some, columns), values[..., columns].swapaxes(1, 2)
 
-    def lopsided(self) -> Array:
-        """Mark, as ``(n, p)``, the means that a long tail pulls out of their 90% interval."""
-        warp = self.posterior.warp
-        wide = warp.bent & ~self.support.discrete & (self.sd > np.abs(self.mean - warp.centre))
-        if wide.any():
-            low, high = np.moveaxis(self.quantile((0.05, 0.95)), 2, 0)
-            wide &= (self.mean < low) | (self.mean > high)
-        return wide
-
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return ``(rows, n, p)`` joint draws, all inside the support."""
-        cells, copula = self._cells(slice(None)), self.posterior.copula
-        joint = copula.cells(self.location, self.log_scale)
+        posterior, support, (memory, ridges, _) = (
+            self.posterior,
+            self.support,
+            self.posterior.joint(),
+        )
+        cells, joint = (
+            self._cells(slice(None)),
+            posterior.copula.cells(self.location, self.log_scale),
+        )
 
-        def draw(rows: Array) -> Array:
-            scores = copula.sample(joint.take(rows), rng)
-            theta = self._at_scores([own.take(rows) for own in cells], rows, scores)
-            return self.support.snap(self.support.reflect(theta), whole=True)
+        def draw(rows: Array) -> tuple[Array, Array]:
+            scores = posterior.copula.sample(joint.take(rows), memory, rng)
+            theta = support.reflect(
+                self._at_scores([own.take(rows) for own in cells], rows, scores)
+            )
+            if ridges is None:
+                theta = support.snap(theta, whole=True)
+                return theta, support.allows(theta)
+            # To mirror a draw now would take it off its ridge.
+            theta = posterior.warp.inverse(
+                ridges.sharpen(posterior.warp(theta), centres[rows], rng)
+            )
+            inside = support.discrete | (theta == support.clip(theta, whole=True))
+            theta = support.snap(support.reflect(theta), whole=True)
+            return theta, inside.all(axis=1) & support.allows(theta)
 
         n_rows, p = self.location.shape
         out = np.empty((n_rows * n, p))
-        for start in range(0, len(out), _DRAWS_PER_CHUNK):
-            pending = np.arange(start, min(start + _DRAWS_PER_CHUNK, len(out)))
-            for _ in range(_REDRAWS):
-                out[pending] = draw(pending // n)
-                pending = pending[~self.support.allows(out[pending])]
-                if len(pending) == 0:
-                    break
-            out[pending] = self.support.project(out[pending], whole=True)
+        with one_blas_thread():
+            if ridges:
+                centres = ridges.centres(posterior.regression.scores.clipped(self.statistics))
+            for start in range(0, len(out), _DRAWS_PER_CHUNK):
+                pending = np.arange(start, min(start + _DRAWS_PER_CHUNK, len(out)))
+                for _ in range(_REDRAWS):
+                    out[pending], allowed = draw(pending // n)
+                    if not len(pending := pending[~allowed]):
+                        break
+                out[pending] = support.project(out[pending], whole=True)
         return out.reshape(n_rows, n, p)
+
+    def log_prob(self, theta: Array) -> Array:
+        """Return the ``(n, m)`` normalised log densities of ``(n, m, p)`` parameters."""
+        support, (n, m, p) = self.support, theta.shape
+        inside = support.contains(theta.reshape(-1, p)).reshape(n, m)
+        theta, out = np.where(inside[..., None], theta, support.anchors[0]), np.empty((n, m))
+        step = max(1, _DRAWS_PER_CHUNK // max(m, _DRAWS_TO_NORMALISE))
+        with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+            for first in range(0, n, step):
+                rows = slice(first, first + step)
+                out[rows] = (self if n <= step else self.take(rows))._log_density(theta[rows])
+        return np.where(inside & ~np.isnan(out), out, -np.inf)
+
+    def _log_density(self, theta: Array) -> Array:
+        posterior, support, (memory, ridges, _) = (
+            self.posterior,
+            self.support,
+            self.posterior.joint(),
+        )
+        warp, copula, places = posterior.warp, posterior.copula, (self.location, self.log_scale)
+        scores, out = np.zeros(theta.shape), np.zeros(theta.shape[:2])
+        for j in np.flatnonzero(support.free).tolist():
+            own, place = warp.of(np.array([j])), (self.location[:, j], self.log_scale[:, j])
+            scores[..., j], height = marginal_terms(
+                posterior.marginals[j], own, support, j, place, theta[..., j]
+            )
+            out += height - log_normal(scores[..., j].clip(-_FAR, _FAR))
+        out += copula.log_density(
+            copula.cells(*places), scores.clip(-_FAR, _FAR), support.free, memory or 0.0
+        )
+        if ridges:
+            centres = ridges.centres(posterior.regression.scores.clipped(self.statistics))
+            out += ridges.log_tilt(warp(theta), centres, warp(self._plain_draws))
+        return out - self._log_share_allowed
+
+    @functools.cached_property
+    def _plain_draws(self) -> Array:
+        """Draws from the smoothed marginals and the copula alone, from one seed for each data set."""
+        plain, joint = replace(self.support, constraint=None), self.posterior.joint()
+        plain = replace(plain, gaps=plain.gaps[plain.discrete[plain.gaps[:, 0].astype(int)]])
+        smooth = tuple(replace(each, table=each.smoothed) for each in self.posterior.marginals)
+        posterior = replace(
+            self.posterior, marginals=smooth, joint=OnDemand(joint._replace(ridges=None))
+        )
+        every, seed = replace(self, posterior=posterior, support=plain), root_seed(0, "normalise")
+        rows = np.arange(len(self.location))[:, None]
+        return np.vstack(
+            [every.take(row).sample(_DRAWS_TO_NORMALISE, stream(seed)) for row in rows]
+        )
+
+    @functools.cached_property
+    def _log_share_allowed(self) -> Array:
+        if not (self.support.constraint or len(self.support.gaps)):
+            return np.zeros(1)
+        allowed = self.support.contains(np.concatenate(self._plain_draws))
+        counts = allowed.reshape(-1, _DRAWS_TO_NORMALISE).sum(axis=1, keepdims=True)
+        return np.log(np.maximum(counts, 1) / _DRAWS_TO_NORMALISE)
 
     def _at_levels(self, levels: Sequence[float] | Array, rows: Array | slice) -> Array:
         """Return ``(n, levels, p)`` quantiles, which may lie outside the support."""

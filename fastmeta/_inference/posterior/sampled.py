@@ -16,7 +16,6 @@ from fastmeta._runs.threads import one_blas_thread
 
 _MEMORY_OF_DRAWS = 0.05
 _DRAWS_FOR_MODES = 2000
-_N_CLIMBERS, _N_TRIES, _N_CLIMBS = 16, 32, 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Sampled:
     def multimodal(self) -> Array:
         """Of shape (1, p). A posterior as narrow as rounding has valleys that mean nothing."""
         some = self.theta[:_DRAWS_FOR_MODES]
-        valleys = np.array([[has_valley(column) for column in np.sort(some.T)]])
+        valleys = has_valley(np.sort(some.T))[None]
         return valleys & ~self.target.support.discrete & (self.sd > 1e-11 * np.abs(self.mean))
 
     def quantile(self, levels: Sequence[float], rows: slice = slice(None)) -> Array:
@@ -61,27 +60,17 @@ class Sampled:
         return self.target.support.parameters(points)[None]
 
     def log_prob(self, theta: Array) -> Array:
-        """Return the normalised log density of ``(n, p)`` parameters."""
-        support, out = self.target.support, np.full(len(theta), -np.inf)
+        """Return the normalised log densities of ``(1, m, p)`` parameters, as ``(1, m)``."""
+        support, theta, out = self.target.support, theta[0], np.full(theta.shape[1], -np.inf)
         inside = np.flatnonzero(support.contains(theta))
         with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
             for rows in np.array_split(inside, len(inside) // 50_000 + 1):
                 out[rows] = self._height(support.coordinates(theta[rows])) - self._log_evidence
-        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf)
+        return np.nan_to_num(out[None], nan=-np.inf, neginf=-np.inf)
 
-    def mode(self) -> Array:
-        """Climb from the highest draws, with steps that shrink. Return ``(p,)`` parameters."""
-        rng, cloud = stream(root_seed(0, "mode")), self.cloud
-        with one_blas_thread():
-            best = self.points[np.argsort(-self._height(self.points))[:_N_CLIMBERS]]
-            for size in np.geomspace(0.5, 1e-3, _N_CLIMBS):
-                white = cloud.whiten(best).repeat(_N_TRIES, axis=1)
-                steps = size * cloud.noise(cloud.shares(white)[0].argmax(axis=0), rng)
-                tried = cloud.restore(white + steps).reshape(len(best), _N_TRIES, -1)
-                tried[:, 0] = best
-                heights = self._height(np.concatenate(tried)).reshape(len(best), _N_TRIES)
-                best = tried[np.arange(len(best)), heights.argmax(axis=1)]
-            return self.target.support.parameters(best)[self._height(best).argmax()]
+    def take(self, rows: Array | slice) -> "Sampled":
+        """Select its one data set."""
+        return self
 
     def _height(self, points: Array) -> Array:
         return self.target.terms(points) @ powers(1)

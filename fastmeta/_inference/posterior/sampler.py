@@ -1,12 +1,12 @@
 """Sequential Monte Carlo: from a cloud that covers the posterior, to draws from the posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmeta._inference.density.cloud import Cloud
-from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -45,7 +45,7 @@ class Target:
 
     support: Support
     prior: PriorDensity
-    likelihood: Likelihood
+    likelihood: Callable[[Array], Array]  # Its logarithm, at points.
     cloud: Cloud
     level: float
 

@@ -10,7 +10,7 @@ from fastmeta._inference.prior.factors import Factor
 from fastmeta._inference.prior.prior import Prior
 from fastmeta._kernels.compile import Array
 
-_NOTHING = -1e200  # Stands for the logarithm of zero, where infinities cannot be interpolated.
+NOTHING = -1e200  # Stands for the logarithm of zero, where infinities cannot be interpolated.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tabulated:
         with warnings.catch_warnings(action="ignore"):  # The far tails overflow.
             values = (law.logpmf if factor.discrete else law.logpdf)(knots)
         known = values < np.inf
-        return cls(knots[known], np.maximum(values[known], _NOTHING))
+        return cls(knots[known], np.maximum(values[known], NOTHING))
 
     def __call__(self, theta: Array) -> Array:
         """Evaluate at ``(n, 1)`` values."""
@@ -100,7 +100,7 @@ class PriorDensity:
         total = np.zeros(len(theta))
         for piece, columns in zip(self.pieces, self.columns, strict=True):
             total += piece(theta[:, columns])
-        return np.where(total > 1e-100 * _NOTHING, total, -np.inf)
+        return np.where(total > 1e-100 * NOTHING, total, -np.inf)
 
 
 def _piece(factor: Factor, rng: np.random.Generator) -> Piece:

@@ -50,10 +50,20 @@ class Warp:
         scaled = (theta[:, self.bent] - self.centre[self.bent]) / self.width[self.bent]
         return -np.log(np.hypot(1, scaled)).sum(axis=1)
 
+    def log_slopes(self, theta: Array) -> Array:
+        """Return the logarithm of each parameter's own slope, in full, as ``(..., p)``."""
+        bend = np.hypot(1, self.bent * (theta - self.centre) / self.width)
+        return -np.log(bend) - np.log(self.width * self.sd)
+
+    def of(self, columns: Array) -> "Warp":
+        """Select parameters."""
+        return Warp(*(each[columns] for each in vars(self).values()))
+
     def inverse(self, values: Array) -> Array:
         """Map ``(..., p)`` values back to parameters."""
         scaled = self.mean + self.sd * values
-        np.sinh(np.clip(scaled, -MAX_BENT, MAX_BENT), out=scaled, where=self.bent)
+        if self.bent.any():
+            np.sinh(np.clip(scaled, -MAX_BENT, MAX_BENT), out=scaled, where=self.bent)
         return self.centre + self.width * scaled
 
 

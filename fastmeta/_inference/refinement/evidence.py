@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._kernels.compile import Array
 
@@ -21,6 +22,7 @@ def find_doubt(posterior: Sampled, earlier: Sampled | None, names: tuple[str, ..
     if change := _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names):
         return f"in the last round {change}"
     theta = posterior.theta[:_DRAWS_FOR_NETS]
+    assert isinstance(target.likelihood, Likelihood)
     by_net = target.likelihood.by_net(target.support.coordinates(theta))
     for own in by_net - by_net.mean(axis=0):
         if change := _change(posterior, theta, np.exp(own - own.max()), names):

@@ -10,6 +10,7 @@ from fastmeta._inference.fitting.settings import METHODS
 from fastmeta._inference.posterior.error_curve import ErrorCurve
 from fastmeta._inference.posterior.identifiability import Identifiability
 from fastmeta._inference.posterior.posterior import Posterior
+from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.prior import Region
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.regression.misfit import NullDistances
@@ -53,6 +54,8 @@ def _fields_of(fitted: Fitted) -> dict[str, Any]:
         **fields("names", "method", "n_simulations", "n_failed", "comparison")(fitted),
         **layout_fields(fitted.layout, fitted.statistics),
         "model_signature": fitted.signature,
+        "prior": fitted.prior_density,
+        "new_prior": fitted.new_prior,
         "support": replace(fitted.support, constraint=stand_in_for(fitted.support)),
         **fields("prior_draws", "prior_sd", "region", "inputs_of", "posterior")(fitted),
         **fields("null", "identifiability", "error_curve")(fitted),
@@ -65,7 +68,13 @@ def _fitted(stored: Stored) -> Fitted:
     p, d = len(names), statistics.width
     posterior = stored.part("posterior", Posterior, p, d)  # A newer kind would explain the rest.
     require_choice(stored["method"], "method", METHODS)
+    prior, new_prior = (
+        stored.part(field, PriorDensity, p) if stored.entry.get(field) else None
+        for field in ("prior", "new_prior")
+    )
     return Fitted(
+        prior=prior,
+        new_prior=new_prior,
         names=names,
         method=stored["method"],
         layout=layout,

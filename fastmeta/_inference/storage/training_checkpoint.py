@@ -4,10 +4,11 @@ So a run resumes rightly even where a fit or a random stream would come out diff
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.fitting.auto_statistics import pilot_statistics
+from fastmeta._inference.fitting.calibration import Calibrated
 from fastmeta._inference.fitting.streaming import StreamPlan
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.probe import Probe
@@ -21,6 +22,7 @@ from fastmeta._runs.checkpoints import Checkpoint, fingerprint
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 _SIMULATIONS_IN_FINGERPRINT = 16
+Plan = TypeVar("Plan")
 
 
 class TrainingCheckpoint(Checkpoint):
@@ -63,15 +65,22 @@ class TrainingCheckpoint(Checkpoint):
 
     def stream_plan(self, first: Simulations, make: Callable[[], StreamPlan]) -> StreamPlan:
         """Return the plan that the moments belong to."""
+        if "moments" in self.state:
+            return self._kept(StreamPlan, first, lambda: self._plan_of_version_1(first))
+        return self._kept(StreamPlan, first, make)
+
+    def first_fit(self, first: Simulations, make: Callable[[], Calibrated]) -> Calibrated:
+        """Return the fit whose nets the further simulations train."""
+        return self._kept(Calibrated, first, make)
+
+    def _kept(self, role: type[Plan], first: Simulations, make: Callable[[], Plan]) -> Plan:
         if "plan" in self.notes:
             stored = Stored(self.notes["plan"], self.state, "plan/")
             try:
-                return stored.read(
-                    StreamPlan, first.theta.shape[1], first.summaries.values.shape[1]
-                )
+                return stored.read(role, first.theta.shape[1], first.summaries.values.shape[1])
             except DAMAGE as error:
                 raise unreadable(self.path or "", self.kind, error) from error
-        plan = self._plan_of_version_1(first) if "moments" in self.state else make()
+        plan = make()
         self.notes["plan"] = flatten(plan, self.state, "plan/")
         return plan
 

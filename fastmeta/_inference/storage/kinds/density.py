@@ -48,9 +48,10 @@ def _features(stored: Stored, q: int) -> Features:
 
 
 @kind("mixture net", lambda net: {**net.head._asdict(), "weights": net.weights}, MixtureNet)
-def _net(stored: Stored, n_inputs: int, d: int) -> MixtureNet:
-    head = Head(as_count(stored["n_components"], "n_components"), d, bool(stored["coupled"]))
-    stored.require(stored["d"] == d and (d or head.n_components == 2), "has another head")
+def _net(stored: Stored, n_inputs: int, d: int, cut: bool = False) -> MixtureNet:
+    head = Head(as_count(stored["n_components"], "n_components"), d, bool(stored["coupled"]), cut)
+    same = stored["d"] == d and stored.entry.get("cut", False) == cut
+    stored.require(same and (d or head.n_components == 2), "has another head")
     n_weights = count_weights(head.shape(n_inputs))
     return MixtureNet(head, stored.array("weights", n_weights, dtype=np.float32))
 

@@ -5,10 +5,15 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_count
+from fastmeta._inference.fitting.calibration import Calibrated
 from fastmeta._inference.fitting.streaming import OpenLayer, OpenMap, StreamPlan
+from fastmeta._inference.posterior.error_curve import ErrorCurve
+from fastmeta._inference.posterior.identifiability import Identifiability
+from fastmeta._inference.posterior.mixture import MixturePosterior
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.layers import Design
 from fastmeta._inference.regression.location import LocalLocation
+from fastmeta._inference.regression.misfit import NullDistances
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
@@ -21,6 +26,16 @@ def _stream_plan(stored: Stored, p: int, d: int) -> StreamPlan:
         stored.part("last", OpenLayer | OpenMap, p, d),
         as_count(stored["n_held_out"], "n_held_out"),
         stored.part("rng", np.random.Generator),
+    )
+
+
+@kind("calibrated", fields("posterior", "null", "identifiability", "error_curve"), Calibrated)
+def _calibrated(stored: Stored, p: int, d: int) -> Calibrated:
+    return Calibrated(
+        stored.part("posterior", MixturePosterior, p, d),
+        stored.part("null", NullDistances),
+        stored.part("identifiability", Identifiability, p, d),
+        stored.part("error_curve", ErrorCurve, p),
     )
 
 

@@ -4,26 +4,89 @@ import numpy as np
 
 from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.density.likelihood import Likelihood
+from fastmeta._inference.density.net import MixtureNet
+from fastmeta._inference.posterior.copula import Copula
 from fastmeta._inference.posterior.error_curve import ErrorCurve
-from fastmeta._inference.posterior.error_shapes import NODES, Copula, Marginal
+from fastmeta._inference.posterior.error_shapes import NODES, Marginal
+from fastmeta._inference.posterior.frame import Frame
 from fastmeta._inference.posterior.identifiability import N_CARRIERS, Identifiability
-from fastmeta._inference.posterior.quantile_copula import QuantileCopula
+from fastmeta._inference.posterior.mixture import MixturePosterior
+from fastmeta._inference.posterior.quantile_copula import Joint, OnDemand, QuantileCopula
+from fastmeta._inference.posterior.ridges import Ridges
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.posterior.sampler import Target
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.regression.gate import Gate
+from fastmeta._inference.regression.location import LocalLocation
 from fastmeta._inference.regression.location_scale import Regression
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
 
-@kind("quantile copula", fields("regression", "warp", "marginals", "copula"), QuantileCopula)
+@kind(
+    "quantile copula",
+    lambda own: {**fields("regression", "warp", "marginals", "copula")(own), "joint": own.joint()},
+    QuantileCopula,
+)
 def _quantile_copula(stored: Stored, p: int, d: int) -> QuantileCopula:
     marginals = tuple(part.read(Marginal) for part in stored.parts("marginals"))
     stored.require(len(marginals) == p, "needs a marginal for each parameter")
     regression, warp = stored.part("regression", Regression, p, d), stored.part("warp", Warp, p)
-    return QuantileCopula(regression, warp, marginals, stored.part("copula", Copula, p))
+    joint = stored.part("joint", Joint, p, d) if "joint" in stored.entry else Joint()
+    return QuantileCopula(
+        regression, warp, marginals, stored.part("copula", Copula, p), OnDemand(joint)
+    )
+
+
+@kind("joint", fields("memory", "ridges", "blur"), Joint)
+def _joint(stored: Stored, p: int, d: int) -> Joint:
+    memory = stored.optional("memory")
+    stored.require(memory is None or 0 <= memory < 1, "has a memory out of range")
+    ridges = stored.part("ridges", Ridges, p, d) if stored["ridges"] else None
+    return Joint(None if memory is None else float(memory), ridges, float(stored.array("blur")))
+
+
+@kind("ridges", fields("across", "coef", "back", "variances"), Ridges)
+def _ridges(stored: Stored, p: int, d: int) -> Ridges:
+    variances = stored.array("variances", None)
+    stored.require(variances.min() > 1, "has variances out of range")
+    across, coef = (
+        stored.array("across", p, len(variances)),
+        stored.array("coef", 1 + d, len(variances)),
+    )
+    return Ridges(across, coef, stored.array("back", len(variances), p), variances)
+
+
+@kind("mixture posterior", fields("regression", "warp", "frame", "nets"), MixturePosterior)
+def _mixture(stored: Stored, p: int, d: int) -> MixturePosterior:
+    frame = stored.part("frame", Frame, p, d)
+    form = len(frame.centre), len(frame.whitener), frame.is_cut
+    nets = tuple(part.read(MixtureNet, *form) for part in stored.parts("nets"))
+    stored.require(nets and all(net.head.coupled for net in nets), "needs coupled nets")
+    regression, warp = stored.part("regression", Regression, p, d), stored.part("warp", Warp, p)
+    return MixturePosterior(regression, warp, frame, nets)
+
+
+@kind(
+    "frame",
+    fields("guide", "anchored", "shown", "centre", "spread", "free", "box", "whitener"),
+    Frame,
+)
+def _frame(stored: Stored, p: int, d: int) -> Frame:
+    shown, free = stored.array("shown", d + p, dtype=bool), stored.array("free", p, dtype=bool)
+    m, q = shown.sum(), free.sum()
+    stored.require(m and q, "has no inputs or no targets")
+    return Frame(
+        stored.part("guide", LocalLocation, p, d),
+        bool(stored["anchored"]),
+        shown,
+        stored.array("centre", m),
+        stored.array("spread", m),
+        free,
+        stored.array("box", 2, q, finite=False),
+        stored.array("whitener", q, q),
+    )
 
 
 @kind("marginal", fields("bounds", "gate", "table", "multimodal"), Marginal)
@@ -33,16 +96,18 @@ def _marginal(stored: Stored) -> Marginal:
     return Marginal(bounds, gate, table, stored.array("multimodal", len(table), dtype=bool))
 
 
-@kind("copula", fields("gate", "ranks", "starts"), Copula)
+@kind("copula", fields("gate", "ranks", "starts", "view"), Copula)
 def _copula(stored: Stored, p: int) -> Copula:
-    gate, ranks = stored.part("gate", Gate, 2 * p), stored.array("ranks", None, p, dtype=np.int32)
+    view = stored.optional("view", 2 * p, None)
+    gate = stored.part("gate", Gate, 2 * p if view is None else view.shape[1])
+    ranks = stored.array("ranks", None, p, dtype=np.int32)
     starts = stored.array("starts", len(gate.units) + 1, dtype=np.int64)
     counts = np.diff(starts)
     spans = starts[0] == 0 and starts[-1] == len(ranks)
     stored.require(spans and 0 < counts.min() <= counts.max() <= len(ranks), "is out of order")
     inside = (ranks >= 0) & (ranks < np.repeat(counts, counts)[:, None])
     stored.require(inside.all(), "has ranks out of range")
-    return Copula(gate, ranks, starts)
+    return Copula(gate, ranks, starts, view)
 
 
 @kind(

@@ -1,0 +1,49 @@
+"""A regression, with predictions for its own rows from fits that did not see them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from fastmeta._inference.data.summaries import Summaries
+from fastmeta._inference.fitting.settings import FitSettings, require_enough
+from fastmeta._inference.regression.location_scale import LocationScale, Regression
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import stream
+
+_N_FOLDS = 4
+
+
+def count_folds(n: int, n_wanted: int) -> int:
+    """Return how many quarters of n rows give so many predictions."""
+    return min(_N_FOLDS, int(_edges(n).searchsorted(n_wanted)))
+
+
+def cross_fit(
+    summaries: Summaries,
+    targets: Array,
+    settings: FitSettings,
+    n_folds: int,
+    seed: SeedSequence,
+    tick: Callable[[], object],
+) -> tuple[Regression, LocationScale]:
+    """Fit to rows in random order, and predict each of the first quarters from the others."""
+    statistics, plan, held_out = summaries.values, settings.plan(summaries), []
+    require_enough(len(statistics), statistics.shape[1], "the number that succeeded")
+    edges = _edges(len(targets))
+    for fold in range(n_folds):
+        rows = slice(edges[fold], edges[fold + 1])
+        others = _without(statistics, rows), _without(targets, rows)
+        held_out.append(Regression.fit(*others, plan, stream(seed, fold))(statistics[rows]))
+        tick()
+    regression = Regression.fit(statistics, targets, plan, stream(seed, "all"))
+    return regression, LocationScale.join(held_out)
+
+
+def _edges(n: int) -> Array:
+    return np.arange(_N_FOLDS + 1) * n // _N_FOLDS
+
+
+def _without(table: Array, rows: slice) -> Array:
+    """Leave rows out. The first fold, which is a large run's only one, needs no copy."""
+    return np.delete(table, rows, axis=0) if rows.start else table[rows.stop :]

@@ -1,0 +1,153 @@
+"""Posteriors under another prior than the one that was simulated from."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.posterior.error_shapes import has_valley
+from fastmeta._inference.posterior.posterior import Conditional
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers
+from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.prior.support import Support
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
+
+_N_DRAWS, _N_PARTICLES, _LEAST_EFFECTIVE = 4000, 2000, 1000
+_RARE, _MAX_SHARE_IN_THE_TAIL, _MAX_SHARE_CUT_OFF = 0.001, 0.1, 0.02
+
+
+def resampled(target: Target, rng: np.random.Generator) -> Sampled:
+    """Draw from a target, starting at its cloud."""
+    with one_blas_thread():
+        particles, cloud = anneal(target.start(_N_PARTICLES, rng), target, CLOUD, powers(1), rng)
+        points = draw(particles.points, target, powers(1), cloud, 2 * _N_DRAWS, 0.2, rng)
+    return Sampled(target, points, cloud)
+
+
+def is_cut_off(theta: Array, support: Support, prior: PriorDensity) -> bool:
+    """Tell whether ``(m, p)`` draws press on the old support's edge, where the prior goes on."""
+    steps = (theta - np.roll(theta, 1, axis=0)) / 2
+    near = theta + np.where(support.discrete, np.rint(1.2 * steps), steps)
+    outside = near[~replace(support, constraint=None).contains(near)]
+    return bool(np.sum(prior(outside) > -np.inf) > _MAX_SHARE_CUT_OFF * len(theta))
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighted:
+    """A `Conditional` times the ratio of two priors.
+
+    Weighted draws give the table quickly. Where they are too few, and for new draws and the
+    density, sequential Monte Carlo runs for that data set.
+    """
+
+    base: Conditional
+    support: Support
+    old: PriorDensity
+    new: PriorDensity
+    _sampled: dict[int, Sampled] = field(default_factory=dict)
+
+    def take(self, rows: Array | slice) -> "Reweighted":
+        """Select data sets."""
+        chosen = enumerate(np.arange(len(self.base.mean))[rows].tolist())
+        known = {i: self._sampled[row] for i, row in chosen if row in self._sampled}
+        return replace(self, base=self.base.take(rows), _sampled=known)
+
+    @functools.cached_property
+    def _table(self) -> tuple[Array, Array, Array, Array]:
+        (mean, sd), split = (
+            np.empty((2, *self.base.mean.shape)),
+            np.empty(self.base.mean.shape, bool),
+        )
+        unreached = np.empty(len(mean), bool)
+        for row in range(len(mean)):
+            theta, unreached[row] = self._equally_likely(row)
+            mean[row], sd[row] = theta.mean(axis=0), theta.std(axis=0)
+            split[row] = has_valley(np.sort(theta[:_LEAST_EFFECTIVE].T))
+            unreached[row] |= is_cut_off(theta, self.support, self.new)
+        return (
+            self.support.project(mean, whole=False),
+            sd,
+            split & ~self.support.discrete,
+            unreached,
+        )
+
+    @property
+    def mean(self) -> Array:
+        """Of shape (n, p), inside the support."""
+        return self._table[0]
+
+    @property
+    def sd(self) -> Array:
+        """Of shape (n, p)."""
+        return self._table[1]
+
+    @property
+    def multimodal(self) -> Array:
+        """Of shape (n, p)."""
+        return self._table[2]
+
+    @property
+    def unreached(self) -> Array:
+        """Mark the n data sets whose new posterior lies where the old one says too little."""
+        return self._table[3]
+
+    def quantile(self, levels: Sequence[float], rows: slice = slice(None)) -> Array:
+        """Return each parameter's quantiles for some of the data sets, as ``(n, p, levels)``."""
+        draws = (self._equally_likely(row)[0] for row in range(len(self.base.mean))[rows])
+        ends = [np.quantile(each, levels, axis=0, method="inverted_cdf").T for each in draws]
+        return np.reshape(ends, (-1, len(self.support.low), len(levels)))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Return ``(rows, n, p)`` joint draws, all inside the support."""
+        out = np.empty((len(self.base.mean), n, len(self.support.low)))
+        for row, own in enumerate(out):
+            own[:] = self._of_row(row).sample(n, rng)[0]
+        return out
+
+    def log_prob(self, theta: Array) -> Array:
+        """Return the ``(n, m)`` normalised log densities of ``(n, m, p)`` parameters."""
+        logs = [self._of_row(row).log_prob(own[None]) for row, own in enumerate(theta)]
+        return np.reshape(logs, theta.shape[:2])
+
+    def _old_draws(self, row: int) -> tuple[Conditional, Array, np.random.Generator]:
+        one, rng = self.base.take(slice(row, row + 1)), stream(root_seed(0, "reweight"))
+        return one, one.sample(_N_DRAWS, rng)[0], rng
+
+    def _equally_likely(self, row: int) -> tuple[Array, bool]:
+        """Return draws, which may repeat, and whether they lie in the old posterior's far tail."""
+        one, theta, rng = self._old_draws(row)
+        with one_blas_thread():
+            logs = _log_ratio(self.new(theta), self.old(theta))
+            weights = np.exp(logs - logs.max()) if logs.max() > -np.inf else np.zeros(1)
+            if weights.sum() ** 2 > _LEAST_EFFECTIVE * (weights @ weights):
+                places = (rng.permutation(4 * _N_DRAWS) + 0.5) * (weights.sum() / (4 * _N_DRAWS))
+                return theta[weights.cumsum()[:-1].searchsorted(places)], False
+        new = self._of_row(row).theta
+        rare = np.quantile(one.log_prob(theta[None]), _RARE, method="higher")
+        return new, bool(
+            np.mean(one.log_prob(new[None, :_N_PARTICLES]) < rare) > _MAX_SHARE_IN_THE_TAIL
+        )
+
+    def _of_row(self, row: int) -> Sampled:
+        if row not in self._sampled:
+            (one, theta, rng), support = self._old_draws(row), self.support
+            with one_blas_thread():
+                cloud = Cloud.fit(points := support.coordinates(theta, rng), support, rng)
+                level = float(cloud.height(points).min()) - 2
+            likelihood = functools.partial(_log_likelihood, one, support, self.old)
+            self._sampled[row] = resampled(Target(support, self.new, likelihood, cloud, level), rng)
+        return self._sampled[row]
+
+
+def _log_ratio(above: Array, below: Array) -> Array:
+    return np.where(below > -np.inf, above - np.maximum(below, -1e200), -np.inf)
+
+
+def _log_likelihood(one: Conditional, support: Support, old: PriorDensity, points: Array) -> Array:
+    theta = support.parameters(points)
+    return np.maximum(_log_ratio(one.log_prob(theta[None])[0], old(theta)), -1e200)
