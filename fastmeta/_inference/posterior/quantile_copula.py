@@ -218,7 +218,7 @@ class Located:
 
     @functools.cached_property
     def _plain_draws(self) -> Array:
-        """Draws from the smoothed marginals and the copula alone, from one seed for each data set."""
+        """Draws from the smoothed marginals and the copula alone, at one seed for each data set."""
         plain, joint = replace(self.support, constraint=None), self.posterior.joint()
         plain = replace(plain, gaps=plain.gaps[plain.discrete[plain.gaps[:, 0].astype(int)]])
         smooth = tuple(replace(each, table=each.smoothed) for each in self.posterior.marginals)

@@ -13,7 +13,7 @@ from fastmeta._kernels.compile import Array
 
 _ROWS_PER_SCORE = 10
 _LEVELS = np.array([0.25, 0.5, 0.75, 0.95])
-_LEAST_EXCESS = 1.04  # In sds, beyond what chance gives.
+_LEAST_EXCESS = 1.05
 _MOST_UNEVEN = 1.35
 
 
@@ -50,7 +50,7 @@ class Ridges:
         unevenness = own / ndtri((1 + _LEVELS[:, None]) / 2)
         even = unevenness.max(axis=0) < _MOST_UNEVEN * unevenness.min(axis=0)
         variances = np.square(strays @ across).mean(axis=0)
-        wider = (drawn > (_LEAST_EXCESS + np.sqrt(2 * q / n)) * own).all(axis=0)
+        wider = (drawn > own).all(axis=0) & (drawn.sum(axis=0) > _LEAST_EXCESS * own.sum(axis=0))
         if not (kept := even & wider & (variances > 1.01)).any():
             return None
         embed = np.eye(len(usable))[:, usable]

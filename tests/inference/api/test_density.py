@@ -79,6 +79,7 @@ def small_memory(monkeypatch):
     monkeypatch.setattr(density_streaming, "_WANTED_STEPS", 2_000)
 
 
+@pytest.mark.filterwarnings("ignore::fastmeta.MultimodalWarning")
 def test_streamed_simulations_improve_the_nets(small_memory):
     model = fm.Model(
         lambda t, rng: rng.normal(np.sin(3 * t) + 4 * t, 0.05),
