@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bench.joint import PUBLISHED as NPE
 from bench.sbibm import MEAN_TARGETS, PUBLISHED, means
 
 ROOT = Path(__file__).parents[1]
@@ -113,10 +114,45 @@ def sbibm_speed() -> str:
     return table(["Task", "`fit`", "sbi 0.28", "Ratio of CPU times"], rows)
 
 
+def joint() -> str:
+    runs = {(run["task"], run["method"]): run for run in read("joint")}
+    scores = {key: sum(run["c2st"]) / len(run["c2st"]) for key, run in runs.items()}
+    rows = [
+        [
+            task,
+            f"{scores[task, 'density']:.3f}",
+            f"{NPE[task]:.3f}",
+            f"{runs[task, 'density']['seconds']:.0f}",
+            f"{scores[task, 'local']:.3f}" if (task, "local") in scores else "",
+        ]
+        for task in PUBLISHED
+    ]
+    columns = [scores[task, "density"] for task in NPE], NPE.values()
+    rows.append(["**Mean**", *(f"{sum(each) / len(NPE):.3f}" for each in columns), "", ""])
+    return table(["Task", '`"density"`', "Published NPE", "Our CPU s", "The default"], rows)
+
+
+def density_speed() -> str:
+    results, stages = read("density-speed"), ("training", "drawing")
+    rows = [
+        [
+            task,
+            *(
+                f"{ours[s]:.3g} s against {theirs[s]:.0f}: {theirs[s] / ours[s]:.0f}×"
+                for s in stages
+            ),
+            f"{ours['c2st']:.3f} against {theirs['c2st']:.3f}",
+        ]
+        for task, ours in results["fastmeta"].items()
+        for theirs in [results["sbi"][task]]
+    ]
+    return table(["Task", "Training, against sbi 0.28", "Drawing", "C2ST"], rows)
+
+
 def main() -> None:
     page = ROOT / "docs" / "performance.md"
     text = page.read_text(encoding="utf-8")
-    for section in machine, kernels, comparison, sbibm, sbibm_speed:
+    for section in machine, kernels, comparison, sbibm, sbibm_speed, joint, density_speed:
         start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
         text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")

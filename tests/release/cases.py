@@ -59,6 +59,11 @@ SUPERVISED = fm.Model(line, {"slope": (-2, 2), "sd": (0.1, 1)}, inputs=normal_in
 PAIR = (X, 0.7 * X + 0.4 * np.cos(9 * X))
 SIZED = fm.Model(sample, {"mu": (-1, 1), "sd": (0.2, 1)}, size=(10, 60), statistics=mean_and_sd)
 
+
+def summed(theta, rng):
+    return rng.normal([theta[0] + theta[1], theta[0]], [1e-3, 0.3])
+
+
 # A name maps to a model, a data set, and the way from both to an estimator.
 ESTIMATORS = {
     "linear": (fm.Model(noisy, BOX), [0.3, 0.6], lambda m, _: trained(m, method="linear")),
@@ -92,6 +97,19 @@ ESTIMATORS = {
         lambda m, _: trained(m),
     ),
     "elsewhere": (fm.Model(noisy, BOX), [0.3, 0.6], simulated_elsewhere),
+    "density": (
+        fm.Model(noisy, {"k": stats.poisson(3), "a": (0, 1)}),
+        [2.1, 0.9],
+        lambda m, _: trained(m, method="density"),
+    ),
+    "ridges": (fm.Model(summed, BOX), [0.9, 0.3], lambda m, _: trained(m, 2_000)),
+    "new-prior": (
+        fm.Model(noisy, BOX),
+        [0.3, 0.6],
+        lambda m, data: (
+            trained(m).estimate(data).with_prior(BOX | {"a": stats.beta(2, 3)}).estimator
+        ),
+    ),
 }
 
 
@@ -202,6 +220,13 @@ TRAININGS = {
         {"n_simulations": 300_000, "method": "linear"},
         250_000,
         [9],
+    ),
+    "density": (
+        counts,
+        {"prior": {"k": stats.randint(0, 3)}, "batched": True},
+        {"n_simulations": 270_000, "method": "density"},
+        240_000,
+        [15],
     ),
     "auto": (
         uniform_draws,

@@ -65,7 +65,8 @@ def test_an_estimator_opens_whole(version, name, tmp_path):
     alone.save(tmp_path / "again")
     for estimator in alone, fm.load(path, model), fm.load(tmp_path / "again", model):
         assert_figures(estimator.estimate(data), recorded)
-        assert_allclose(estimator.estimate(data).sample(3, 0), recorded["draws"], rtol=1e-6)
+        if name != "new-prior":  # Its draws come from a sampler, which may improve.
+            assert_allclose(estimator.estimate(data).sample(3, 0), recorded["draws"], rtol=1e-6)
         assert (repr(estimator), str(estimator.report())) == (recorded["repr"], recorded["report"])
 
 
@@ -103,7 +104,15 @@ def test_a_fit_resumes_and_loses_no_simulation(version, name, tmp_path):
     assert_allclose(estimate.mean, recorded["mean"], atol=0.3 * min(recorded["sd"]))
 
 
-@each("checkpoint", cases.TRAININGS)
+@each("checkpoint", ["density"])
+def test_a_stream_of_nets_resumes_and_loses_no_simulation(version, name, tmp_path):
+    path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
+    estimate, n_simulated = cases.run_training(name, path)
+    assert n_simulated <= recorded["n_left"]
+    assert_allclose([estimate.mean, estimate.sd], [recorded["mean"], recorded["sd"]], atol=0.03)
+
+
+@each("checkpoint", [name for name in cases.TRAININGS if name != "density"])
 def test_a_training_resumes_and_loses_no_simulation(version, name, tmp_path):
     path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)
     estimate, n_simulated = cases.run_training(name, path)

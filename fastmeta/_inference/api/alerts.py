@@ -36,9 +36,7 @@ def warn_unless_converged(rounds: Rounds, advice: str) -> None:
 def warn_if_blurred(record: Direct | Rounds) -> None:
     """Warn of a regression whose joint draws failed on held-out simulations."""
     posterior = record.fitted.posterior if isinstance(record, Direct) else None
-    if not isinstance(posterior, QuantileCopula) or len(posterior.marginals) == 1:
-        return
-    if (blur := posterior.joint().blur) > _TOLERATED_BLUR:
+    if isinstance(posterior, QuantileCopula) and (blur := posterior.joint().blur) > _TOLERATED_BLUR:
         warn(
             f"These joint draws are blurred: in at least {blur:.0%} of held-out simulations the "
             "true parameters explained the data better than a draw did, where 50% is right. Each "

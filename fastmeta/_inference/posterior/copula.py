@@ -75,8 +75,6 @@ class Copula:
 
     def best_memory(self, rng: np.random.Generator) -> float:
         """Choose the memory under which each of some stored rows is likeliest, given the others."""
-        if self.ranks.shape[1] == 1:
-            return 0.0
         counts, totals = np.diff(self.starts), np.zeros(len(_MEMORIES))
         for cell in rng.choice(len(counts), _CELLS_TRIED, p=counts / counts.sum()):
             white = self._whitened(cell, self._rows(cell), np.ones(self.ranks.shape[1], bool))[0]

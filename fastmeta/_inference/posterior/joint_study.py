@@ -30,6 +30,8 @@ class JointStudy:
     def __call__(self) -> Joint:
         """Choose the copula's memory, find the ridges, and test the draws that result."""
         posterior, support, rng = self.posterior, self.support, stream(root_seed(0, "joint"))
+        if len(posterior.marginals) == 1:
+            return Joint(0.0)
         with one_blas_thread():
             joint, truth = Joint(posterior.copula.best_memory(rng)), posterior.warp(self.theta)
             scores, draws = (

@@ -11,6 +11,7 @@ from fastmeta._inference.prior.factors import parse_factor
 from fastmeta._inference.prior.support import Constraint, Support
 from fastmeta._inference.prior.warp import RESOLUTION
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.pickling import reduce_by_value
 from fastmeta._runs.threads import one_blas_thread
 
 PriorSpec = Mapping[Any, Any]
@@ -50,6 +51,7 @@ class Prior:
             raise TypeError(f"prior's keys must be names or tuples of names, not {list(entries)}.")
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"prior names a parameter twice: {self.names}.")
+        self._arguments = dict(entries), constraint
         self.factors = list(map(parse_factor, groups, entries.values()))
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         self.columns = owner == np.arange(len(groups))[:, None]
@@ -62,6 +64,9 @@ class Prior:
             anchors=np.empty((0, len(owner))),
             gaps=np.vstack([np.insert(self.factors[i].gaps, 0, j, 1) for j, i in enumerate(owner)]),
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_by_value(Prior, *self._arguments)
 
     def propose(self, n: int, rng: np.random.Generator, box: Array | None = None) -> Array:
         """Draw ``(n, p)`` values before the constraint, cut to a ``(2, p)`` box where possible."""

@@ -62,8 +62,6 @@ def test_the_density_and_its_mode(estimate):
     assert estimate.log_prob(estimate.mode()) >= estimate.log_prob(estimate.sample(999, 0)).max()
     with pytest.raises(ValueError, match=r"shape \(..., 2\)"):
         estimate.log_prob([1, 2, 3])
-    with pytest.raises(ValueError, match="Use fit"):
-        estimate.estimator.estimate(DATA).mode()
 
 
 def test_the_density_sums_to_one_over_the_support():

@@ -1,4 +1,5 @@
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -97,3 +98,15 @@ def test_many_data_sets_and_the_new_estimator():
 def test_priors_that_cannot_serve(prior, message):
     with pytest.raises(ValueError, match=message):
         estimate_by("local").with_prior(prior)
+
+
+def test_a_law_with_no_density_still_saves_and_pickles(tmp_path):
+    class OnlyDraws(stats.rv_continuous):
+        def _rvs(self, size=None, random_state=None):
+            return random_state.normal(size=size)
+
+    model = fm.Model(simulate, {"a": OnlyDraws()(), "b": (0, 1)}, batched=True)
+    estimator = pickle.loads(pickle.dumps(fm.train(model, n_simulations=1_000, random_state=0)))
+    estimator.save(tmp_path / "file")
+    with pytest.raises(ValueError, match="needs the density of the old prior"):
+        estimator.estimate(DATA).with_prior(PRIORS["box"])
