@@ -82,10 +82,15 @@ def test_a_killed_worker_changes_nothing(client, tmp_path):
 
 
 def test_a_small_run_reaches_every_worker_on_one_thread(client, tmp_path):
+    driver, deadline = os.getpid(), time.time() + 120
+
     def simulate(theta, rng):
         time.sleep(0.002)
         with open(tmp_path / str(os.getpid()), "a") as log:
             log.write(".")
+        # A worker that has just started is slow, and the other would take all its tasks.
+        while os.getpid() != driver and len(os.listdir(tmp_path)) < 3 and time.time() < deadline:
+            time.sleep(0.05)
         return rng.normal(theta, 0.1)
 
     def blas_threads(_shared, _task):

@@ -14,6 +14,7 @@ from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _MAX_CLUES, _CLUES_AT_ONCE, _LEAST_ROWS = 120, 24, 400
+_LOG_SCALE_OF_ROUNDING = np.log(1e-5)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def _told_apart(truth: Array, draws: Array, clues: Array, rng: np.random.Generat
         regression = Regression.fit(truth[:n_fitted], some[:n_fitted], plan, rng)
         for own, theta in zip(heights, (truth, draws), strict=True):
             location, log_scale, _ = regression(theta[n_fitted:])
+            log_scale = np.maximum(log_scale, _LOG_SCALE_OF_ROUNDING)
             errors = (some[n_fitted:] - location) / np.exp(log_scale)
             own -= (log_scale + 2.5 * np.log1p(errors**2 / 14)).sum(axis=1)  # Student's, with 4.
-    return float((1 + np.sign(heights[0] - heights[1]).mean()) / 2 - 1 / np.sqrt(n - n_fitted))
+    gains = np.round(heights[0] - heights[1], 3)  # Data with no noise differ only by rounding.
+    return float((1 + np.sign(gains).mean()) / 2 - 1 / np.sqrt(n - n_fitted))

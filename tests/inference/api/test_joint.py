@@ -168,6 +168,11 @@ def test_a_crescent_is_blurred_with_a_warning_or_else_sharp():
     assert a.std() == pytest.approx(3**-0.5, rel=0.1)
 
 
+def test_data_with_no_noise_give_no_warning_of_blur():
+    estimate = train(noisy({"a": (0, 1), "b": (0, 1)}, 0), "local", 5_000).estimate([0.3, 0.6])
+    assert_allclose(estimate.sample(2, 0), [[0.3, 0.6]] * 2)
+
+
 @both
 def test_joint_regions_cover(method):
     result = gaussian(method).assess(n_simulations=4_000, random_state=0)

@@ -20,7 +20,7 @@ def train(simulate, n=500, prior=None, **options):
     "simulate",
     [
         lambda theta, rng: theta + rng.normal(size=5),
-        lambda theta, rng: theta + rng.normal(),
+        lambda theta, rng: theta * TIMES + rng.normal(),
         lambda theta, rng: rng.normal(theta, 1, (len(theta), 5)) + rng.normal(size=5),
         lambda theta, rng: rng.poisson(np.exp(theta + stats.norm.rvs(size=5, random_state=rng))),
         njit(lambda theta, rng: theta + rng.normal(0, 1, 5)),
