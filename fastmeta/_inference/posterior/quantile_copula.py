@@ -23,7 +23,7 @@ from fastmeta._kernels.posterior import quantile_moments
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
-_REDRAWS = 10
+_REDRAWS, _MIRRORINGS = 10, 12
 # Errors this far under the prior's sd are the regression's own, and their shape means nothing.
 _LOG_SCALE_OF_ROUNDING = np.log(1e-4)
 _DRAWS_PER_CHUNK = 1 << 16
@@ -152,7 +152,7 @@ class Located:
             posterior.copula.cells(self.location, self.log_scale),
         )
 
-        def draw(rows: Array) -> tuple[Array, Array]:
+        def draw(rows: Array, last: bool) -> tuple[Array, Array]:
             scores = posterior.copula.sample(joint.take(rows), memory, rng)
             theta = support.reflect(
                 self._at_scores([own.take(rows) for own in cells], rows, scores)
@@ -165,6 +165,12 @@ class Located:
                 ridges.sharpen(posterior.warp(theta), centres[rows], rng)
             )
             inside = support.discrete | (theta == support.clip(theta, whole=True))
+            if last:  # Mirror it after all, and put it back on its ridge, until both hold.
+                aims = posterior.warp(theta) @ ridges.across
+                for _ in range(_MIRRORINGS):
+                    warped = posterior.warp(support.reflect(theta))
+                    warped += (aims - warped @ ridges.across) @ ridges.back
+                    theta = posterior.warp.inverse(warped)
             theta = support.snap(support.reflect(theta), whole=True)
             return theta, inside.all(axis=1) & support.allows(theta)
 
@@ -175,8 +181,8 @@ class Located:
                 centres = ridges.centres(posterior.regression.scores.clipped(self.statistics))
             for start in range(0, len(out), _DRAWS_PER_CHUNK):
                 pending = np.arange(start, min(start + _DRAWS_PER_CHUNK, len(out)))
-                for _ in range(_REDRAWS):
-                    out[pending], allowed = draw(pending // n)
+                for left in reversed(range(_REDRAWS)):
+                    out[pending], allowed = draw(pending // n, not left)
                     if not len(pending := pending[~allowed]):
                         break
                 out[pending] = support.project(out[pending], whole=True)

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -99,6 +100,16 @@ def test_fitted_values_have_the_right_spread(method, design, noise):
     assert_allclose(fitted.std(axis=0), sd, rtol=0.12)
     assert np.abs((fitted.mean(axis=0) - design @ exact.mean) / sd).max() < 0.3
     assert abs(np.mean(estimate.log_prob(points) - exact.logpdf(points))) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:These joint", "ignore::fastmeta.IdentifiabilityWarning")
+def test_ridges_hold_in_a_corner_of_a_box():
+    design = np.random.default_rng(0).normal(size=(8, 12))
+    estimator = train(linear(design, 0.05, (-2, 2)), "local")
+    with warnings.catch_warnings(action="ignore", category=fm.MisfitWarning):
+        draws = estimator.estimate(design @ np.tile([1.8, -1.8], 6)).sample(2_000, 0)
+    assert np.abs(draws).max() <= 2
+    assert_allclose((draws @ design.T).std(axis=0), 0.05, rtol=0.25)
 
 
 SUPPORTS = {
