@@ -58,8 +58,8 @@ def problem(per_day: int) -> tuple[fm.Model, Array]:
     return model, model.simulate(EXACT_MEAN, np.random.default_rng(0))
 
 
-def exact_posterior(counts: Array) -> tuple[Array, Array]:
-    """Return the means and sds, by quadrature of the negative binomial likelihood."""
+def exact_grid(counts: Array) -> tuple[Array, Array]:
+    """Return grid points and their posterior weights, from the negative binomial likelihood."""
     axes = np.linspace(1.3, 2.3, 90), np.linspace(0.3, 0.9, 70), np.linspace(0.005, 1.2, 130)
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     curves = np.array([[infected(b, g, len(counts) // 14) for g in axes[1]] for b in axes[0]])
@@ -69,7 +69,12 @@ def exact_posterior(counts: Array) -> tuple[Array, Array]:
     logs += sum(
         law.logpdf(grid[..., j]) for j, law in enumerate(fm.examples.influenza().prior.values())
     )
-    weights, points = special.softmax(logs).ravel(), grid.reshape(-1, 3)
+    return grid.reshape(-1, 3), special.softmax(logs).ravel()
+
+
+def exact_posterior(counts: Array) -> tuple[Array, Array]:
+    """Return the means and sds, by quadrature."""
+    points, weights = exact_grid(counts)
     return weights @ points, np.sqrt(weights @ (points - weights @ points) ** 2)
 
 

@@ -13,6 +13,8 @@ from fastmeta._base.errors import (
     SimulationWarning,
 )
 from fastmeta._inference.api.assessment import Assessment
+from fastmeta._inference.api.compare import compare
+from fastmeta._inference.api.comparison import Comparison
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.api.fit import fit
@@ -21,6 +23,7 @@ from fastmeta._inference.api.load import load
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.api.train import train
 from fastmeta._inference.model import Model
+from fastmeta._inference.prior.vector import Vector
 from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._linear.moments import Moments
 
@@ -37,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AprioriClassifier",
     "Assessment",
+    "Comparison",
     "CompetitiveNet",
     "ConvergenceWarning",
     "Estimate",
@@ -53,6 +57,8 @@ __all__ = [
     "SimulationBank",
     "SimulationError",
     "SimulationWarning",
+    "Vector",
+    "compare",
     "examples",
     "fit",
     "forecast",

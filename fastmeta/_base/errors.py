@@ -19,11 +19,11 @@ class MultimodalWarning(UserWarning):
 
 
 class IdentifiabilityWarning(UserWarning):
-    """The data tell almost nothing about a parameter, or about a combination of parameters."""
+    """The data tell almost nothing about a parameter, a combination of them, or which model."""
 
 
 class MissingDataWarning(UserWarning):
-    """Observations with NaN were left out of a sample of independent draws."""
+    """Rows with NaN were left out of a sample, or data have more gaps than training had."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -67,6 +67,13 @@ class SimulationError(RuntimeError):
 
 class ShapeError(ValueError):
     """A user's function returned something unusable. ``on_error="skip"`` does not pass over it."""
+
+
+class LengthError(ShapeError):
+    """An array has another length than before. Its name is the second argument."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._base.memory import require_memory
+from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.statistics.spec import StatisticsSpec, check_statistics
 from fastmeta._kernels.compile import Array
@@ -26,23 +27,28 @@ class Model:
     Parameters
     ----------
     simulate : callable
-        ``simulate(theta, rng)`` returns one data set, 1-D or 2-D with a row per observation.
+        ``simulate(theta, rng)`` returns one data set: an array with a row per observation, or a
+        dict of arrays. Their lengths may be random.
         ``theta`` is its own float array of shape (p,), in the prior's order, and ``rng`` is the
         `numpy.random.Generator` that all its randomness should come from.
     prior : dict
-        From a name to ``(low, high)`` or to a SciPy distribution. A tuple of names maps to a
-        ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``.
-    statistics : str, callable or a list of them, default="auto"
+        From a name to ``(low, high)``, a SciPy distribution, a `Vector`, or a function that takes
+        other parameters by name, as arrays, and returns a distribution. A tuple of names maps to a
+        ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``, to draws of shape (n, k), or
+        to an earlier `Estimate`.
+    statistics : str, callable, list or dict, default="auto"
         What the estimator sees of a data set: ``"raw"`` (the values as they are), ``"iid"`` (for
         independent draws), ``"series"`` (for time series) or ``"moments"`` (Zelinka's).
         ``"auto"`` tries the first three on pilot simulations, and keeps the best; with ``inputs``
-        it is ``"moments"``. A function takes one data set as a NumPy array and returns shape
-        (d,). A list joins its entries.
+        it is ``"moments"``. A function takes one data set in NumPy arrays and returns shape
+        (d,). A list joins its entries. A dict gives each array of named data its own choice.
     constraint : callable, optional
         ``constraint(theta) -> bool`` cuts the prior to a region that is not a box.
     inputs : callable, optional
         ``inputs(rng, n) -> x`` makes the model supervised: ``simulate(theta, rng, x)`` returns the
-        targets ``t``, and a data set is the pair ``(x, t)``. It needs ``size``.
+        targets ``t``, and a data set is the pair ``(x, t)``. ``x`` may have a row for each
+        target, or be any known values, such as a dose, or a dict of them. Without ``size`` it is
+        called as ``inputs(rng)``.
     size : int or (int, int), optional
         The number of rows in a data set, or its range. Without ``inputs``, the simulator is called
         as ``simulate(theta, rng, n)``.
@@ -50,6 +56,10 @@ class Model:
         The simulator takes ``theta`` of shape (n, p), and its result has a leading axis n.
     on_error : {"raise", "skip"}, default="raise"
         Whether a simulation that raises stops the run with a `SimulationError`, or is dropped.
+    missing : None, "simulated" or float, optional
+        By default NaN in a simulation is a failure, and `fit` gives each simulation the gaps of the
+        data. With ``"simulated"`` the simulator's NaNs are data, such as time-outs. With a number,
+        `train` hides up to that share of the values at random, and so serves data with any gaps.
     """
 
     simulate: Callable[..., Any]
@@ -57,10 +67,11 @@ class Model:
     _: KW_ONLY
     statistics: StatisticsSpec = "auto"
     constraint: Callable[[Array], Any] | None = None
-    inputs: Callable[[np.random.Generator, int], Any] | None = None
+    inputs: Callable[..., Any] | None = None
     size: int | tuple[int, int] | None = None
     batched: bool = False
     on_error: Literal["raise", "skip"] = "raise"
+    missing: Literal["simulated"] | float | None = None
     _prior: Prior = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -70,12 +81,18 @@ class Model:
         object.__setattr__(self, "statistics", check_statistics(self.statistics))
         require_memory(self._sizes[1], "A data set of this size", "Lower size.")
         require_choice(self.on_error, "on_error", ("raise", "skip"))
+        Missing.of(self.missing)
         if self.batched and (self.inputs or isinstance(self.size, tuple)):
             raise ValueError("batched=True cannot be used with inputs or with a range of sizes.")
         if self.inputs is not None:
-            _require_signature(self.inputs, "inputs", ["rng", "n"])
-            if self.size is None:
-                raise ValueError("inputs needs size, the number of rows to draw for a data set.")
+            try:
+                _require_signature(self.inputs, "inputs", ["rng", "n"][: 1 + bool(self.size)])
+            except TypeError:
+                _require_signature(self.inputs, "inputs", ["rng", "n"])
+                raise ValueError(
+                    "inputs needs size, the number of rows to draw for a data set. For known "
+                    "values that are not one per row, it may also be written inputs(rng)."
+                ) from None
         extra = ["x"] if self.inputs else ["n"] if self.size else []
         _require_signature(self.simulate, "simulate", ["theta", "rng", *extra])
 
@@ -109,7 +126,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
-        return reduce_by_value(_model_from, {**arguments, "prior": dict(self.prior)})
+        return reduce_by_value(_model_from, {**arguments, "prior": self._prior.entries})
 
 
 def _model_from(arguments: dict[str, Any]) -> Model:

@@ -157,7 +157,7 @@ def put_result(result: Any, out: Array, rows: int, left: int, width: int, cursor
         if np.isfinite(value):
             cursor[1], cursor[2] = len(values), values.size // len(values)
             return False
-    out[0, 0] = np.nan  # Nothing finite, of whatever shape, is a failed simulation.
+    out[0, 0] = np.inf  # Nothing finite, of whatever shape, is a failure. NaN could be data.
     return True
 
 

@@ -1,7 +1,8 @@
 """Pictures that check a fit: simulations beside the data, recovery, coverage and refinement."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,23 +12,34 @@ from fastmeta._plots.axes import name_panels, panels
 _MAX_POINTS = 1500
 
 
-def plot_fit(
-    labels: Sequence[str], data: Array, simulations: Array, x_label: str, axes: Any
-) -> Any:
-    """Draw each column of ``(rows, c)`` data over the bands of ``(n, rows, c)`` simulations."""
-    axes, rows = panels(axes, len(labels)), np.arange(len(data))
-    bands = np.quantile(simulations, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0).transpose(2, 0, 1)
-    for ax, observed, band in zip(axes, data.T, bands, strict=True):
+class Curves(NamedTuple):
+    """Data and simulations at m places. NaN is a gap."""
+
+    title: str
+    x_label: str
+    places: Array  # (m,)
+    data: Array  # (m,)
+    simulations: Array  # (n, m)
+
+
+def plot_fit(curves: Sequence[Curves], axes: Any) -> Any:
+    """Draw the data over the bands of the simulations."""
+    axes = panels(axes, len(curves))
+    for ax, (_, x_label, x, observed, simulations) in zip(axes, curves, strict=True):
+        with warnings.catch_warnings(action="ignore"):  # A place may have nothing but gaps.
+            band = np.nanquantile(simulations, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+        x, band = (x + np.array([-0.3, 0.3]), band.repeat(2, axis=1)) if len(x) == 1 else (x, band)
         ax.fill_between(
-            rows, band[0], band[4], color="C0", alpha=0.15, lw=0, label="90% of simulations"
+            x, band[0], band[4], color="C0", alpha=0.15, lw=0, label="90% of simulations"
         )
-        ax.fill_between(rows, band[1], band[3], color="C0", alpha=0.3, lw=0, label="50%")
-        ax.plot(rows, band[2], color="C0", lw=1)
+        ax.fill_between(x, band[1], band[3], color="C0", alpha=0.3, lw=0, label="50%")
+        ax.plot(x, band[2], color="C0", lw=1)
+        x = x if len(observed) > 1 else x.mean()
         ax.plot(
-            rows, observed, "o", color="black", markersize=4 if len(rows) < 60 else 2, label="data"
+            x, observed, "o", color="black", markersize=4 if len(observed) < 60 else 2, label="data"
         )
         ax.set_xlabel(x_label)
-    name_panels(axes, labels)
+    name_panels(axes, [each.title for each in curves])
     axes[-1].legend(frameon=False, fontsize="small")
     return axes
 

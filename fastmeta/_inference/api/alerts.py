@@ -33,7 +33,7 @@ def warn_unless_converged(rounds: Rounds, advice: str) -> None:
         )
 
 
-def warn_if_blurred(record: Direct | Rounds) -> None:
+def warn_if_blurred(record: object) -> None:
     """Warn of a regression whose joint draws failed on held-out simulations."""
     posterior = record.fitted.posterior if isinstance(record, Direct) else None
     if isinstance(posterior, QuantileCopula) and (blur := posterior.joint().blur) > _TOLERATED_BLUR:

@@ -1,40 +1,83 @@
 """The bank that `fit` starts with: empty, an earlier fit's, or made from a user's table."""
 
+import warnings
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._base.containers import as_array
+from fastmeta._base.errors import ShapeError, SimulationWarning, warn
 from fastmeta._inference.api.from_simulations import as_theta
 from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table, unstack
 from fastmeta._inference.fitting.auto_statistics import pilot_statistics
 from fastmeta._inference.fitting.reduction import contenders
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.bank import SimulationBank
-from fastmeta._inference.simulation.probe import Probe, same_signature
-from fastmeta._inference.statistics.kinds import Statistics, Targets, summarise_finite
-from fastmeta._inference.statistics.observed import pack_observed
-from fastmeta._inference.statistics.spec import MAX_STATISTICS, bind_statistics, with_functions
+from fastmeta._inference.simulation.probe import LOOKS, Probe, probe, same_signature
+from fastmeta._inference.statistics.built_in import MAX_STATISTICS, built_in
+from fastmeta._inference.statistics.kinds import Statistics, summarise_simulations
+from fastmeta._inference.statistics.observed import layout_like, read_with_gaps
+from fastmeta._inference.statistics.spec import StatisticsSpec, bind_statistics, with_functions
+from fastmeta._kernels.compile import Array
+
+
+def probe_for(model: Model, data: Any, most: int, random: Collection[str] = ()) -> Probe:
+    """Probe a model. Data of another length are a reason to look for a random one."""
+    probed = probe(model, most, random)
+    if isinstance(probed.layout, Layout) and not model.size and most > probed.n_calls + 2:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # They come when the data are read.
+                probed.layout.pack(data, "data")
+        except ShapeError:
+            again = probe(model, most - probed.n_calls - 1, looks=LOOKS)
+            return again._replace(n_calls=probed.n_calls + again.n_calls)
+    return probed
+
+
+def layout_without_probe(model: Model, data: Any, pair: Any) -> AnyLayout:
+    """Learn the shape from the data and a user's ``(theta, data)``, where nothing is simulated."""
+    others, layout = unstack(pair[1], "simulations[1]"), None
+    sides = others[0] if model.inputs else others[:1]
+    if all(map(is_table, sides)):
+        lengths = {
+            len(np.atleast_1d(as_array(x)))
+            for x in (sides if model.size or model.inputs else others)
+        }
+        if len(lengths) == 1 and (model.size or not model.inputs):
+            own = data if model.inputs else [data]
+            layout = Layout(tuple(Part.of(array, "data") for array in own), 1, 2**62)
+    examples, has_inputs = [*others, data], bool(model.inputs)
+    found = layout or NamedLayout.of(examples, "simulations[1]", has_inputs=has_inputs)
+    return replace(found, missing=Missing.of(model.missing))
+
+
+def candidates_for(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> list[Statistics]:
+    """List the statistics that may serve data sets like a packed one, in its own layout."""
+    if not (candidates := bind_statistics(spec, layout, table)):
+        advice = " They have gaps: write the function with np.nanmean and the like."
+        raise ValueError(
+            "The statistics of the data must be finite, but are NaN or inf."
+            + advice * bool(np.isnan(table).any())
+        )
+    if spec == "auto" and isinstance(layout, Layout) and layout.n_inputs:
+        targets = built_in("targets", layout)
+        candidates += [targets] * (targets.width <= MAX_STATISTICS)
+    return contenders(candidates)
 
 
 def new_bank(
-    model: Model, data: Any, probed: Probe | None
+    model: Model, data: Any, probed: Probe | None, pair: Any
 ) -> tuple[SimulationBank, list[Statistics]]:
     """Set up for data sets like this one. Also return the statistics that may serve."""
-    if probed:
-        layout = probed.layout
-        table = pack_observed(data, layout, probed.candidates[0])
-    else:  # Nothing is simulated, so only the data can show their shape.
-        parts = tuple(Part.of(array, "data") for array in (data if model.inputs else [data]))
-        layout = Layout(parts, 1, 2**62)
-        table = layout.pack(data, "data")
-    layout = layout.of_length(len(table))
-    if not (candidates := bind_statistics(model.statistics, layout, table)):
-        raise ValueError("The statistics of the data must be finite, but are NaN or inf.")
-    if model.statistics == "auto" and model.inputs and Targets(layout).width <= MAX_STATISTICS:
-        candidates.append(Targets(layout))
-    candidates = contenders(candidates)
+    layout = probed.layout if probed else layout_without_probe(model, data, pair)
+    table = read_with_gaps(data, layout, probed.candidates[0] if probed else None)
+    layout = layout_like(layout, table)
+    candidates = candidates_for(model.statistics, layout, table)
     kind, p = pilot_statistics(candidates), len(model.names)
     nothing = np.empty((0, p)), np.empty((0, kind.width))
     return SimulationBank(
@@ -49,11 +92,17 @@ def reused_bank(
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     kind = with_functions(bank._kind, bank._layout, model.statistics)
-    table = pack_observed(data, probed.layout if probed else bank._layout, kind)
-    inputs = slice(bank._layout.n_inputs)
-    if table.shape != bank._data.shape or not np.array_equal(
-        table[:, inputs], bank._data[:, inputs]
-    ):
+    layout = bank._layout
+    table = read_with_gaps(
+        data, probed.layout if probed and isinstance(layout, Layout) else layout, kind
+    )
+    if layout.missing != layout.missing.like(table):
+        raise ValueError(
+            "The simulations were given the gaps of other data, and keep only their statistics. "
+            "Leave simulations= out."
+        )
+    same_inputs = np.array_equal(layout.inputs_of(table), layout.inputs_of(bank._data))
+    if layout.length_of(table) != bank._size or not same_inputs:
         raise ValueError(
             "The simulations were made for data of another length or on other inputs, so they "
             "tell nothing about these. Leave simulations= out."
@@ -81,10 +130,14 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
         raise ValueError(
             f"simulations has {len(theta):,} rows of theta, but {len(stack):,} data sets."
         )
-    alike, inputs = stack.lengths == len(bank._data), slice(layout.n_inputs)
-    if alike.any() and layout.n_inputs:
-        given = stack.batch(np.flatnonzero(alike)).values[..., inputs]
-        alike[alike] = np.isclose(given, bank._data[:, inputs], atol=0).all(axis=(1, 2))
+    inputs = layout.inputs_of(bank._data)
+
+    def is_alike(table: Array) -> bool:
+        own = layout.inputs_of(table)
+        same = layout.length_of(table) == bank._size and own.shape == inputs.shape
+        return same and (not own.size or np.allclose(own, inputs, atol=0))
+
+    alike = np.array([is_alike(stack[i]) for i in range(len(stack))])
     if not alike.any():
         raise ValueError("None of the simulations has the length and the inputs of the data.")
     if not alike.all():
@@ -93,5 +146,5 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
             "length and the inputs of the data.",
             SimulationWarning,
         )
-    batch = stack.batch(np.flatnonzero(alike))
-    return bank._extended(theta[alike], summarise_finite(bank._kind, batch))
+    summarise = partial(summarise_simulations, bank._layout, bank._kind, np.random.default_rng(0))
+    return bank._extended(theta[alike], stack.summarise(summarise, np.flatnonzero(alike)))

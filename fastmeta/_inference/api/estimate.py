@@ -1,17 +1,21 @@
 """The result of estimating."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_count, as_floats, as_level
-from fastmeta._base.labels import by_name
+from fastmeta._base.labels import by_name, find
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular, to_precision
-from fastmeta._extras import import_extra
 from fastmeta._inference.api.alerts import MISFIT_LEVEL, warn_about, warn_if_beyond, warn_if_blurred
+from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
+from fastmeta._inference.api.fit_curves import curves_of
+from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.fitted.derived import Derived, Quantities
 from fastmeta._inference.fitted.new_prior import refitted, resampled_rounds
 from fastmeta._inference.fitted.record import Direct
 from fastmeta._inference.fitted.rounds import Rounds
@@ -21,12 +25,15 @@ from fastmeta._inference.posterior.posterior import Conditional
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.prior.replacement import Replacement, in_order
 from fastmeta._inference.prior.support import Support
+from fastmeta._inference.prior.vector import columns_named
 from fastmeta._inference.simulation.bank import SimulationBank
-from fastmeta._inference.simulation.simulator import simulate_like
-from fastmeta._inference.statistics.observed import pack_observed
+from fastmeta._inference.simulation.predictive import predict
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.statistics.observed import read_with_gaps
 from fastmeta._inference.storage.estimate_file import SavedEstimate, write_estimate
 from fastmeta._kernels.compile import Array
 from fastmeta._plots.checks import plot_fit, plot_rounds
+from fastmeta._plots.pairs import MAX_PARAMETERS, plot_pairs
 from fastmeta._plots.posterior import plot_posterior
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.seeds import RandomState, root_seed, stream
@@ -55,7 +62,7 @@ class Estimate(Tabular):
     """
 
     _model: Model | None
-    _record: Direct | Rounds
+    _record: Direct | Rounds | Derived
     _conditional: Conditional
     _p_values: Array
     _many: bool = False
@@ -71,6 +78,10 @@ class Estimate(Tabular):
         )
         return replace(history[-1], history=history)
 
+    @classmethod
+    def _of_derived(cls, record: Derived) -> "Estimate":
+        return cls(None, record, record.drawn, record.p_values, record.many, record.converged)
+
     @functools.cached_property
     def estimator(self) -> "Estimator":
         """An ordinary, fast estimator.
@@ -82,7 +93,7 @@ class Estimate(Tabular):
         """
         from fastmeta._inference.api.estimator import Estimator
 
-        record = self._record
+        record = self._of_parameters("estimator")
         return Estimator(
             self._model,
             record.fit_estimator(self._model) if isinstance(record, Rounds) else record.fitted,
@@ -92,12 +103,14 @@ class Estimate(Tabular):
     def names(self) -> tuple[str, ...]:
         """The parameters' names."""
         record = self._record
+        if isinstance(record, Derived):
+            return record.names
         return (record.bank if isinstance(record, Rounds) else record.fitted).names
 
     @property
     def keys(self) -> tuple[Any, ...] | None:
         """The key of each data set, if `Estimator.estimate_many` got groups or a dict, or None."""
-        return self._record.keys if isinstance(self._record, Direct) else None
+        return None if isinstance(self._record, Rounds) else self._record.keys
 
     @property
     def n_simulations(self) -> int:
@@ -209,7 +222,59 @@ class Estimate(Tabular):
         -------
         ndarray of shape (..., p)
         """
+        self._of_parameters("mode")
         return self._shaped(find_modes(self._conditional, self._support))
+
+    def derive(self, /, **functions: Callable[..., Any]) -> "Estimate":
+        """Find the posterior of functions of the parameters.
+
+        Parameters
+        ----------
+        **functions : callable
+            Each takes parameters by name, as arrays of n draws, and returns shape (n,), or (n, k)
+            for a vector. For example, ``R0=lambda beta, gamma: beta / gamma``.
+
+        Returns
+        -------
+        Estimate
+            Of the named quantities alone. It has draws, but no density.
+        """
+        warn_if_blurred(self._record)
+        quantities = Quantities.of(functions, self.names, self._prior_draws)
+        drawn, prior = (
+            quantities.drawn(self._conditional, self._many),
+            quantities(self._prior_draws),
+        )
+        prior = prior[np.isfinite(prior).all(axis=1)]
+        rest = self._p_values, self._many, self.converged, self.n_simulations, self.keys
+        return self._of_derived(Derived(quantities.names, drawn, prior, *rest))
+
+    def predict(self, n: int, *, inputs: Any = None, random_state: RandomState = None) -> Any:
+        """Simulate new data sets from the posterior. It needs the model.
+
+        They have the data's length, and none of its gaps. A simulation that fails is replaced.
+
+        Parameters
+        ----------
+        n : int
+            The number of data sets.
+        inputs : array-like or dict, optional
+            For a model with ``inputs``, the x to predict at, of any length. By default, the data's.
+        random_state : int, Generator or None
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n, ...), or a dict of them
+            The simulator's outputs. One of random length comes as a list of n arrays.
+        """
+        self._require_one("predict")
+        record, n = self._of_parameters("predict"), as_count(n, "n")
+        if inputs is not None and not self._data_format("predict")[0].n_inputs:
+            raise ValueError("predict was given inputs, but the model takes none.")
+        warn_if_blurred(record)
+        data = record.bank._data if isinstance(record, Rounds) else record.data
+        return self._predict("predict", n, data, inputs, random_state)
 
     def with_prior(self, prior: PriorSpec) -> "Estimate":
         """Find the posterior of the same data under another prior, with no simulation.
@@ -229,7 +294,8 @@ class Estimate(Tabular):
         SimulationWarning
             If the new prior, or the posterior under it, lies where the simulations do not reach.
         """
-        checked, record = Prior(prior := in_order(prior, self.names), None), self._record
+        record = self._of_parameters("with_prior")
+        checked = Prior(prior := in_order(prior, self.names), None)
         checked.check_range()
         new = Replacement.of(checked, self.names, self._support, stream(root_seed(0, "prior")))
         model = self._model and replace(self._model, prior=prior)
@@ -269,19 +335,30 @@ class Estimate(Tabular):
             A row per parameter, or per data set and parameter, with the columns ``mean``, ``sd``,
             ``lower``, ``upper`` and ``fit_p_value``.
         """
-        pandas = import_extra("pandas", "pandas")
-        index = pandas.Index(self.names, name="parameter")
-        if self._many:
-            keys = pandas.Index(self.keys or range(len(self.mean))).repeat(len(index))
-            levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
-            index = pandas.MultiIndex.from_arrays(
-                [*levels, np.tile(index, len(self.mean))],
-                names=[*(["dataset"] if len(levels) == 1 else keys.names), "parameter"],
-            )
         lower, upper = self.interval(level).reshape(-1, 2).T
-        fit = np.repeat(self.fit_p_value, len(self.names))
         columns = {"mean": self.mean.ravel(), "sd": self.sd.ravel(), "lower": lower, "upper": upper}
-        return pandas.DataFrame({**columns, "fit_p_value": fit}, index=index)
+        columns["fit_p_value"] = np.repeat(self.fit_p_value, len(self.names))
+        keys = self.keys or range(len(self.mean)) if self._many else None
+        return as_frame(self.names, keys, columns)
+
+    def to_arviz(self, n: int = 4000, random_state: RandomState = 0) -> Any:
+        """Return draws in ArviZ's own container. It needs the ``arviz`` extra.
+
+        Parameters
+        ----------
+        n : int, default=4000
+            The number of draws, which are split into four chains.
+        random_state : int, Generator or None, default=0
+            The seed.
+
+        Returns
+        -------
+        DataTree, or InferenceData before ArviZ 1.0
+            A `Vector` is one variable, with its labels as coordinates. Many data sets lie along
+            the dimension ``dataset``.
+        """
+        n = -(-as_count(n, "n") // N_CHAINS) * N_CHAINS
+        return as_arviz(self.names, self.keys, self.sample(n, random_state))
 
     def plot(self, axes: Any = None, *, level: float = 0.9) -> Any:
         """Draw each parameter's posterior against its prior. It needs the ``plot`` extra.
@@ -298,9 +375,29 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (p,)
         """
         self._require_one("plot")
-        draws, record = self._draws(20_000, 0), self._record
-        prior = (record if isinstance(record, Rounds) else record.fitted).prior_draws
+        draws, prior = self._draws(20_000, 0), self._prior_draws
         return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
+
+    def plot_pairs(self, axes: Any = None, *, names: Sequence[str] | None = None) -> Any:
+        """Draw each pair of parameters' joint draws. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : Matplotlib axes of shape (k, k), optional
+            Where to draw. By default a new figure is made.
+        names : sequence of str, optional
+            The k parameters to show. A vector's name stands for all its elements. By default, the
+            first 12.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (k, k)
+        """
+        self._require_one("plot_pairs")
+        columns = list(range(len(self.names)))[:MAX_PARAMETERS]
+        if names is not None:
+            columns = columns_named([names] if isinstance(names, str) else names, self.names)
+        return plot_pairs([self.names[j] for j in columns], self.sample(4000, 0)[:, columns], axes)
 
     def plot_fit(
         self,
@@ -329,25 +426,11 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (columns,)
         """
         self._require_one("plot_fit")
-        rng, model, record = (
-            stream(root_seed(random_state, "plot_fit")),
-            require_model(self._model, "plot_fit"),
-            self._record,
-        )
-        if isinstance(record, Rounds):
-            layout, statistics = record.bank._layout, record.bank._kind
-        else:
-            layout, statistics = record.fitted.layout, record.fitted.statistics
-        observed = pack_observed(data, layout, statistics)
-        simulations = simulate_like(
-            model, layout, observed, self._draws(200, rng), root_seed(rng, "like")
-        )
-        labels, outputs = layout.labels[layout.n_inputs :], observed[:, layout.n_inputs :]
-        if statistics.name == "iid" if sort is None else sort:
-            return plot_fit(
-                labels, np.sort(outputs, axis=0), np.sort(simulations, axis=1), "rank", axes
-            )
-        return plot_fit(labels, outputs, simulations, "row", axes)
+        layout, statistics = self._data_format("plot_fit")
+        table = read_with_gaps(data, layout, statistics)
+        predictions = self._predict("plot_fit", 200, table, None, random_state)
+        sort = statistics.name == "iid" if sort is None else sort
+        return plot_fit(list(curves_of(layout, table, predictions, sort)), axes)
 
     def plot_history(self, axes: Any = None) -> Any:
         """Draw the mean and the 90% interval in each round.
@@ -370,10 +453,44 @@ class Estimate(Tabular):
 
     @property
     def _support(self) -> Support:
-        record = self._record
+        record = self._of_parameters("This")
         return (
             record.results[-1].posterior.target if isinstance(record, Rounds) else record.fitted
         ).support
+
+    @property
+    def _prior_draws(self) -> Array:
+        record = self._record
+        return (record.fitted if isinstance(record, Direct) else record).prior_draws
+
+    def _of_parameters(self, action: str) -> Direct | Rounds:
+        if isinstance(self._record, Derived):
+            raise ValueError(
+                f"{action} needs the model's parameters, but this estimate is of derived "
+                "quantities, which have draws and no density. Use the estimate that gave it."
+            )
+        return self._record
+
+    def _data_format(self, action: str) -> tuple[AnyLayout, Statistics]:
+        if isinstance(record := self._of_parameters(action), Rounds):
+            return record.bank._layout, record.bank._kind
+        return record.fitted.layout, record.fitted.statistics
+
+    def _predict(
+        self, action: str, n: int, data: Array | None, inputs: Any, random_state: RandomState
+    ) -> Any:
+        layout, seed = self._data_format(action)[0], root_seed(random_state, "predict")
+        return predict(
+            require_model(self._model, action), layout, data, inputs, self._draws, n, seed
+        )
+
+    def _as_prior(self, names: tuple[str, ...], n: int) -> tuple[Array, Support | None]:
+        """Return draws of these parameters, and their support if it is known."""
+        self._require_one("A prior")
+        if (columns := find(self.names, names, "The Estimate in the prior")) is None:
+            raise ValueError(f"The Estimate in the prior is of {self.names}, not of {names}.")
+        support = None if isinstance(self._record, Derived) else self._support.of(columns)
+        return self.sample(n, 0)[:, columns], support
 
     def _draws(self, n: int, random_state: RandomState) -> Array:
         n, rng = as_count(n, "n", 0), stream(root_seed(random_state, "sample"))
@@ -381,12 +498,12 @@ class Estimate(Tabular):
         return self._shaped(self._conditional.sample(n, rng))
 
     def _warned(self) -> "Estimate":
-        warn_about(self._record, self._conditional, self._p_values, self.names)
+        warn_about(self._of_parameters("This"), self._conditional, self._p_values, self.names)
         return self
 
     def _require_one(self, action: str) -> None:
         if self._many:
-            raise ValueError(f"{action} draws one data set. Use estimate, not estimate_many.")
+            raise ValueError(f"{action} takes one data set. Use estimate, not estimate_many.")
 
     def _shaped(self, values: Array) -> Array:
         return values if self._many else values[0]

@@ -11,7 +11,6 @@ from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.data.groups import split_keys
-from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitting.settings import require_enough
 from fastmeta._inference.model import Model
@@ -19,7 +18,7 @@ from fastmeta._inference.posterior.joint_ranks import joint_ranks
 from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
 from fastmeta._inference.refinement.budgets import DEFAULT_ROUNDS, PerRound
 from fastmeta._inference.refinement.from_estimator import refine_in_rounds
-from fastmeta._inference.statistics.observed import pack_observed, summarise_observed
+from fastmeta._inference.statistics.observed import read_observed
 from fastmeta._inference.storage.estimator_file import write_estimator
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
@@ -94,7 +93,7 @@ class Estimator:
         MultimodalWarning
             If the posterior has several modes.
         """
-        return self._estimate(self._fitted.summarise(data, many=False), many=False)._warned()
+        return self._estimate_of(self._fitted.read(data, many=False))._warned()
 
     def estimate_many(self, datasets: Any) -> Estimate:
         """Estimate the parameters of many data sets at once.
@@ -113,8 +112,9 @@ class Estimator:
             With a leading axis n on every numeric field.
         """
         keys, datasets = split_keys(datasets, self._fitted.layout)
-        summaries = self._fitted.summarise(datasets, many=True)
-        return self._estimate_of(Direct(self._fitted, summaries, True, keys=keys))._warned()
+        return self._estimate_of(
+            self._fitted.read(datasets, many=True)._replace(keys=keys)
+        )._warned()
 
     def refine(
         self,
@@ -162,26 +162,25 @@ class Estimator:
         """
         model, fitted = require_model(self.model, "refine"), self._fitted
         # The rounds simulate at the data's own length, so it needs no warning.
-        observed = summarise_observed(
-            data, fitted.layout, fitted.statistics, many=False, warns=False
-        )
+        stack = read_observed(data, fitted.layout, fitted.statistics, many=False)
+        record = fitted.direct(stack, many=False, warns=False)
+        table, observed = stack.rows, record.summaries
         seed = root_seed(random_state, "refine")
         if radius is not None or literal:
             if executor is not None:
                 raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")
             options = radius, n_rounds, n_simulations, literal, seed, progress
-            steps = refine_by_iteration(fitted, model, data, observed, *options)
-            history = tuple(map(self._estimate_of, steps))
+            steps = refine_by_iteration(fitted, model, table, observed, *options)
+            history = tuple(self._estimate_of(step._replace(data=record.data)) for step in steps)
             return replace(history[-1], history=history)._warned()
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, fitted.statistics.width)
         self._require_room(n_simulations)
         check_executor(executor)
-        table = pack_observed(data, fitted.layout, fitted.statistics)
         budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS)
         rounds = refine_in_rounds(fitted, model, table, observed, budget, seed, executor, progress)
-        start = self._estimate(observed, many=False)
+        start = self._estimate_of(record)
         estimate = replace(Estimate._of_rounds(model, rounds), _start=start)
         if n_rounds is None:
             warn_unless_converged(rounds, "Raise n_rounds or n_simulations")
@@ -237,7 +236,8 @@ class Estimator:
         check_executor(executor)
         with progress_bar(n, "Assessing", progress) as bar:
             fresh = fitted.simulate(model, n, size, seed, Runner(executor), bar.update)
-        estimate, sizes = self._estimate(fresh.summaries, many=True), fresh.summaries.lengths
+        estimate = self._estimate_of(Direct(fitted, fresh.summaries, many=True))
+        sizes = fresh.summaries.lengths
         results = fresh.theta, estimate.mean, estimate.interval(level)
         ranks = joint_ranks(estimate._conditional, fresh.theta, stream(seed, "ranks"))
         return Assessment(self.names, level, *results, self.prior_sd, sizes, ranks)
@@ -309,9 +309,6 @@ class Estimator:
     def _require_room(self, n_simulations: int) -> None:
         width = self._fitted.statistics.width + len(self.names)
         require_memory(2 * n_simulations * width, "These simulations", "Lower n_simulations.")
-
-    def _estimate(self, summaries: Summaries, *, many: bool) -> Estimate:
-        return self._estimate_of(Direct(self._fitted, summaries, many))
 
     def _estimate_of(self, record: Direct) -> Estimate:
         results = record.fitted.condition(record.summaries)

@@ -3,21 +3,22 @@
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
-from fastmeta._inference.api.earlier import new_bank, reused_bank, with_table
+from fastmeta._inference.api.earlier import new_bank, probe_for, reused_bank, with_table
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.refinement.budgets import Total, least_round
 from fastmeta._inference.refinement.rounds import N_PARTICLES, Loop
 from fastmeta._inference.simulation.bank import SimulationBank
-from fastmeta._inference.simulation.probe import probe
+from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
@@ -45,13 +46,13 @@ def fit(
     """Find the joint posterior of one data set, with rounds of simulations ever nearer to it.
 
     A supervised model is simulated on the observed inputs, and one with a range of sizes at the
-    observed length.
+    observed length. Each simulation gets the gaps of the data, unless ``missing="simulated"``.
 
     Parameters
     ----------
     model : Model
         The simulator and the prior.
-    data : array-like
+    data : array-like or dict
         Shaped like the simulator's output.
     n_simulations : int, default=10_000
         A hard limit on the data sets that are simulated, with probes and failures counted. With
@@ -89,7 +90,7 @@ def fit(
     if not isinstance(model, Model):
         raise TypeError(f"fit needs a fastmeta.Model(simulate, prior), not {model!r}.")
     n, least = as_count(n_simulations, "n_simulations", 0), least_round(len(model.names))
-    seed, is_bank = root_seed(random_state, "fit"), isinstance(simulations, SimulationBank)
+    seed = root_seed(random_state, "fit")
     check_executor(executor)
     if (n_earlier := _count(simulations)) + n < 2 * least:
         raise ValueError(
@@ -97,12 +98,31 @@ def fit(
             f"at least {2 * least - n_earlier:,}."
         )
     model._prior.check_range()
-    probed = probe(model, n // 2) if n > 1 else None
-    if is_bank:
+    options = random_state, seed, executor, checkpoint, progress
+    return Attempts.resuming(checkpoint, "fit").run(
+        lambda attempts: _fit(model, data, n, simulations, attempts, *options)
+    )
+
+
+def _fit(
+    model: Model,
+    data: Any,
+    n: int,
+    simulations: Any,
+    attempts: Attempts,
+    random_state: RandomState,
+    seed: SeedSequence,
+    executor: Any,
+    checkpoint: FilePath | None,
+    progress: bool | None,
+) -> Estimate:
+    least, left = least_round(len(model.names)), n - attempts.n_spent
+    probed = probe_for(model, data, left // 2, attempts.random) if left > 1 else None
+    if isinstance(simulations, SimulationBank):
         bank = reused_bank(model, data, simulations, probed)
         candidates = [bank._kind]
     else:
-        bank, candidates = new_bank(model, data, probed)
+        bank, candidates = new_bank(model, data, probed, simulations)
         bank = bank if simulations is None else with_table(bank, model, simulations)
     observed = bank._kind(Batch.of(bank._data))[0]
     require_finite(observed, "The statistics of the data")
@@ -118,11 +138,13 @@ def fit(
         "simulations": fingerprint(bank.theta, bank.statistics) if checkpoint else None,
         "batched": bool(model.batched),
         "on_error": model.on_error,
+        "missing": model.missing,
         "n_simulations": n,
     }
     saved = Checkpoint(checkpoint, "fit", identity, random_state, seed)
+    attempts.keep_in(saved)
     runner = Runner(executor, checkpoint=saved if checkpoint else None)
-    n_probes = probed.n_calls if probed else 0
+    n_probes = attempts.n_spent + (probed.n_calls if probed else 0)
     n_probes += warn_if_noise_is_shared(probed.call, saved, n // 2 - n_probes) if probed else 0
     has_earlier = bool(bank._succeeded.sum() >= least)
     covered = has_earlier and _covers(bank.theta, prior_draws, model._prior.support)
@@ -134,7 +156,10 @@ def fit(
         loop = Loop(
             model, bank, candidates, observed, None, saved.seed, runner, bar.update, n_probes
         )
-        loop.run(budget, bank.theta if confined else prior_draws)
+        try:
+            loop.run(budget, bank.theta if confined else prior_draws)
+        finally:
+            attempts.n_begun = loop.n_simulated - attempts.n_spent
     if confined:
         doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
         loop.results = [each._replace(doubt=doubt) for each in loop.results]

@@ -1,8 +1,9 @@
 """Training an estimator on simulations that were run elsewhere."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -11,7 +12,9 @@ from fastmeta._base.checks import as_floats, require_choice, require_finite
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._base.labels import by_name
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.data.layout import Layout, Part, is_block
+from fastmeta._inference.data.examples import read_datasets
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.fitted.record import Fitted
@@ -20,7 +23,8 @@ from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import METHODS, FitSettings, minimum_simulations
 from fastmeta._inference.prior.design import TOLERATED_SHORTFALL, thin_to_prior
 from fastmeta._inference.prior.prior import Prior, PriorSpec
-from fastmeta._inference.statistics.kinds import Statistics, as_summaries, summarise_finite
+from fastmeta._inference.regression.imputation import with_imputation
+from fastmeta._inference.statistics.kinds import Statistics, as_summaries, summarise_simulations
 from fastmeta._inference.statistics.spec import (
     StatisticsSpec,
     bind_statistics,
@@ -40,6 +44,7 @@ def from_simulations(
     prior: PriorSpec,
     statistics: StatisticsSpec = "auto",
     constraint: Callable[[Array], Any] | None = None,
+    missing: Literal["simulated"] | float | None = None,
     method: str = "local",
     random_state: RandomState = None,
     progress: bool | None = None,
@@ -53,9 +58,10 @@ def from_simulations(
     theta : array-like of shape (n, p)
         Draws from the prior, or any design that covers it, in any order. A design is thinned until
         it follows the prior. A table or dict is matched to the prior by name.
-    data : array-like or sequence
-        The n data sets, whose lengths may differ. Those with NaN or inf are dropped and reported.
-    prior, statistics, constraint
+    data : array-like, sequence or dict
+        The n data sets, whose lengths may differ; or a dict of arrays, each with a leading axis n.
+        Those with inf, or with NaN unless it is ``"simulated"``, are dropped and reported.
+    prior, statistics, constraint, missing
         As for `Model`.
     method : {"local", "density", "linear"}, default="local"
         As for `train`.
@@ -79,19 +85,22 @@ def from_simulations(
     statistics = check_statistics(statistics)
     seed = root_seed(random_state, "from_simulations")
     draws = as_theta(theta, checked.names)
-    layout, stack = _checked_data(data, len(draws))
+    layout, stack = read_datasets(data, len(draws))
+    layout, gap_rng = replace(layout, missing=Missing.of(missing)), stream(seed, "gaps")
     candidates = _bind(statistics, layout, stack)
     needed = minimum_simulations(min(candidate.width for candidate in candidates))
     draws, rows = _following_prior(draws, checked, needed, seed)
     pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 1]
-    table = stack.summarise(
-        functools.partial(summarise_finite, pilot_statistics(candidates)), pilot
-    )
+
+    def summarise(kind: Statistics, chosen: Array | None = None) -> Array:
+        return stack.summarise(partial(summarise_simulations, layout, kind, gap_rng), chosen)
+
+    table = summarise(pilot_statistics(candidates), pilot)
     rng = stream(seed, "choose")
     choice = choose(candidates, draws[pilot], table, checked.support, len(rows), rng)
-    values = stack.summarise(functools.partial(summarise_finite, choice.statistics))
-    summaries = as_summaries(choice.statistics, values)
-    used = Simulations.of_finite(draws[rows], summaries[rows]).reported()
+    kind, values = with_imputation(choice.statistics, summarise(choice.statistics)[rows])
+    choice = choice._replace(statistics=kind)
+    used = Simulations.of_finite(draws[rows], as_summaries(kind, values)).reported()
     support = checked.support_of(used.theta, stream(seed, "support"))
     settings = FitSettings(support, method, choice.statistics, (layout.min_rows, layout.max_rows))
     calibrated = fit_posterior(used, settings, child(seed, "fit"), progress)
@@ -152,19 +161,13 @@ def _following_prior(
     return inside, rows[thinning.kept]
 
 
-def _checked_data(data: Any, n: int) -> tuple[Layout, Stack]:
-    block = is_block(data)
-    datasets = as_floats(data, "data") if block else list(data)
-    if len(datasets) != n:
-        raise ValueError(f"theta has {n:,} rows, but data has {len(datasets):,} data sets.")
-    part = Part.of(data, "data", stacked=True) if block else Part.of(datasets[0], "data[0]")
-    any_length = Layout((part,), 1, 2**62, "(n,)" if part.ndim == 1 else f"(n, {part.width})")
-    stack = any_length.stack(datasets, "data")
-    return Layout((part,), int(stack.lengths.min()), int(stack.lengths.max())), stack
-
-
-def _bind(spec: StatisticsSpec, layout: Layout, stack: Stack) -> list[Statistics]:
-    for table in map(stack.__getitem__, range(len(stack))):
-        if np.isfinite(table).all() and (bound := bind_statistics(spec, layout, table)):
+def _bind(spec: StatisticsSpec, layout: AnyLayout, stack: Stack) -> list[Statistics]:
+    rows = np.arange(len(stack))
+    if isinstance(layout, NamedLayout):  # A user's function may fail on next to no data.
+        rows = np.argsort(-stack.lengths, kind="stable")
+    for table in map(stack.__getitem__, rows):
+        if not layout.missing.failures(table[None]) and (
+            bound := bind_statistics(spec, layout, table)
+        ):
             return bound
     raise ValueError("All simulations failed: every data set, or its statistics, has NaN or inf.")

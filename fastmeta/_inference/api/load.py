@@ -8,7 +8,9 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.density.thinned import Thinned
+from fastmeta._inference.fitted.derived import Derived
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
@@ -62,6 +64,8 @@ def load(
     user = _UserCode(model, own if statistics is None else check_statistics(statistics))
     if isinstance(saved, Fitted):
         return Estimator(model, user.fitted(saved))
+    if isinstance(saved.records[0], Derived):
+        return Estimate._of_derived(saved.records[0])
     start = saved.start and user.direct(saved.start)
     if isinstance(saved.records[0], Rounds):
         estimate = Estimate._of_rounds(model, user.rounds(saved.records[0]))
@@ -90,7 +94,10 @@ class _UserCode:
                 fitted.region is not None,
             ),
             signature=self._signature(fitted.signature),
-            prior=fitted.prior or (self.model._prior if self.model else None),
+            prior=self._density(fitted.prior) or (self.model._prior if self.model else None),
+            region=replace(fitted.region, prior=self._density(fitted.region.prior))
+            if isinstance(fitted.region, Thinned)
+            else fitted.region,
             statistics=self._statistics(fitted.statistics, fitted.layout),
         )
 
@@ -101,8 +108,11 @@ class _UserCode:
     def rounds(self, rounds: Rounds) -> Rounds:
         bank, support = rounds.bank, rounds.results[0].posterior.target.support
         support = self._support(support, bank.names, bank._layout, rounds.prior_draws, True)
+        prior = self._density(rounds.results[0].posterior.target.prior)
         results = (
-            each._replace(posterior=replace(own, target=replace(own.target, support=support)))
+            each._replace(
+                posterior=replace(own, target=replace(own.target, support=support, prior=prior))
+            )
             for each in rounds.results
             for own in [each.posterior]
         )
@@ -116,7 +126,12 @@ class _UserCode:
             ),
         )
 
-    def _statistics(self, statistics: Statistics, layout: Layout) -> Statistics:
+    def _density(self, saved: Any) -> Any:
+        if self.model and saved and saved.functions:
+            return saved.with_functions_of(self.model._prior)
+        return saved
+
+    def _statistics(self, statistics: Statistics, layout: AnyLayout) -> Statistics:
         return statistics if self.spec is None else with_functions(statistics, layout, self.spec)
 
     def _signature(self, saved: Array | None) -> Array | None:
@@ -133,7 +148,7 @@ class _UserCode:
         return self._own_signature if saved is None else saved
 
     def _support(
-        self, support: Support, names: tuple[str, ...], layout: Layout, draws: Array, local: bool
+        self, support: Support, names: tuple[str, ...], layout: AnyLayout, draws: Array, local: bool
     ) -> Support:
         if (model := self.model) is None:
             return support
@@ -148,6 +163,8 @@ class _UserCode:
                 f"The model has size={model.size} and {'some' if model.inputs else 'no'} inputs, "
                 f"but the file's data have shape {layout.describe()}."
             )
+        if (model.missing == "simulated") != layout.missing.simulated:
+            raise ValueError(f"The model has missing={model.missing!r}, and the file's had not.")
         own = model._prior.support
         inside = np.array_equal(own.clip(draws, whole=True), draws) and own.allows(draws).all()
         if not inside or (support.constraint is None) != (own.constraint is None):

@@ -23,7 +23,9 @@ from fastmeta._inference.fitting.settings import METHODS, FitSettings, require_e
 from fastmeta._inference.fitting.stream_tasks import Stream
 from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.model import Model
+from fastmeta._inference.regression.imputation import with_imputation
 from fastmeta._inference.simulation.probe import Probe, probe
+from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import as_summaries
@@ -93,9 +95,27 @@ def train(
     require_choice(method, "method", METHODS)
     check_executor(executor)
     model._prior.check_range()
-    probed, prior = probe(model), model._prior
+    options = random_state, executor, checkpoint, progress
+    return Attempts.resuming(checkpoint, "training").run(
+        lambda attempts: _train(model, n, method, attempts, *options)
+    )
+
+
+def _train(
+    model: Model,
+    n: int,
+    method: str,
+    attempts: Attempts,
+    random_state: RandomState,
+    executor: Any,
+    checkpoint: FilePath | None,
+    progress: bool | None,
+) -> Estimator:
+    probed, prior = probe(model, random=attempts.random), model._prior
+    attempts.n_begun = n
     require_enough(n, min(candidate.width for candidate in probed.candidates))
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
+    attempts.keep_in(saved)
     warn_if_noise_is_shared(probed.call, saved, n)
     layout, seed, runner = probed.layout, saved.seed, Runner(executor, checkpoint=saved)
 
@@ -151,7 +171,8 @@ def _first_sample(
     choice = choose(candidates, theta, table, model._prior.support, n, stream(seed, "choose"))
     if (kept := saved.statistics(choice.statistics)) is not choice.statistics:
         choice = Choice(kept, tables_of(candidates, table)[candidates.index(kept)], choice.errors)
-    simulator = Simulator(model, layout, kept)
+    choice = Choice(*with_imputation(kept, choice.table), choice.errors)
+    simulator = Simulator(model, layout, kept := choice.statistics)
     rest, table, later_error = run(
         "first", simulator, min(n, first_sample_size(kept.width)) - n_pilot
     )

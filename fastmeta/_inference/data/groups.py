@@ -7,29 +7,31 @@ import numpy as np
 
 from fastmeta._base.containers import as_array, row_keys
 from fastmeta._base.labels import permutation
-from fastmeta._inference.data.layout import Layout, is_block
+from fastmeta._inference.data.layout import is_block
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
 
 Keys = tuple[Any, ...] | None
 
 _GROUPS_SEARCHED = 20
 
 
-def split_keys(datasets: Any, layout: Layout) -> tuple[Keys, Any]:
+def split_keys(datasets: Any, layout: AnyLayout) -> tuple[Keys, Any]:
     """Return the keys, if there are any, and the data sets."""
     part = layout.parts[0]
+    arrays = layout.keys[0] if isinstance(layout, NamedLayout) and layout.keys[0] != ("",) else ()
     if isinstance(datasets, Mapping):
-        if permutation(tuple(map(str, datasets)), part.labels or part.columns):
-            return None, datasets  # These are columns.
+        if permutation(tuple(map(str, datasets)), arrays or part.labels or part.columns):
+            return None, datasets  # These are columns, or the arrays of all the data sets.
         return tuple(datasets), list(datasets.values())
     if not type(datasets).__name__.endswith("GroupBy"):
         in_cells = hasattr(datasets, "shape") and not is_block(datasets)
         return tuple(row_keys(datasets)) or None if in_cells else None, datasets
     pairs = [(key if isinstance(key, tuple) else (key,), group) for key, group in datasets]
+    named = arrays or (part.labels if part.ndim == 1 else part.columns)
     keys, groups = (
         tuple(key[0] if len(key) == 1 else key for key, _ in pairs),
         [g for _, g in pairs],
     )
-    named = part.labels if part.ndim == 1 else part.columns
     if groups and not named and len(shape := groups[0].shape) == 2 and shape[1] > part.width:
         kept = _value_columns(pairs[:_GROUPS_SEARCHED], shape[1])
         groups = [as_array(group, kept) for group in groups]

@@ -10,7 +10,8 @@ from fastmeta._base.checks import as_floats
 from fastmeta._base.containers import Labels, as_array, labels_of
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.labels import by_name, permutation
-from fastmeta._inference.data.stack import Stack
+from fastmeta._inference.data.missing import NO_GAPS, Missing
+from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._kernels.compile import Array
 
 _VALUES_PER_BATCH = 1 << 18
@@ -29,8 +30,6 @@ class Part:
     @classmethod
     def of(cls, example: Any, name: str, *, stacked: bool = False) -> "Part":
         """Describe an example, or if ``stacked`` the data sets along its leading axis."""
-        if isinstance(example, dict):
-            raise ShapeError(f"{name} must be an array or a table, not a dict.")
         values = as_floats(example, name)
         values = np.atleast_1d(values[0] if stacked else values)
         if values.ndim > 2 or values.size == 0:
@@ -81,6 +80,7 @@ class Layout:
     min_rows: int
     max_rows: int
     shown: str = ""  # The shape for messages, where lengths are checked later.
+    missing: Missing = NO_GAPS
 
     @property
     def width(self) -> int:
@@ -115,7 +115,21 @@ class Layout:
 
     def of_length(self, rows: int) -> "Layout":
         """Return the layout of data sets with exactly this many rows."""
-        return self if self.min_rows == rows == self.max_rows else Layout(self.parts, rows, rows)
+        same = self.min_rows == rows == self.max_rows
+        return self if same else Layout(self.parts, rows, rows, missing=self.missing)
+
+    def length_of(self, table: Array) -> int:
+        """Return the length of a packed data set."""
+        return len(table)
+
+    def inputs_of(self, table: Array) -> Array:
+        """Return the values of its inputs."""
+        return table[:, : self.n_inputs]
+
+    def outputs(self, batch: Batch) -> Array:
+        """Mark the values that the simulator gave."""
+        rows = np.arange(batch.values.shape[1]) < batch.lengths[:, None]
+        return rows[..., None] & (np.arange(self.width) >= self.n_inputs)
 
     def describe(self) -> str:
         """Write the expected shape for a message."""

@@ -43,7 +43,7 @@ class Stack:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: int) -> Array:
+    def __getitem__(self, index: int | np.integer) -> Array:
         return self.rows[self.starts[index] :][: self.lengths[index]]
 
     def count(self, marks: Array) -> Array:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.density.cloud import Cloud, spread_of
 from fastmeta._inference.density.net import MixtureNet
+from fastmeta._inference.prior.cloud import Cloud, spread_of
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._kernels.compile import Array

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.density.cloud import Cloud
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.gaps import close_up
 from fastmeta._inference.prior.prior import Prior

@@ -32,7 +32,7 @@ def resampled_rounds(rounds: Rounds, new: Replacement) -> Rounds:
     """Keep the last round's likelihood, and draw again. The result is one round."""
     last = rounds.results[-1]
     target = replace(last.posterior.target, prior=new.density)
-    posterior = resampled(target, stream(root_seed(0, "reweight")))
+    posterior = resampled(target.starting_from(lambda: new.draws), stream(root_seed(0, "reweight")))
     with one_blas_thread():
         at_wall = np.mean(target.cloud.height(posterior.points) < target.level) > _MAX_SHARE_AT_WALL
         unreached = at_wall or is_cut_off(posterior.theta, target.support, new.density)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from numpy.random import SeedSequence
 
 from fastmeta._inference.data.groups import Keys
-from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.simulations import Simulations
+from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitting.auto_statistics import Choice
 from fastmeta._inference.fitting.calibration import Calibrated
@@ -25,7 +26,7 @@ from fastmeta._inference.regression.misfit import NullDistances
 from fastmeta._inference.simulation.given_inputs import given_inputs
 from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.observed import summarise_observed
+from fastmeta._inference.statistics.observed import read_observed, summarise_observed
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.seeds import child, root_seed, stream
@@ -37,7 +38,7 @@ class Fitted:
 
     names: tuple[str, ...]
     method: str
-    layout: Layout
+    layout: AnyLayout
     statistics: Statistics
     comparison: dict[str, float]  # The pilot error of each family that "auto" tried.
     support: Support
@@ -59,7 +60,7 @@ class Fitted:
     def of(
         cls,
         prior: Prior,
-        layout: Layout,
+        layout: AnyLayout,
         choice: Choice,
         settings: FitSettings,
         simulations: Simulations,
@@ -93,9 +94,17 @@ class Fitted:
         except (AttributeError, NotImplementedError, RecursionError):  # A law that can only draw.
             return None
 
-    def summarise(self, data: Any, *, many: bool) -> Summaries:
+    def read(self, data: Any, *, many: bool) -> "Direct":
         """Check a user's data, and compute their statistics."""
-        return summarise_observed(data, self.layout, self.statistics, many=many, warns=True)
+        stack = read_observed(data, self.layout, self.statistics, many=many)
+        return self.direct(stack, many=many, warns=True)
+
+    def direct(self, stack: Stack, *, many: bool, warns: bool) -> "Direct":
+        """Compute the statistics of checked data. ``warns`` is of other lengths."""
+        layout = self.layout
+        summaries = summarise_observed(stack, layout, self.statistics, many=many, warns=warns)
+        kept = stack.rows if not many and (layout.sized or layout.n_inputs) else None
+        return Direct(self, summaries, many, data=kept)
 
     def condition(self, summaries: Summaries) -> tuple[Conditional, Array]:
         """Return the data sets' posteriors, and their ``(n,)`` fit p-values."""
@@ -125,3 +134,4 @@ class Direct(NamedTuple):
     converged: bool | None = None  # Algorithm 2 sets this, and the next.
     n_simulated: int = 0
     keys: Keys = None
+    data: Array | None = None  # One packed data set, if predictions need its length or inputs.

@@ -63,7 +63,7 @@ class Rounds:
             n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
         rows = rows[kept]
         used = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
-        size, inputs_of = len(bank._data), bank._data if bank._layout.n_inputs else None
+        size, inputs_of = bank._size, bank._data if bank._layout.n_inputs else None
         if model and model.inputs and self.serves_any_inputs:
             # The rounds ran on the observed inputs, which tell nothing of how others behave.
             size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None

@@ -9,18 +9,21 @@ from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitting.settings import minimum_simulations
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
+from fastmeta._inference.regression.imputation import with_imputation
 from fastmeta._inference.regression.location import (
     MAX_SCORES_FOR_PRODUCTS,
     LocalLocation,
     plan_layers,
 )
 from fastmeta._inference.regression.normal_scores import Scores
+from fastmeta._inference.statistics.gapped import GappedValues
 from fastmeta._inference.statistics.kinds import (
     Joined,
     Raw,
     Statistics,
     as_summaries,
-    summarise_finite,
+    core_of,
+    summarise_unless,
 )
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.threads import one_blas_thread
@@ -50,10 +53,10 @@ def pilot_statistics(candidates: list[Statistics]) -> Statistics:
 def tables_of(candidates: list[Statistics], pilot: Array) -> list[Array]:
     """Get each candidate's statistics back from what `pilot_statistics` kept."""
     first = candidates[0]
-    if isinstance(first, Raw) and is_short(first):
-        rows = first.layout.max_rows
-        batch = Batch(pilot.reshape(len(pilot), rows, -1), np.full(len(pilot), rows))
-        return [summarise_finite(candidate, batch) for candidate in candidates]
+    if is_short(first):
+        values, failed = _values_of(first, pilot), np.asarray(~np.isfinite(pilot).all(axis=1))
+        batch = Batch(values, np.full(len(pilot), values.shape[1]))
+        return [summarise_unless(failed, candidate, batch) for candidate in candidates]
     return np.hsplit(pilot, np.cumsum([candidate.width for candidate in candidates])[:-1])
 
 
@@ -82,7 +85,9 @@ def choose(
     with one_blas_thread():
         targets = Warp.fit(theta[good], support.bounds)(theta[good])
         errors = {
-            option.name: _held_out_error(as_summaries(option, table[good]), targets, rng)
+            option.name: _held_out_error(
+                as_summaries(*with_imputation(option, table[good])), targets, rng
+            )
             for option, table in affordable
         }
     # A family with more statistics must earn them, or noise would decide between equals.
@@ -90,9 +95,14 @@ def choose(
     return Choice(*next(option for option in affordable if errors[option[0].name] <= best), errors)
 
 
+def is_raw(statistics: Statistics) -> bool:
+    """Tell whether these are all the values of a table, with or without gaps."""
+    return isinstance(statistics, Raw | GappedValues) and statistics.name == "raw"
+
+
 def is_short(statistics: Statistics) -> bool:
     """Tell whether these are few enough raw values to need no summary."""
-    return isinstance(statistics, Raw) and statistics.width <= MAX_SCORES_FOR_PRODUCTS
+    return is_raw(statistics) and core_of(statistics).width <= MAX_SCORES_FOR_PRODUCTS
 
 
 def rows_look_alike(raw: Statistics, table: Array) -> bool:
@@ -101,13 +111,17 @@ def rows_look_alike(raw: Statistics, table: Array) -> bool:
     Short raw data get all their pairwise products. The families can only beat that by pooling
     over the rows, which needs each row to have about the same distribution.
     """
-    assert isinstance(raw, Raw)
-    if len(table) == 0:
+    values = np.ma.masked_invalid(_values_of(raw, table[:2000]))
+    if not values.count(axis=(0, 1)).all():
         return False
-    values = table[:2000].reshape(-1, raw.layout.max_rows, raw.layout.width)
-    cuts = np.quantile(values, [0.15, 0.5, 0.85], axis=(0, 1), method="lower")
+    cuts = np.nanquantile(values.data, [0.15, 0.5, 0.85], axis=(0, 1), method="lower")
     shares = (values <= cuts[:, None, None]).mean(axis=1)
-    return bool(np.ptp(shares, axis=1).max() < 0.05 + 3 / np.sqrt(len(values)))
+    return bool(np.ma.ptp(shares, axis=1).max() < 0.05 + 3 / np.sqrt(len(values)))
+
+
+def _values_of(raw: Statistics, table: Array) -> Array:
+    assert isinstance(raw, Raw | GappedValues)
+    return raw.values_of(table).reshape(len(table), raw.layout.max_rows, raw.layout.width)
 
 
 def _held_out_error(summaries: Summaries, targets: Array, rng: np.random.Generator) -> float:

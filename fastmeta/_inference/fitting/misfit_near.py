@@ -1,14 +1,18 @@
-"""The misfit test of one data set, against the simulations near its posterior."""
+"""The misfit test of one data set, against the simulations that are most like it."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from fastmeta._inference.fitting.likelihood import Learned
 from fastmeta._inference.fitting.reduction import Near
+from fastmeta._inference.regression.location import plan_layers
+from fastmeta._inference.regression.location_scale import Regression
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.statistics.kinds import Statistics, moved_by_rounding
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import stream
 
 _MAX_ROWS = 4000
 
@@ -31,3 +35,20 @@ def fit_p_value(near: Near, statistics: Statistics, learned: Learned, posterior:
         learned.scores <= replace(learned.likelihood, success=(), trust=1.0)(posterior).max() + 1e-6
     )
     return float(min((1 + each.sum()) / (1 + len(each)) for each in (further, worse)))
+
+
+def prior_fit_p_value(
+    warped: Array, values: Array, observed: Array, statistics: Statistics, seed: SeedSequence
+) -> float:
+    """Run the test of `train` for one data set, given ``(n, d)`` statistics from the prior."""
+    (n, d), p = values.shape, warped.shape[1]
+    own, held_out = np.split(np.ascontiguousarray(values), [n := 3 * n // 4])
+    plan = plan_layers(n, d, p, ())
+    regression = Regression.fit(
+        own, warped[:n], plan._replace(products=plan.products[:2]), stream(seed)
+    )
+    lenient = replace(
+        regression, scores=regression.scores.ignoring_constant(moved_by_rounding(statistics))
+    )
+    distances = lenient(np.vstack([held_out, observed])).distance
+    return float(np.mean(distances >= distances[-1]))

@@ -7,9 +7,9 @@ import numpy as np
 from fastmeta._inference.density.compression import compress, distinct, screen
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.transforms import transform
-from fastmeta._inference.fitting.auto_statistics import is_short, rows_look_alike, tables_of
+from fastmeta._inference.fitting.auto_statistics import is_raw, is_short, rows_look_alike, tables_of
 from fastmeta._inference.fitting.likelihood import MAX_MIXED, Learned
-from fastmeta._inference.statistics.kinds import Family, Statistics, members_of
+from fastmeta._inference.statistics.kinds import Family, Statistics, core_of, members_of
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.compile import Array
 
@@ -57,7 +57,8 @@ def reduce(
     varies = np.ptp(near.values, axis=0) > 0
     near = near.columns(varies)
     # Built-in summaries repeat one another in many ways, which no small net could model.
-    as_given = not any(isinstance(m, Family | MomentStatistics) for m in members_of(statistics))
+    cores = map(core_of, members_of(statistics))
+    as_given = not any(isinstance(core, Family | MomentStatistics) for core in cores)
     # Nor can it model many values of next to no range, such as coin flips, whose sums it can.
     usual = near.values == np.median(near.values[-500:], axis=0)
     coarse = usual.mean(axis=0) > _SHARE_OF_A_COARSE_VALUE
@@ -115,6 +116,6 @@ def best_candidate(near: Near, candidates: list[Statistics], rng: np.random.Gene
         gaps = [np.max(own - errors[0]) + _MARGIN for own in errors[1:]]
         return int(np.argmin([0, *gaps]))
     widths = np.array([candidate.width for candidate in candidates], float)
-    if first.name == "raw" and rows_look_alike(first, near.values[:, : first.width]):
+    if is_raw(first) and rows_look_alike(first, near.values[:, : first.width]):
         widths[0] = np.inf  # A family pools such rows, and sees more of a misfit.
     return int(np.argmin([np.mean(own) for own in errors] + _MARGIN * (widths > widths.min())))

@@ -14,6 +14,7 @@ _POWERS = 0.9 ** np.arange(14)
 _MIN_ROWS = 100  # With fewer, chance picks the power, and blunts a likelihood that was right.
 _MAX_ROWS, _MAX_RIVALS = 500, 48
 _SHARE_OF_OUTLIERS = 0.01
+_LEAST_MISTAKES = 5  # Among many parameters rivals lie far off, and one fluke would pick the power.
 
 
 def earned_trust(nets: list[MixtureNet], inputs: Array, residuals: Array, centres: Array) -> float:
@@ -28,6 +29,8 @@ def earned_trust(nets: list[MixtureNet], inputs: Array, residuals: Array, centre
     moved = ((residuals - centres)[:n, None] + centres[rivals]).reshape(-1, d)
     logs = [net(inputs[rivals.ravel()], moved) for net in nets] or [-np.square(moved).sum(1) / 2]
     table = np.nan_to_num(np.mean(logs, axis=0), nan=-1e30, neginf=-1e30).reshape(rivals.shape)
+    if np.count_nonzero(table.argmax(axis=1)) < _LEAST_MISTAKES:
+        return 1.0
     own = log_softmax(_POWERS[:, None, None] * table, axis=2)[..., 0]
     scores = np.logaddexp(own, np.log(_SHARE_OF_OUTLIERS / rivals.shape[1]))
     best = scores.mean(axis=1).argmax()

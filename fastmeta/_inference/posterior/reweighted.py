@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.posterior.error_shapes import has_valley
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers
+from fastmeta._inference.posterior.sampled import Sampled, final_draws
+from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, powers
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -25,8 +25,8 @@ def resampled(target: Target, rng: np.random.Generator) -> Sampled:
     """Draw from a target, starting at its cloud."""
     with one_blas_thread():
         particles, cloud = anneal(target.start(_N_PARTICLES, rng), target, CLOUD, powers(1), rng)
-        points = draw(particles.points, target, powers(1), cloud, 2 * _N_DRAWS, 0.2, rng)
-    return Sampled(target, points, cloud)
+        points = final_draws(particles.points, target, cloud, rng)
+    return Sampled(replace(target, prior_draws=None), points, cloud)
 
 
 def is_cut_off(theta: Array, support: Support, prior: PriorDensity) -> bool:

@@ -7,15 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.posterior.error_shapes import has_valley
 from fastmeta._inference.posterior.sampler import Target, draw, powers
+from fastmeta._inference.prior.cloud import Cloud
+from fastmeta._inference.prior.dependent import Unsaved
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
+_FINAL_DRAWS = 8000
 _MEMORY_OF_DRAWS = 0.05
 _DRAWS_FOR_MODES = 2000
+
+
+def final_draws(points: Array, target: Target, cloud: Cloud, rng: np.random.Generator) -> Array:
+    """Make the draws to store. If the prior has functions, `Sampled.sample` hands these out."""
+    memory = _MEMORY_OF_DRAWS if target.prior.functions else 0.2
+    return draw(points, target, powers(1), cloud, _FINAL_DRAWS, memory, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,10 @@ class Sampled:
         return np.quantile(self.theta, levels, axis=0, method="inverted_cdf").T[None]
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
-        """Return ``(1, n, p)`` new draws."""
+        """Return ``(1, n, p)`` draws. A file holds no prior's functions, so they are spared."""
+        functions = self.target.prior.functions
+        if functions and (n <= len(self.points) or isinstance(functions[0], Unsaved)):
+            return self.theta[np.resize(rng.permutation(len(self.points)), n)][None]
         with one_blas_thread():
             points = draw(self.points, self.target, powers(1), self.cloud, n, _MEMORY_OF_DRAWS, rng)
         return self.target.support.parameters(points)[None]

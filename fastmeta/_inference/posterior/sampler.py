@@ -1,13 +1,15 @@
 """Sequential Monte Carlo: from a cloud that covers the posterior, to draws from the posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
+from fastmeta._inference.posterior.decentred import Decentred
+from fastmeta._inference.prior.cloud import Cloud
+from fastmeta._inference.prior.density import NOTHING, PriorDensity
+from fastmeta._inference.prior.dependent import Dependent
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
 
@@ -48,6 +50,11 @@ class Target:
     likelihood: Callable[[Array], Array]  # Its logarithm, at points.
     cloud: Cloud
     level: float
+    prior_draws: Array | None = None  # If given, the prior itself takes the cloud's term.
+
+    def starting_from(self, draws: Callable[[], Array]) -> "Target":
+        """Start from draws of the prior if it has functions, since no cloud covers a funnel."""
+        return replace(self, prior_draws=draws()) if self.prior.functions else self
 
     def terms(self, points: Array) -> Array:
         """Return the log densities of the cloud, the walled prior and the likelihood: ``(n, 3)``.
@@ -59,8 +66,11 @@ class Target:
         out[~inside, 1] = -np.inf
         points, theta = points[inside], theta[inside]
         height = self.cloud.height(points)
-        out[inside, 0] = height + self.cloud.warp.log_slope(points)
-        out[inside, 1] = self.prior(theta) + _WALL * np.minimum(height - self.level, 0)
+        prior, from_cloud = self.prior(theta), self.prior_draws is None
+        out[inside, 0] = (
+            height + self.cloud.warp.log_slope(points) if from_cloud else prior.clip(min=NOTHING)
+        )
+        out[inside, 1] = prior + _WALL * np.minimum(height - self.level, 0)
         out[inside, 2] = self.likelihood(self.support.coordinates(theta))
         return out
 
@@ -70,6 +80,9 @@ class Target:
 
     def start(self, n: int, rng: np.random.Generator) -> Particles:
         """Draw from the cloud, where the prior allows."""
+        if self.prior_draws is not None:
+            points = self.support.coordinates(self.prior_draws, rng)
+            return Particles(points, self.terms(points)).take(np.arange(n) % len(points))
         kept, n_kept = [], 0
         for _ in range(1000):
             points = self.cloud.sample(n, rng)
@@ -100,7 +113,8 @@ def anneal(
         particles = particles.take(edges[:-1].searchsorted(places, "right"))
         done = 1.0 if step == 1 - done else done + step
         cloud = Cloud.fit(particles.points, target.support, rng)
-        particles = move(particles, target, (1 - done) * start + done * end, cloud, 0.2, rng)
+        weights = (1 - done) * start + done * end
+        particles = _mover(particles.points, target, weights, cloud, 0.2, rng)(particles)
         if done == 1:
             break
     return particles, cloud
@@ -131,29 +145,58 @@ def draw(
 ) -> Array:
     """Turn ``(m, q)`` draws into any number of new ones, in random order."""
     parents, out = np.resize(rng.permutation(len(points)), n), np.empty((n, points.shape[1]))
+    mover = _mover(points, target, weights, cloud, memory, rng)
     for first in range(0, n, _POINTS_PER_CHUNK):
         used, copies = np.unique(parents[first : first + _POINTS_PER_CHUNK], return_inverse=True)
         particles = Particles(points[used], target.terms(points[used])).take(copies)
-        moved = move(particles, target, weights, cloud, memory, rng, every=memory < 0.2)
-        out[first : first + _POINTS_PER_CHUNK] = moved.points
+        out[first : first + _POINTS_PER_CHUNK] = mover(particles).points
     return out
 
 
-def move(
-    particles: Particles,
+def _mover(
+    points: Array,
     target: Target,
     weights: Array,
     cloud: Cloud,
     memory: float,
     rng: np.random.Generator,
-    *,
-    every: bool = False,
+) -> Callable[[Particles], Particles]:
+    """Prepare `move` for particles like these points, in the coordinates that suit the prior."""
+    priors = tuple(each for each in target.prior.functions if isinstance(each, Dependent))
+    if not priors:
+        return lambda particles: move(particles, target.terms, weights, cloud, memory, rng)
+    change, densities = Decentred.best(points, target.support, priors), np.array([1, 1, 0])
+    own = Cloud.fit(change.forward(points)[0], change.box, rng)
+
+    def terms(moved: Array) -> Array:
+        points, log_slopes = change.backward(moved)
+        lost = ~np.isfinite(log_slopes)
+        points[lost], log_slopes[lost] = np.nan, 0
+        return target.terms(points) + np.outer(log_slopes, densities)
+
+    def mover(particles: Particles) -> Particles:
+        moved, log_slopes = change.forward(particles.points)
+        start = Particles(moved, particles.terms + np.outer(log_slopes, densities))
+        end = move(start, terms, weights, own, memory, rng)
+        points, log_slopes = change.backward(end.points)
+        return Particles(points, end.terms - np.outer(log_slopes, densities))
+
+    return mover
+
+
+def move(
+    particles: Particles,
+    terms_at: Callable[[Array], Array],
+    weights: Array,
+    cloud: Cloud,
+    memory: float,
+    rng: np.random.Generator,
 ) -> Particles:
     """Take Metropolis steps until the particles' correlation with their start is under ``memory``.
 
     A step is a fresh draw from the cloud, which can jump between modes, or a partial one within
-    the particle's own component. Both leave the cloud unchanged, so one ratio judges them. With
-    ``every``, the last particles that have not moved go on alone, so that all are distinct.
+    the particle's own component. Both leave the cloud unchanged, so one ratio judges them. Under a
+    memory of 0.2, the last particles that have not moved go on alone, so that all are distinct.
     """
     points, terms = particles.points.copy(), particles.terms.copy()
     white = cloud.whiten(points)
@@ -164,7 +207,7 @@ def move(
         rows = np.arange(len(points))
         if recall.mean() <= memory or sweep >= _MAX_SWEEPS:
             rows = rows[recall == 1]
-            if not every or not len(rows):
+            if memory >= 0.2 or not len(rows):
                 break
         n = len(rows)
         fresh = rng.random(n) < fresh_share
@@ -174,7 +217,7 @@ def move(
         kept, means = np.sqrt(1 - size**2), cloud.means[components].T
         trial = means + kept * (white[:, rows] - means) + size * cloud.noise(components, rng)
         tried, (trial_shares, height) = cloud.restore(trial), cloud.shares(trial)
-        trial_terms = target.terms(tried)
+        trial_terms = terms_at(tried)
         trial_excess = trial_terms @ weights - height - cloud.warp.log_slope(tried)
         taken = trial_excess > excess[rows] - rng.standard_exponential(n)
         rows = rows[taken]

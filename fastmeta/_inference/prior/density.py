@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
+from fastmeta._inference.prior.dependent import Dependent, Unsaved
 from fastmeta._inference.prior.factors import Factor
 from fastmeta._inference.prior.prior import Prior
+from fastmeta._inference.prior.smoothed import Smoothed
 from fastmeta._kernels.compile import Array
 
 NOTHING = -1e200  # Stands for the logarithm of zero, where infinities cannot be interpolated.
@@ -76,7 +78,7 @@ class Dirichlet:
         return xlogy(self.alpha - 1, np.maximum(theta, 1e-300)).sum(axis=1)
 
 
-Piece = Tabulated | Elliptical | Dirichlet
+Piece = Tabulated | Elliptical | Dirichlet | Smoothed | Dependent | Unsaved
 
 
 @dataclass(frozen=True)
@@ -89,16 +91,36 @@ class PriorDensity:
     @classmethod
     def of(cls, prior: Prior, rng: np.random.Generator) -> "PriorDensity":
         """Convert each factor."""
-        kept = [factor.distribution is not None for factor in prior.factors]
-        pieces = (
-            _piece(factor, rng) for factor in prior.factors if factor.distribution is not None
+        pieces, columns, every = [], [], np.arange(len(prior.names))
+        for factor, own in prior.factors:
+            if isinstance(factor, Smoothed) or factor.distribution is not None:
+                pieces.append(factor if isinstance(factor, Smoothed) else _piece(factor, rng))
+                columns.append(np.isin(every, own))
+        columns += [every >= 0] * len(prior.dependents)
+        return cls((*pieces, *prior.dependents), np.array(columns, bool).reshape(-1, len(every)))
+
+    @property
+    def functions(self) -> list[Dependent | Unsaved]:
+        """The pieces that are a user's code, each after those that it takes."""
+        return [piece for piece in self.pieces if isinstance(piece, Dependent | Unsaved)]
+
+    def with_functions_of(self, prior: Prior) -> "PriorDensity":
+        """Give a density from a file the functions that it could not hold, if they are its own."""
+        saved = [piece for piece in self.pieces if isinstance(piece, Unsaved)]
+        same = len(saved) == len(prior.dependents) and all(
+            np.allclose(own(old.example), old.values)
+            for own, old in zip(prior.dependents, saved, strict=True)
         )
-        return cls(tuple(pieces), prior.columns[kept])
+        if not same:
+            raise ValueError("The functions in the model's prior are not those of the file's own.")
+        own = iter(prior.dependents)
+        pieces = (next(own) if isinstance(piece, Unsaved) else piece for piece in self.pieces)
+        return PriorDensity(tuple(pieces), self.columns)
 
     def __call__(self, theta: Array) -> Array:
         """Evaluate at ``(n, p)`` parameters."""
         total = np.zeros(len(theta))
-        for piece, columns in zip(self.pieces, self.columns, strict=True):
+        for piece, columns in zip(self.pieces, self.columns, strict=True) if len(theta) else ():
             total += piece(theta[:, columns])
         return np.where(total > 1e-100 * NOTHING, total, -np.inf)
 

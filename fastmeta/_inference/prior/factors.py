@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.prior.gaps import find_gaps
+from fastmeta._inference.prior.smoothed import LEAST_DRAWS, Drawable, Smoothed
+from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
 
 
@@ -22,6 +24,13 @@ class Factor:
     discrete: bool = False
     sums_to_one: bool = False
     gaps: Array = field(default_factory=lambda: np.empty((0, 2)))
+
+    @property
+    def support(self) -> Support:
+        """Where it has mass."""
+        low, high, discrete = (np.full(self.width, x) for x in (self.low, self.high, self.discrete))
+        shares, gaps = np.ones((int(self.sums_to_one), self.width), bool), self.gaps
+        return Support(low, high, discrete, shares, None, shares[:0], np.insert(gaps, 0, 0, 1))
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, width)`` values."""
@@ -49,17 +58,47 @@ class Factor:
         return np.clip(invert(rng.uniform(below, within, (n, 1))), self.low, self.high)
 
 
-def parse_factor(names: tuple[str, ...], entry: Any) -> Factor:
-    """Check one entry of a prior."""
-    label = f"The prior of {names[0]!r}" if len(names) == 1 else f"The prior of {names!r}"
+def is_distribution(entry: Any) -> bool:
+    """Tell SciPy's distributions, of which some are callable, from all else."""
+    return hasattr(entry, "rvs") or hasattr(entry, "icdf")
+
+
+def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor | Smoothed]:
+    """Check the prior of a vector: one for each element, or a joint one."""
+    if hasattr(entry, "dist") and hasattr(entry, "args") and np.ndim(entry.support()[0]):
+        if (shape := np.shape(entry.support()[0])) not in ((1,), (len(names),)):
+            raise ValueError(f"{label} has arguments of shape {shape}, for {len(names)} elements.")
+        args = [np.broadcast_to(value, len(names)) for value in entry.args]
+        kwds = {key: np.broadcast_to(value, len(names)) for key, value in entry.kwds.items()}
+        laws = (
+            entry.dist(*(x[j] for x in args), **{key: x[j] for key, x in kwds.items()})
+            for j in range(len(names))
+        )
+        return [parse_factor(names[:1], law, label) for law in laws]
+    if is_distribution(entry):
+        joint = not hasattr(entry, "support")
+    else:
+        joint = isinstance(entry, Drawable) or (_holds_draws(entry) and np.ndim(entry) > 1)
+    if joint:
+        return [parse_factor(names, entry, label)]
+    return [parse_factor(names[:1], entry, label)] * len(names)
+
+
+def parse_factor(names: tuple[str, ...], entry: Any, label: str) -> Factor | Smoothed:
+    """Check one entry of a prior that depends on no other."""
     if type(entry).__name__ == "gaussian_kde":
         raise TypeError(
-            f"{label} is a gaussian_kde, which cannot serve as a prior. Describe its draws with "
-            "scipy.stats.rv_histogram(np.histogram(draws, 50)), or with a multivariate_normal."
+            f"{label} is a gaussian_kde, which cannot serve as a prior. Pass the draws "
+            "themselves, or scipy.stats.rv_histogram(np.histogram(draws, 50))."
         )
-    if not hasattr(entry, "rvs") and not hasattr(entry, "icdf"):
+    if not is_distribution(entry):
+        if _holds_draws(entry):
+            return Smoothed.of(entry, names, label)
         if len(names) > 1:
-            raise TypeError(f"{label} must be a multivariate SciPy distribution, not {entry!r}.")
+            raise TypeError(
+                f"{label} must be a multivariate SciPy distribution, draws or an Estimate, not "
+                f"{entry!r}."
+            )
         return _interval(label, entry)
     try:
         parse = _univariate if hasattr(entry, "support") else _multivariate
@@ -71,14 +110,24 @@ def parse_factor(names: tuple[str, ...], entry: Any) -> Factor:
         ) from error
 
 
+def _holds_draws(entry: Any) -> bool:
+    if isinstance(entry, Mapping):
+        return any(map(np.ndim, entry.values()))
+    if isinstance(entry, list | tuple):
+        return len(entry) >= LEAST_DRAWS
+    shape = getattr(entry, "shape", ())
+    return isinstance(entry, Drawable) or len(shape) > 1 or shape >= (LEAST_DRAWS,)
+
+
 def _interval(label: str, entry: Any) -> Factor:
     ends = list(entry) if np.iterable(entry) else []
     is_pair = len(ends) == 2 and all(isinstance(end, numbers.Real) for end in ends)
     lists_values = isinstance(entry, Mapping | Set | range) or {type(end) for end in ends} == {bool}
     if lists_values or not is_pair:
         raise TypeError(
-            f"{label} must be (low, high) or a SciPy distribution, not {entry!r}. For a choice "
-            "among whole numbers, write scipy.stats.rv_discrete(values=([1, 5], [0.2, 0.8]))."
+            f"{label} must be (low, high) or a SciPy distribution, not {entry!r}. A function, or "
+            f"at least {LEAST_DRAWS} draws, serve too. For a choice among whole numbers, write "
+            "scipy.stats.rv_discrete(values=([1, 5], [0.2, 0.8]))."
         )
     low, high = map(float, ends)
     if not np.isfinite(high - low):

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
-from fastmeta._inference.prior.factors import parse_factor
+from fastmeta._inference.prior.dependent import Dependent, WithinBounds
+from fastmeta._inference.prior.factors import Factor, is_distribution, parse_factor, parse_vector
+from fastmeta._inference.prior.named_function import NamedFunction
+from fastmeta._inference.prior.smoothed import Smoothed
 from fastmeta._inference.prior.support import Constraint, Support
+from fastmeta._inference.prior.vector import Vector, blocks_of, element_names
 from fastmeta._inference.prior.warp import RESOLUTION
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.pickling import reduce_by_value
@@ -45,38 +50,95 @@ class Prior:
             raise ValueError("prior is empty: name at least one parameter.")
         if constraint is not None and not callable(constraint):
             raise TypeError(f"constraint must be a function of theta, not {constraint!r}.")
-        groups = [key if isinstance(key, tuple) else (key,) for key in entries]
-        self.names: tuple[str, ...] = tuple(name for group in groups for name in group)
-        if not all(groups) or not all(isinstance(name, str) for name in self.names):
-            raise TypeError(f"prior's keys must be names or tuples of names, not {list(entries)}.")
-        if len(set(self.names)) < len(self.names):
-            raise ValueError(f"prior names a parameter twice: {self.names}.")
-        self._arguments = dict(entries), constraint
-        self.factors = list(map(parse_factor, groups, entries.values()))
-        owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        self.columns = owner == np.arange(len(groups))[:, None]
-        self.support = Support(
-            low=np.array([self.factors[i].low for i in owner]),
-            high=np.array([self.factors[i].high for i in owner]),
-            discrete=np.array([self.factors[i].discrete for i in owner]),
-            simplexes=self.columns[[factor.sums_to_one for factor in self.factors]],
-            constraint=Constraint(constraint) if constraint else None,
-            anchors=np.empty((0, len(owner))),
-            gaps=np.vstack([np.insert(self.factors[i].gaps, 0, j, 1) for j, i in enumerate(owner)]),
+        self.keys = {key: _names_of(key, entry) for key, entry in entries.items()}
+        self.names: tuple[str, ...] = tuple(name for own in self.keys.values() for name in own)
+        lone = [key for key, entry in entries.items() if isinstance(entry, Vector)]
+        for name in self.names:
+            if self.names.count(name) > 1 or name in lone:
+                raise ValueError(f"prior names a parameter twice: {name!r}.")
+        self.factors: list[tuple[Factor | Smoothed, list[int]]] = []  # Each with its columns.
+        self.dependents: list[Dependent] = []  # Each comes after those that it takes.
+        self.entries, self._constraint = dict(entries), constraint
+        functions = {}
+        for key, entry in entries.items():
+            if (function := self._add(key, entry)) is not None:
+                functions[key] = function
+        supports = {columns[0]: factor.support for factor, columns in self.factors}
+        moving = self._add_dependents(functions, supports) if functions else ()
+        test = Constraint(constraint) if constraint else None
+        self.support = replace(
+            Support.join([supports[first] for first in sorted(supports)]),
+            constraint=WithinBounds(moving, test) if moving else test,
         )
 
+    def _add(self, key: Any, entry: Any) -> NamedFunction | None:
+        """Add the factors of an entry, or else return its function."""
+        names, label = self.keys[key], f"The prior of {key!r}"
+        own, start = entry.prior if isinstance(entry, Vector) else entry, self.names.index(names[0])
+        if isinstance(own, Smoothed):
+            factors: list[Factor | Smoothed] = [own]
+        elif callable(own) and not is_distribution(own) and type(own).__name__ != "gaussian_kde":
+            if isinstance(key, tuple) and len(key) > 1:
+                raise TypeError(
+                    f"{label} is a function, which serves one name or a Vector. SciPy's "
+                    "multivariate distributions take no arrays of arguments."
+                )
+            return NamedFunction.of(own, blocks_of(self.names), label)
+        elif isinstance(entry, Vector):
+            factors = parse_vector(names, own, label)
+        else:
+            factors = [parse_factor(names, own, label)]
+        if len(factors) == 1 and isinstance(
+            factors[0], Smoothed
+        ):  # A worker need not fit it again.
+            is_vector = isinstance(entry, Vector)
+            self.entries[key] = replace(entry, prior=factors[0]) if is_vector else factors[0]
+        columns = np.arange(start, start + len(names)).reshape(len(factors), -1)
+        self.factors += zip(factors, columns.tolist(), strict=True)
+        return None
+
+    def _add_dependents(
+        self, functions: dict[Any, NamedFunction], supports: dict[int, Support]
+    ) -> tuple[Dependent, ...]:
+        """Try each function on draws of those before it. Return those whose bounds move."""
+        owner = [key for key, names in self.keys.items() for _ in names]
+        needs = {
+            key: [owner[j] for block in function.arguments.values() for j in block.columns]
+            for key, function in functions.items()
+        }
+        try:
+            order = [key for key in TopologicalSorter(needs).static_order() if key in functions]
+        except CycleError as error:
+            cycle = " → ".join(map(str, error.args[1]))
+            raise ValueError(f"The priors depend on one another in a cycle: {cycle}.") from None
+        rng, moving = np.random.default_rng(0), []
+        theta = self.propose(10 * _DRAWS_FOR_CHECKS, rng)
+        for key in order:
+            columns = [j for j, own in enumerate(owner) if own == key]
+            self.dependents.append(prior := Dependent.of(functions[key], columns, theta))
+            theta[:, columns] = prior.sample(theta, rng)
+            ends = np.array(prior.laws(theta).bounds())
+            fixed = (ends == ends[:, :1]).all(axis=1)
+            moving += [prior] * (not fixed.all())
+            low, high = np.where(fixed, ends[:, 0], [[-np.inf], [np.inf]])
+            blank = Factor(None, len(columns), 0, 0, prior.discrete).support
+            supports[columns[0]] = replace(blank, low=low, high=high)
+        return tuple(moving)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_by_value(Prior, *self._arguments)
+        return reduce_by_value(Prior, self.entries, self._constraint)
 
     def propose(self, n: int, rng: np.random.Generator, box: Array | None = None) -> Array:
         """Draw ``(n, p)`` values before the constraint, cut to a ``(2, p)`` box where possible."""
-        parts = [
-            factor.sample(n, rng)
-            if box is None
-            else factor.sample_between(box[0, columns], box[1, columns], n, rng)
-            for factor, columns in zip(self.factors, self.columns, strict=True)
-        ]
-        return np.hstack(parts)
+        theta = np.zeros((n, len(self.names)))
+        for factor, columns in self.factors:
+            if box is None or isinstance(factor, Smoothed):
+                theta[:, columns] = factor.sample(n, rng)
+            else:
+                theta[:, columns] = factor.sample_between(box[0, columns], box[1, columns], n, rng)
+        for prior in self.dependents:
+            theta[:, prior.columns] = prior.sample(theta, rng)
+        return theta
 
     def sample(self, n: int, rng: np.random.Generator, region: Region | None = None) -> Array:
         """Draw ``(n, p)`` values that meet the constraint, and lie in the region if any."""
@@ -135,12 +197,23 @@ class Prior:
                     SimulationWarning,
                 )
 
-    def trial_draws(self) -> list[Array | None]:
-        """Draw from each factor at a fixed seed. One that ignores its seed gives None."""
-        pairs = ([each.sample(4, np.random.default_rng(0)) for _ in "12"] for each in self.factors)
-        return [first if np.array_equal(first, again) else None for first, again in pairs]
+    def trial_draws(self) -> Array:
+        """Draw ``(4, p)`` values at a fixed seed, with NaN from a prior that ignores its seed."""
+        first, again = (self.propose(4, np.random.default_rng(0)) for _ in "12")
+        return np.where(first == again, first, np.nan)
 
     def describe(self, theta: Array) -> str:
         """Write one θ with its names, for a message."""
         pairs = zip(self.names, theta.tolist(), strict=True)
         return ", ".join(f"{name}={value!r}" for name, value in pairs)
+
+
+def _names_of(key: Any, entry: Any) -> tuple[str, ...]:
+    names = key if isinstance(key, tuple) else (key,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"prior's keys must be names or tuples of names, not {key!r}.")
+    if not isinstance(entry, Vector):
+        return names
+    if isinstance(key, tuple):
+        raise TypeError(f"A Vector has one name, not {key!r}.")
+    return element_names(key, entry.size)

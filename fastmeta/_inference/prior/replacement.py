@@ -57,16 +57,18 @@ class Replacement:
 
 def in_order(prior: PriorSpec, names: tuple[str, ...]) -> dict[Any, Any]:
     """Sort a prior's entries into the order of these names, all of which it must have."""
-    own = Prior(prior, None).names
-    if sorted(own) != sorted(names):
+    keys = (checked := Prior(prior, None)).keys
+    if sorted(own := checked.names) != sorted(names):
         raise ValueError(
             f"The new prior must name {list(names)}, but names {list(own)}. To change a part, "
             "write {**model.prior, name: ...}."
         )
-    first = {key: names.index(key[0] if isinstance(key, tuple) else key) for key in prior}
-    ordered = {key: prior[key] for key in sorted(prior, key=first.__getitem__)}
-    if Prior(ordered, None).names != names:
-        raise ValueError(f"A tuple of names in the new prior must keep the order {list(names)}.")
+    order = sorted(prior, key=lambda key: names.index(keys[key][0]))
+    ordered = {key: checked.entries[key] for key in order}
+    if tuple(name for key in order for name in keys[key]) != names:
+        raise ValueError(
+            f"A tuple of names or a Vector in the new prior must keep the order {list(names)}."
+        )
     return ordered
 
 

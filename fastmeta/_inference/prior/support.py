@@ -1,7 +1,7 @@
 """Where a prior has mass, and how to bring a point back there."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,6 +56,29 @@ class Support:
     constraint: Callable[[Array], Array] | None
     anchors: Array  # (a, p): accepted draws
     gaps: Array = field(default_factory=lambda: np.empty((0, 3)))  # (g, 3): a parameter, two ends
+
+    @classmethod
+    def join(cls, parts: Sequence["Support"]) -> "Support":
+        """Put the supports of separate parameters side by side, with no constraint."""
+        low, high, discrete = map(
+            np.concatenate, zip(*((x.low, x.high, x.discrete) for x in parts), strict=True)
+        )
+        p, start, simplexes, gaps = len(low), 0, [], []
+        for part in parts:
+            simplexes.append(np.pad(part.simplexes, ((0, 0), (start, p - start - len(part.low)))))
+            gaps.append(part.gaps + np.array([start, 0, 0]))
+            start += len(part.low)
+        return cls(
+            low, high, discrete, np.vstack(simplexes), None, np.empty((0, p)), np.vstack(gaps)
+        )
+
+    def of(self, columns: list[int]) -> "Support":
+        """Select parameters, with no constraint."""
+        shares, box = self.simplexes[:, columns], self.bounds[:, columns]
+        shares = shares[shares.sum(axis=1) == self.simplexes.sum(axis=1)]
+        gaps = [(i, *gap) for i, j in enumerate(columns) for gap in self.gaps_of.get(j, ())]
+        rest = None, self.anchors[:, columns], np.reshape(gaps, (-1, 3))
+        return Support(box[0], box[1], self.discrete[columns], shares, *rest)
 
     @property
     def free(self) -> Array:

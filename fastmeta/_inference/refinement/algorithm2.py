@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -10,6 +9,7 @@ from numpy.random import SeedSequence
 from fastmeta._base.checks import as_count, as_positive
 from fastmeta._base.errors import ConvergenceWarning, warn
 from fastmeta._base.memory import require_memory
+from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.model import Model
@@ -19,7 +19,6 @@ from fastmeta._inference.simulation.given_inputs import given_inputs
 from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import members_of
 from fastmeta._inference.statistics.moments import MomentStatistics
-from fastmeta._inference.statistics.observed import pack_observed
 from fastmeta._kernels.compile import Array
 from fastmeta._linear.algorithm2 import MAX_ROUND_VALUES, TOLERANCE, Fit, LinearMap, iterate
 from fastmeta._linear.moments import whitener_of
@@ -35,7 +34,7 @@ _MIN_REPLICATES, _MAX_REPLICATES = 50, 1000
 def refine_by_iteration(
     fitted: Fitted,
     model: Model,
-    data: Any,
+    data: Array,
     observed: Summaries,
     radius: float | None,
     n_rounds: int | None,
@@ -49,6 +48,10 @@ def refine_by_iteration(
         raise ValueError(
             "radius and literal belong to Zelinka's Algorithm 2, which needs both a radius and an "
             'estimator from train(model, method="linear").'
+        )
+    if isinstance(fitted.layout, NamedLayout) or fitted.layout.missing:
+        raise ValueError(
+            "Algorithm 2 needs data that are one table with no gaps. Leave radius out."
         )
     radius, n_draws = as_positive(radius, "radius"), as_count(n_simulations, "n_simulations", 2)
     limit = _DEFAULT_ROUNDS if n_rounds is None else as_count(n_rounds, "n_rounds")
@@ -83,13 +86,12 @@ class ModelProblem:
         self,
         fitted: Fitted,
         model: Model,
-        data: Any,
+        table: Array,
         statistics: Array,
         radius: float,
         seed: SeedSequence,
     ) -> None:
         layout, self._statistics, self._support = fitted.layout, fitted.statistics, fitted.support
-        table = pack_observed(data, layout, fitted.statistics)
         self._whole, self._resampled = (
             Simulator(
                 model, layout, fitted.statistics, given_inputs(model, layout, table, resampled=mix)

@@ -7,12 +7,12 @@ round counts the data twice.
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from fastmeta._inference.data.simulations import describe_failure, warn_of_failures
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.net import Head
 from fastmeta._inference.fitted.rounds import Round
@@ -21,8 +21,9 @@ from fastmeta._inference.fitting.likelihood import fit_likelihood
 from fastmeta._inference.fitting.misfit_near import fit_p_value
 from fastmeta._inference.fitting.reduction import Near, best_candidate, fall_back, reduce
 from fastmeta._inference.model import Model
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampled import Sampled, final_draws
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers, within_reach
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.prior import Region
 from fastmeta._inference.refinement.budgets import Budget, Step, least_round
@@ -37,7 +38,6 @@ from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 
 N_PARTICLES = 2000
-_FINAL_DRAWS = 8000
 # Proposals follow the prior times a power of the likelihood, which keeps tails and small modes. It
 # rises between these numbers of parameters, since wide proposals in many seldom reach the bulk.
 _TEMPER = (5, 10), (0.35, 0.5)
@@ -86,15 +86,16 @@ class Loop:
                     continue  # Too many have failed, so the next round draws as this one did.
                 rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
                 target, used, p_value_at = self._learn(prior, cloud, level, least, step, seed)
+                opened = target.starting_from(partial(self._from_start, N_PARTICLES, rng))
                 particles, cloud = anneal(
-                    target.start(N_PARTICLES, rng), target, CLOUD, tempered, rng
+                    opened.start(N_PARTICLES, rng), opened, CLOUD, tempered, rng
                 )
                 points = particles.points
                 propose = _proposal(points, target, tempered, cloud)
-                final, around = anneal(particles, target, tempered, powers(1), rng)
+                final, around = anneal(particles, opened, tempered, powers(1), rng)
                 draws = final.points[rng.permutation(N_PARTICLES)]
                 if step.final or budget.may_end_early:
-                    draws = draw(draws, target, powers(1), around, _FINAL_DRAWS, 0.2, rng)
+                    draws = final_draws(draws, target, around, rng)
                 self._record(Sampled(target, draws, around), p_value_at)
                 kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(points).min()
                 shrinking = bool(kept.mean() < _SHARE_WHEN_SHRINKING)
@@ -117,12 +118,12 @@ class Loop:
         if saved:
             saved.state[f"{name} theta"] = theta
         inputs = given_inputs(self.model, bank._layout, bank._data)
+        self.n_simulated += len(theta)
         summaries, error = Simulator(self.model, bank._layout, bank._kind, inputs).run(
-            theta, child(seed, "simulate"), self.runner, self.tick, size=len(bank._data), name=name
+            theta, child(seed, "simulate"), self.runner, self.tick, size=bank._size, name=name
         )
         self.bank = bank._extended(theta, summaries.values)
         self._first_error = self._first_error or error
-        self.n_simulated += len(theta)
 
     def _learn(
         self,

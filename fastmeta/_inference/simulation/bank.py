@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._kernels.compile import Array
 
@@ -13,8 +13,8 @@ from fastmeta._kernels.compile import Array
 class SimulationBank:
     """The simulations behind an `Estimate`. Pass it as ``simulations=`` to `fit` to build on them.
 
-    They serve other data and another prior too, for the same simulator and statistics. With a
-    range of sizes or with inputs, they serve data of the same length and inputs.
+    They serve other data and another prior too, for the same simulator and statistics. The
+    data must have the same size, inputs and gaps.
 
     Attributes
     ----------
@@ -29,7 +29,7 @@ class SimulationBank:
     names: tuple[str, ...]
     theta: Array
     statistics: Array
-    _layout: Layout
+    _layout: AnyLayout
     _kind: Statistics
     _data: Array  # The packed data set whose length and inputs they share.
     _signature: Array | None  # Of the model that last added to them.
@@ -40,6 +40,10 @@ class SimulationBank:
 
     def _first(self, n: int) -> "SimulationBank":
         return replace(self, theta=self.theta[:n], statistics=self.statistics[:n])
+
+    @property
+    def _size(self) -> int:
+        return self._layout.length_of(self._data)
 
     @property
     def _succeeded(self) -> Array:

@@ -1,18 +1,21 @@
 """One call of a simulator: making it, reading its result, and the errors that can replay it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
 from fastmeta._base.checks import as_floats
 from fastmeta._base.errors import ShapeError, SimulationError
+from fastmeta._inference.data.named import unstack
 from fastmeta._inference.model import Model
 from fastmeta._inference.statistics.spec import entries_of
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.user_loops import is_compiled
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Call:
     theta: Array
     size: int
     rng: np.random.Generator
-    x: Array | None = None  # Inputs that are given, in place of the model's own draw.
+    x: Any = None  # Inputs that are given, in place of the model's own draw.
 
     def __call__(self) -> Any:
         """Make the call from a copy of the generator."""
@@ -31,11 +34,27 @@ class Call:
 
     def using(self, rng: np.random.Generator) -> Any:
         """Simulate from Python, with the arguments that the model's kind takes."""
-        model, theta = self.model, self.theta.copy()
+        model, theta, size = self.model, self.theta.copy(), [self.size] * bool(self.model.size)
         if model.inputs:
-            x = model.inputs(rng, self.size) if self.x is None else self.x.copy()
-            return copy.copy(x), model.simulate(theta, rng, x)
-        return model.simulate(theta, rng, *([self.size] if model.size else []))
+            x = model.inputs(rng, *size) if self.x is None else _copy(self.x)
+            return _copy(x), model.simulate(theta, rng, _for_simulator(model, x))
+        return model.simulate(theta, rng, *size)
+
+
+def _copy(x: Any) -> Any:
+    return {key: copy.copy(x[key]) for key in x} if isinstance(x, Mapping) else copy.copy(x)
+
+
+def _for_simulator(model: Model, x: Any) -> Any:
+    """Numba takes only its own kind of dict."""
+    if type(x) is not dict or not is_compiled(model.simulate):
+        return x
+    if len({numba.typeof(value) for value in x.values()}) > 1:
+        raise ShapeError(
+            "An @njit simulator takes a dict of inputs only if all its values have one type. Make "
+            "each an array of floats, or remove @njit."
+        )
+    return numba.typed.Dict(x)
 
 
 def is_failure(result: Any) -> bool:
@@ -46,8 +65,20 @@ def is_failure(result: Any) -> bool:
         return False
 
 
+def split_batch(result: Any, n: int) -> list[Any]:
+    """List the ``n`` data sets of named data that a vectorised simulator returned."""
+    if len(datasets := unstack(result, "With batched=True, the simulator's output")) != n:
+        raise ShapeError(
+            f"With batched=True the simulator's output needs a leading axis of {n} for theta of "
+            f"{n} rows, but it holds {len(datasets)} data sets."
+        )
+    return datasets
+
+
 def require_batch(result: Any, n: int) -> None:
     """Check that a vectorised simulator returned ``n`` data sets."""
+    if isinstance(result, list | tuple) and len(result) == n:
+        return
     shape = getattr(result, "shape", None) or as_floats(result, "The simulator's output").shape
     if tuple(shape[:1]) != (n,):
         raise ShapeError(

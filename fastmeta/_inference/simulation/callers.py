@@ -1,6 +1,6 @@
-"""Three ways to call a simulator for a batch: plain, compiled and vectorised."""
+"""The ways to call a simulator for a batch: plain, compiled and vectorised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numba.core.errors import TypingError
 
-from fastmeta._base.errors import ShapeError
+from fastmeta._base.errors import LengthError, ShapeError
 from fastmeta._base.row_errors import run_resuming
-from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.layout import Layout, is_block
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.model import Model
-from fastmeta._inference.simulation.call import Call, is_failure, require_batch
+from fastmeta._inference.simulation.call import Call, is_failure, require_batch, split_batch
+from fastmeta._inference.simulation.given_inputs import GivenInputs
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.user_loops import is_compiled, link, result_type, simulate_rows
 
@@ -23,8 +25,8 @@ class Job:
 
     theta: Array
     sizes: Array
-    given: Array | None  # The inputs of each row.
-    out: Array
+    given: Any  # The inputs of each row, or None.
+    out: Any  # An (n, rows, columns) array, or for named data a list of packed data sets.
     rng: np.random.Generator
     stop: Array
     fail: Callable[[int, Exception, Callable[[], Call]], None]
@@ -36,29 +38,30 @@ class PlainCaller:
 
     threaded = False
 
-    def __init__(self, model: Model, layout: Layout) -> None:
+    def __init__(self, model: Model, layout: Any) -> None:
         self.model = model
         self.layout = layout
 
     def fill(self, job: Job) -> None:
         """Write a data set, or a NaN, for each row of the job."""
-        for row, size in enumerate(job.sizes.tolist()):
+        for row in range(len(job.sizes)):
             state = job.rng.bit_generator.state
             try:
                 result = self._call(job, row, job.rng).using(job.rng)
             except Exception as error:
                 job.fail(row, error, partial(self._call, job, row, _generator_at(state)))
             else:
-                self._put(result, job.theta[row], job.out[row, :size])
+                self._put(job, row, result)
             job.tick(1)
 
-    def _put(self, result: Any, theta: Array, out: Array) -> None:
+    def _put(self, job: Job, row: int, result: Any) -> None:
+        theta, out = job.theta[row], job.out[row, : job.sizes[row]]
         try:
             table = self.layout.of_length(len(out)).pack(result, "The simulator's output")
         except ValueError as error:
             if not is_failure(result[1] if self.model.inputs else result):
                 raise self._changed_shape(theta, str(error)) from None
-            out[0, 0] = np.nan
+            out[0, 0] = np.inf
         else:
             out[:] = table
 
@@ -67,10 +70,13 @@ class PlainCaller:
         return Call(self.model, job.theta[row], int(job.sizes[row]), rng, x)
 
     def _changed_shape(self, theta: Array, detail: str) -> ShapeError:
-        return ShapeError(
-            f"The simulator's output changed shape at {self.model._prior.describe(theta)}. "
-            f"{detail} For data of random length, return their statistics from the simulator."
-        )
+        message = changed_shape(self.model, theta, detail)
+        return ShapeError(message) if self.model.size else LengthError(message, "data")
+
+
+def changed_shape(model: Model, theta: Array, detail: str) -> str:
+    """Write the message for an output that is unlike the first."""
+    return f"The simulator's output changed shape at {model._prior.describe(theta)}. {detail}"
 
 
 def _generator_at(state: Any) -> np.random.Generator:
@@ -149,13 +155,47 @@ class BatchedCaller(PlainCaller):
             if len(theta) == 1 or self.model.on_error == "raise":
                 job.fail(start, error, lambda: Call(self.model, theta, size, _generator_at(state)))
         else:
-            require_batch(result, len(theta))
+            self._put_batch(job, result, start, stop)
+
+    def _put_batch(self, job: Job, result: Any, start: int, stop: int) -> None:
+        require_batch(result, stop - start)
+        try:
             rows = self.layout.stack(result, "The simulator's output").rows
-            job.out[start:stop] = rows.reshape(len(theta), -1, self.layout.width)
+        except ShapeError as error:
+            if is_block(result):
+                raise
+            raise self._changed_shape(job.theta[start], str(error)) from None
+        job.out[start:stop] = rows.reshape(stop - start, -1, self.layout.width)
 
 
-def choose_caller(model: Model, layout: Layout, given: Array | None) -> PlainCaller:
-    """Pick the fastest way that can run a model, with inputs like ``given`` if they are given."""
+class NamedCaller(PlainCaller):
+    """Call a simulator of named data from Python, whether it is compiled or not."""
+
+    def _put(self, job: Job, row: int, result: Any) -> None:
+        try:
+            job.out[row] = self.layout.pack(result, "The simulator's output")
+        except ValueError as error:
+            output = result[1] if self.model.inputs else result
+            if isinstance(output, Mapping) or not is_failure(output):
+                message = changed_shape(self.model, job.theta[row], str(error))
+                if isinstance(error, LengthError):
+                    raise LengthError(message, error.args[1]) from None
+                raise ShapeError(message) from None
+
+
+class BatchedNamedCaller(BatchedCaller, NamedCaller):
+    """Call a vectorised simulator of named data."""
+
+    def _put_batch(self, job: Job, result: Any, start: int, stop: int) -> None:
+        for row, data in enumerate(split_batch(result, stop - start), start):
+            self._put(job, row, data)
+
+
+def choose_caller(model: Model, layout: AnyLayout, inputs: GivenInputs | None) -> PlainCaller:
+    """Pick the fastest way that can run a model, on its own inputs or on given ones."""
+    if isinstance(layout, NamedLayout):
+        return (BatchedNamedCaller if model.batched else NamedCaller)(model, layout)
+    given = inputs and inputs.table[None]
     if model.batched:
         return BatchedCaller(model, layout)
     draws_inputs = model.inputs is not None and given is None

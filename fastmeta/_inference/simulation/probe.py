@@ -1,20 +1,26 @@
 """A few first simulations, which show the shape of the data and that the model runs."""
 
 import copy
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.errors import NumbaError
 
-from fastmeta._base.containers import as_array
-from fastmeta._base.errors import ShapeError, SimulationWarning, warn
+from fastmeta._base.checks import as_floats
+from fastmeta._base.errors import ShapeError, SimulationError, SimulationWarning, warn
+from fastmeta._inference.data.arrays import keyed
 from fastmeta._inference.data.layout import Layout, Part, is_block
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import (
     Call,
     is_failure,
     require_batch,
     simulation_error,
+    split_batch,
     statistics_error,
 )
 from fastmeta._inference.statistics.kinds import Statistics
@@ -22,49 +28,66 @@ from fastmeta._inference.statistics.spec import bind_statistics
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 
+LOOKS = 12  # The examples from which random lengths are told.
 _MAX_PROBES = 300
 _OUTPUT = "The simulator's output"
 
 
 class Probe(NamedTuple):
-    """What one good simulation showed."""
+    """What the first good simulations showed."""
 
-    layout: Layout
+    layout: AnyLayout
     candidates: list[Statistics]
-    signature: Array  # Its θ and first values, by which a changed model is noticed.
+    signature: Array  # The first one's θ and first values, by which a changed model is noticed.
     n_calls: int
     call: Call
 
 
-def probe(model: Model, most: int = _MAX_PROBES) -> Probe:
-    """Simulate, from a fixed seed, until one data set and its statistics are finite."""
-    seed, last_error, most = root_seed(0, "probe"), None, min(most, _MAX_PROBES)
-    n_calls = 0
-    for attempt, theta in enumerate(model._prior.sample(_MAX_PROBES, stream(seed))[:most]):
-        rows = theta[None] if model.batched else theta
-        call = Call(model, rows, model._sizes[1], stream(seed, attempt))
-        n_calls += 1
-        layout: Any = None
-        table: Any = None
+class _Example(NamedTuple):
+    call: Call
+    result: Any
+    data: Any  # One data set, even if the simulator is vectorised.
+    arrays: list[Array]
+
+
+def probe(
+    model: Model, most: int = _MAX_PROBES, random: Collection[str] = (), looks: int = 1
+) -> Probe:
+    """Simulate, from a fixed seed, until one data set and its statistics are finite.
+
+    One table is taken to keep its shape, unless more ``looks`` show otherwise. ``random`` names
+    arrays whose length is already known to change.
+    """
+    search = _Search(model, min(most, _MAX_PROBES))
+    for first in search:
+        examples = [first]
+        is_plain = _is_plain(first) and not random
+        if not is_plain or (looks > 1 and not model.size):
+            examples += search.more(first)
+            is_plain &= len({each.arrays[-1].shape for each in examples}) == 1
         try:
-            layout, table, repeated = _simulate_once(call) or (None, None, False)
-            n_calls += repeated
-            if layout and (candidates := bind_statistics(model.statistics, layout, table)):
-                signature = np.concatenate([theta, table.ravel()[:1000]])
-                return Probe(layout, candidates, signature, n_calls, call)
+            layout, table = _plain(first) if is_plain else _named(examples, random)
+        except ValueError as error:
+            raise ShapeError(str(error)) from None
+        layout = replace(layout, missing=Missing.of(model.missing))
+        try:
+            candidates = bind_statistics(model.statistics, layout, table)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
-            if model.on_error == "skip" and not isinstance(error, NumbaError):
-                last_error = error
-            elif table is None:
-                raise simulation_error(call, error) from error
-            else:
-                raise statistics_error(model, theta, layout.unpack(table), error) from error
+            theta, data = np.ravel(first.call.theta), layout.unpack(table)
+            search.skip(statistics_error(model, theta, data, error), error)
+            continue
+        if candidates:
+            values = table.ravel() if is_plain else np.concatenate(first.arrays, axis=None)
+            signature = np.append(first.call.theta, np.nan_to_num(values[:1000]))
+            return Probe(layout, candidates, signature, search.n_calls, first.call)
+    last_error = search.last_error
     cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
+    advice = ' If NaN is data, pass missing="simulated".' * (not last_error and not model.missing)
     raise ValueError(
-        f"All of the first {most} simulations failed: the simulator or the statistics "
-        f"{cause} for every θ from the prior."
+        f"All of the first {search.most} simulations failed: the simulator or the statistics "
+        f"{cause} for every θ from the prior.{advice}"
     ) from last_error
 
 
@@ -73,45 +96,123 @@ def same_signature(first: Any, second: Any) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-12)
 
 
-def _simulate_once(call: Call) -> Any:
-    """Return the layout, the packed data set and whether it was simulated twice, or None."""
-    model, rng = call.model, copy.deepcopy(call.rng)
-    result = call.using(rng)
+@dataclass
+class _Search:
+    """The good ones among a fixed run of simulations."""
+
+    model: Model
+    most: int
+    n_calls: int = 0
+    last_error: Exception | None = None
+    _calls: Iterator[Call] = field(init=False)
+
+    def __post_init__(self) -> None:
+        model, seed = self.model, root_seed(0, "probe")
+        draws = model._prior.sample(_MAX_PROBES, stream(seed))[: self.most]
+        self._calls = (
+            Call(model, theta[None] if model.batched else theta, model._sizes[1], stream(seed, i))
+            for i, theta in enumerate(draws)
+        )
+
+    def __iter__(self) -> Iterator[_Example]:
+        return filter(None, (self._run(call, check_seed=True) for call in self._calls))
+
+    def more(self, first: _Example) -> list[_Example]:
+        """Go on until every array has shown a row. The second example has the least size."""
+        examples = [first]
+        for call in self._calls:
+            size = self.model._sizes[len(examples) > 1]
+            examples += filter(None, [self._run(replace(call, size=size), check_seed=False)])
+            sizes = zip(*([x.size for x in each.arrays] for each in examples), strict=False)
+            if len(examples) >= LOOKS and all(map(any, sizes)):
+                break
+        return examples[1:]
+
+    def skip(self, wrapped: SimulationError, error: Exception) -> None:
+        """Pass over an error of the user's code, if the model says so."""
+        if self.model.on_error != "skip" or isinstance(error, NumbaError):
+            raise wrapped from error
+        self.last_error = error
+
+    def _run(self, call: Call, check_seed: bool) -> _Example | None:
+        rng = copy.deepcopy(call.rng)
+        self.n_calls += 1
+        try:
+            result = call.using(rng)
+        except (ShapeError, SimulationWarning):
+            raise
+        except Exception as error:
+            self.skip(simulation_error(call, error), error)
+            return None
+        example = _example(call, result)
+        unused = str(rng.bit_generator.state) == str(call.rng.bit_generator.state)
+        if example and check_seed and unused:
+            self.n_calls += 1
+            _warn_if_unseeded(example)
+        return example
+
+
+def _example(call: Call, result: Any) -> _Example | None:
+    """Read a result, or return None if the simulation failed."""
+    model = call.model
     if (result[1] if model.inputs else result) is None:
         raise ShapeError("The simulator returned None. It must return a data set.")
     try:
-        if model.batched:
+        if model.batched and not isinstance(result, Mapping):
             require_batch(result, 1)
-        arrays = result if model.inputs else [result]
-        if is_failure(arrays[-1]) and as_array(arrays[-1]).size:
-            return None
-        layout = _layout_of(model, arrays)
-        table = (
-            layout.stack(result, _OUTPUT).rows if model.batched else layout.pack(result, _OUTPUT)
-        )
+        data = split_batch(result, 1)[0] if model.batched else result
+        sides = data if model.inputs else [data]
+        arrays = [as_floats(x, _OUTPUT) for side in sides for x in keyed(side, _OUTPUT).values()]
     except ValueError as error:
         raise ShapeError(str(error)) from None
-    if not np.isfinite(table).all():
+    gave_up = not isinstance(sides[-1], Mapping) and arrays[-1].size and is_failure(arrays[-1])
+    missing = Missing.of(model.missing)
+    if gave_up or any(missing.failures(array.reshape(1, 1, -1)) for array in arrays):
         return None
-    if repeated := str(rng.bit_generator.state) == str(call.rng.bit_generator.state):
-        _warn_if_unseeded(call, result)
-    return layout, table, repeated
+    return _Example(call, result, data, arrays)
 
 
-def _layout_of(model: Model, arrays: Any) -> Layout:
-    stacked = model.batched and is_block(arrays[0])
-    examples = [arrays[0][0]] if model.batched and not stacked else arrays
-    parts = tuple(Part.of(example, _OUTPUT, stacked=stacked) for example in examples)
-    first = as_array(examples[0])
-    rows = len(np.atleast_1d(first[0] if stacked else first))
+def _is_plain(example: _Example) -> bool:
+    """Tell whether it is one table, or inputs and targets with a row of each per observation."""
+    model = example.call.model
+    if not model.inputs:
+        return is_table(example.data)
+    rows = {len(np.atleast_1d(array)) for array in example.arrays}
+    return all(map(is_table, example.data)) and rows == {model._sizes[1]}
+
+
+def _plain(example: _Example) -> tuple[AnyLayout, Array]:
+    model, result = example.call.model, example.result
+    stacked = model.batched and is_block(result)
+    sides = [result] if stacked else example.data if model.inputs else [example.data]
+    parts = tuple(Part.of(side, _OUTPUT, stacked=stacked) for side in sides)
+    rows = len(np.atleast_1d(example.arrays[0]))
     if model.size and rows != model._sizes[1]:
         raise ShapeError(f"The model was asked for n={model._sizes[1]} rows, but gave {rows}.")
-    return Layout(parts, model._sizes[0] or rows, rows)
+    layout = Layout(parts, model._sizes[0] or rows, rows)
+    return layout, layout.stack(result, _OUTPUT).rows if stacked else layout.pack(
+        example.data, _OUTPUT
+    )
 
 
-def _warn_if_unseeded(call: Call, result: Any) -> None:
-    pairs = zip(call(), result, strict=True) if call.model.inputs else [(call(), result)]
-    if not all(np.array_equal(as_array(again), as_array(first)) for again, first in pairs):
+def _named(examples: list[_Example], random: Collection[str]) -> tuple[AnyLayout, Array]:
+    """Return the layout, and the largest example, which is the safest to try statistics on."""
+    datasets, sizes = [x.data for x in examples], [x.call.size or 1 for x in examples]
+    has_inputs = bool(examples[0].call.model.inputs)
+    layout = NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs, random=random)
+    if random and layout != NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs):
+        warn(
+            "The simulator's output changed shape, but seldom. Its length is taken as random, and "
+            "so as data. If a short output means that a simulation failed, return NaN instead.",
+            SimulationWarning,
+        )
+    return layout, max((layout.pack(data, _OUTPUT) for data in datasets), key=len)
+
+
+def _warn_if_unseeded(example: _Example) -> None:
+    again = _example(example.call, example.call())
+    pairs = zip(example.arrays, again.arrays if again else (), strict=False)
+    if not again or not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
         warn(
             "The simulator is random but does not use its rng argument, so random_state cannot "
             "make results repeat. Draw with rng.normal(...) and the like, not numpy.random.",

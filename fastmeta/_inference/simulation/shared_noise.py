@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmeta._base.containers import as_array
 from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._inference.data.arrays import keyed
 from fastmeta._inference.simulation.call import Call
 from fastmeta._runs.checkpoints import Checkpoint
 
@@ -59,12 +60,17 @@ def _draws(call: Call, n: int) -> set[tuple[tuple[Any, ...], Any]]:
     """List each place that draws, with how much it draws for ``n`` copies of θ."""
     rng = _Counting(copy.deepcopy(call.rng.bit_generator))
     rng.base = sys._getframe()
-    rows = as_array(replace(call, theta=call.theta.repeat(n, axis=0)).using(rng))
+    result = replace(call, theta=call.theta.repeat(n, axis=0)).using(rng)
     found = {(site, count) for site, count in rng.counts.items() if count}
     state = str(rng.bit_generator.state)
-    if state != str(call.rng.bit_generator.state) and (rows == rows[0]).all() and not found:
+    if state != str(call.rng.bit_generator.state) and not found and _alike(result):
         return {(("",), state)}  # Compiled code goes uncounted, but shows in the generator's state.
     return found
+
+
+def _alike(result: Any) -> bool:
+    arrays = map(as_array, keyed(result, "The simulator's output").values())
+    return all((rows == rows[0]).all() for rows in arrays)
 
 
 class _Counting(np.random.Generator):

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._base.memory import require_memory
 from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, simulation_error, statistics_error
 from fastmeta._inference.simulation.callers import Job, choose_caller
-from fastmeta._inference.simulation.given_inputs import GivenInputs, given_inputs
-from fastmeta._inference.statistics.kinds import Raw, Statistics, as_summaries, summarise_finite
+from fastmeta._inference.simulation.given_inputs import GivenInputs
+from fastmeta._inference.statistics.kinds import Statistics, as_summaries, summarise_simulations
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner, cut
 from fastmeta._runs.seeds import child, stream
@@ -41,12 +43,12 @@ class Simulator:
     def __init__(
         self,
         model: Model,
-        layout: Layout,
+        layout: AnyLayout,
         statistics: Statistics,
         inputs: GivenInputs | None = None,
     ) -> None:
         self.model, self.layout, self.statistics, self.inputs = model, layout, statistics, inputs
-        self._caller = choose_caller(model, layout, inputs and inputs.table[None])
+        self._caller = choose_caller(model, layout, inputs)
         self.threaded = self._caller.threaded
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,8 +107,10 @@ class Simulator:
     def run_task(self, task: Task, stop: Array, tick: Tick = int) -> tuple[Array, str]:
         """Simulate and summarise a batch at a time, so that raw data are never kept."""
         rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
-        layout = self.layout.of_length(max(self.layout.max_rows, int(task.sizes.max())))
+        if isinstance(layout := self.layout, Layout):
+            layout = layout.of_length(max(layout.max_rows, int(task.sizes.max())))
         n_calls = self.inputs.n_calls if self.inputs else 1
+        gap_rng = stream(task.seed, "gaps") if layout.missing else rng
         errors: list[str] = []
 
         def simulator_failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
@@ -117,7 +121,7 @@ class Simulator:
 
         def statistics_failed(row: int, error: Exception) -> None:
             if self.model.on_error == "raise":
-                data = layout.unpack(values[row, : lengths[row]])
+                data = layout.unpack(batch.values[row, : batch.lengths[row]])
                 raise statistics_error(self.model, theta[row * n_calls], data, error) from error
             errors.append(repr(error))
 
@@ -131,50 +135,36 @@ class Simulator:
             if self.inputs and input_rng:
                 given, n_rows = self.inputs.draw(end - start, input_rng), self.inputs.size
                 sizes = np.full(len(given), n_rows)
-            values = np.zeros((len(theta), n_rows, layout.width))
-            self._caller.fill(
-                Job(
-                    theta,
-                    sizes,
-                    given,
-                    values,
-                    rng,
-                    stop,
-                    simulator_failed,
-                    tick if n_calls == 1 else int,
-                )
-            )
+            own_tick = tick if n_calls == 1 else int
+            job = Job(theta, sizes, given, None, rng, stop, simulator_failed, own_tick)
+            batch = self._fill(job, layout, n_rows, lengths)
             tick((end - start) * (n_calls > 1))
-            if self.inputs:
-                values = values.reshape(end - start, -1, layout.width)[:, : self.inputs.length]
-            batch = Batch(np.ascontiguousarray(values), lengths)
-            out[start:end] = summarise_finite(self.statistics, batch, statistics_failed, stop)
+            out[start:end] = summarise_simulations(
+                layout, self.statistics, gap_rng, batch, statistics_failed, stop
+            )
         return out, "".join(errors[:1])
 
+    def _fill(self, job: Job, layout: AnyLayout, n_rows: int, lengths: Array) -> Batch:
+        """Run a job. Where a call raises, its entry of ``lengths`` becomes 0."""
+        if isinstance(layout, NamedLayout):
+            job.out = [np.full((1 + len(layout.arrays), 1), np.inf)] * len(lengths)
+            self._caller.fill(job)
+            require_memory(3 * len(lengths) * max(map(len, job.out)), "Data sets this long")
+            return Stack.of(job.out, 1).batch(np.arange(len(lengths)))
+        job.out = values = np.zeros((len(job.theta), n_rows, layout.width))
+        self._caller.fill(job)
+        if self.inputs:
+            values = values.reshape(len(lengths), -1, layout.width)[:, : self.inputs.length]
+        return Batch(np.ascontiguousarray(values), lengths)
 
-def _on_worker(draws: list[Array | None], model: Model, *parts: Any) -> Simulator:
+
+def _on_worker(draws: Array, model: Model, *parts: Any) -> Simulator:
     """Rebuild a simulator, once its prior is seen to have survived the trip."""
-    for key, ours, theirs in zip(model.prior, model._prior.trial_draws(), draws, strict=True):
-        if ours is not None and theirs is not None and not np.allclose(ours, theirs, atol=0):
+    for key, ours, theirs in zip(model.names, model._prior.trial_draws().T, draws.T, strict=True):
+        if not np.isnan(ours + theirs).any() and not np.allclose(ours, theirs, atol=0):
             raise RuntimeError(
                 f"From the same seed, the prior of {key!r} draws other values on a worker than "
                 "here. Either it does not survive pickling, or the worker has other versions of "
                 "NumPy and SciPy."
             )
     return Simulator(model, *parts)
-
-
-def simulate_like(
-    model: Model, layout: Layout, data: Array, theta: Array, seed: SeedSequence
-) -> Array:
-    """Return the ``(n, rows, columns)`` outputs that succeed, at a data set's length and inputs."""
-    own = layout.of_length(len(data))
-    values = (
-        Simulator(model, own, Raw(own), given_inputs(model, layout, data))
-        .run(theta, seed)[0]
-        .values
-    )
-    good = np.isfinite(values).all(axis=1)
-    if not good.any():
-        raise ValueError("Every simulation from the posterior failed, so there is nothing to draw.")
-    return values[good].reshape(-1, *data.shape)[..., layout.n_inputs :]

@@ -39,7 +39,7 @@ def iid_blocks(
     columns: Array, lengths: Array, max_rows: int, labels: list[str]
 ) -> Iterator[NamedColumns]:
     """Summarise ``(columns, n, rows)`` values, in which the order of the rows means nothing."""
-    n_quantiles = 35 if len(columns) == 1 else 13 if len(columns) <= 4 else 5
+    n_quantiles = count_quantiles(len(columns))
     ordered = [sort_rows(column, lengths) for column in columns]
     for column, label in zip(ordered, labels, strict=True):
         yield from (
@@ -47,6 +47,11 @@ def iid_blocks(
             for block in marginal_blocks(column, lengths, min(n_quantiles, max_rows))
         )
     yield from dependence_blocks(columns, lengths, labels)
+
+
+def count_quantiles(n_columns: int) -> int:
+    """Give each of many columns less detail."""
+    return 35 if n_columns == 1 else 13 if n_columns <= 4 else 5
 
 
 def sort_rows(values: Array, lengths: Array) -> Array:

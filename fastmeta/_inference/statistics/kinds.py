@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmeta._base.row_errors import OnError
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import LOG_LENGTH, Summaries
 from fastmeta._inference.statistics.iid import TIE_SHARES, NamedColumns, iid_blocks
@@ -73,6 +74,10 @@ class Raw:
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Flatten each data set."""
         return batch.values.reshape(len(batch.values), self.width)
+
+    def values_of(self, table: Array) -> Array:
+        """Return the flattened data sets, which these statistics are."""
+        return table
 
 
 @dataclass(frozen=True)
@@ -140,6 +145,7 @@ class Family:
 class Length:
     """The length of a data set, which is a condition where it varies."""
 
+    in_header: bool = False  # As it is in a `NamedLayout`.
     name = ""
     width = 1
 
@@ -150,7 +156,8 @@ class Length:
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Take the logarithm."""
-        return np.log(np.maximum(batch.lengths, 1))[:, None]
+        lengths = batch.values[:, 0, 0] if self.in_header else batch.lengths
+        return np.log(np.maximum(lengths, 1))[:, None]
 
 
 @dataclass(frozen=True)
@@ -185,6 +192,13 @@ def members_of(statistics: Statistics) -> list[Statistics]:
     return [member for member in members if not isinstance(member, Length)]
 
 
+def core_of(member: Statistics) -> Statistics:
+    """Return the built-in or user's statistics under any wrappers."""
+    while inner := getattr(member, "inner", None):
+        member = inner
+    return member
+
+
 def moved_by_rounding(statistics: Statistics) -> Array:
     """Index the shares of ties. Rounded data have some, even if their model is right."""
     return np.flatnonzero([name.startswith(TIE_SHARES) for name in statistics.names])
@@ -196,6 +210,8 @@ def as_summaries(statistics: Statistics, values: Array) -> Summaries:
     for member in statistics.members if isinstance(statistics, Joined) else ():
         if isinstance(member, Length):
             conditions[LOG_LENGTH] = column
+        elif getattr(member, "is_condition", False):
+            conditions |= {name: column + j for j, name in enumerate(member.names)}
         column += member.width
     return Summaries(values, conditions)
 
@@ -205,6 +221,23 @@ def summarise_finite(statistics: Statistics, batch: Batch, *watch: Any) -> Array
     values, lengths = batch.values, batch.lengths.copy()
     if drop_unless_finite(values, lengths) == 0:
         return statistics(batch, *watch)
-    failed = lengths == 0
-    cleared = Batch(np.where(failed[:, None, None], 0.0, values), lengths)
+    return summarise_unless(lengths == 0, statistics, batch, *watch)
+
+
+def summarise_unless(failed: Array, statistics: Statistics, batch: Batch, *watch: Any) -> Array:
+    """Compute the statistics of data sets, with NaN for those that are marked."""
+    cleared = Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths * ~failed)
     return np.where(failed[:, None], np.nan, statistics(cleared, *watch))
+
+
+def summarise_simulations(
+    layout: AnyLayout, statistics: Statistics, rng: np.random.Generator, batch: Batch, *watch: Any
+) -> Array:
+    """Give simulations the layout's gaps, and compute their statistics, with NaN for failures."""
+    if not (missing := layout.missing):
+        return summarise_finite(statistics, batch, *watch)
+    failed = missing.failures(batch.values) | (batch.lengths == 0)
+    batch = Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths)
+    return summarise_unless(
+        failed, statistics, missing.hide(batch, layout.outputs(batch), rng), *watch
+    )

@@ -9,20 +9,31 @@ from fastmeta._base.checks import require_finite
 from fastmeta._base.containers import labels_of
 from fastmeta._base.errors import MissingDataWarning, ShapeError, warn
 from fastmeta._inference.data.layout import Layout, is_block
-from fastmeta._inference.data.stack import Stack
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.statistics.kinds import Family, Statistics, as_summaries, members_of
+from fastmeta._inference.statistics.kinds import (
+    Family,
+    Statistics,
+    as_summaries,
+    core_of,
+    members_of,
+)
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._kernels.compile import Array
 
+_FOR_GAPS = (
+    "For gaps, use fit, or train a Model with missing=0.3, the greatest share that may be missing. "
+    'If the simulator itself gives NaN, as for a time-out, use missing="simulated".'
+)
+
 
 def summarise_observed(
-    data: Any, layout: Layout, statistics: Statistics, *, many: bool, warns: bool
+    stack: Stack, layout: AnyLayout, statistics: Statistics, *, many: bool, warns: bool
 ) -> Summaries:
-    """Return the statistics of one data set, or of many. ``warns`` is of other lengths."""
-    stack = _checked(data, layout, statistics, many)
+    """Return the statistics of what `read_observed` gave. ``warns`` is of other lengths."""
     strays = (stack.lengths < layout.min_rows) | (stack.lengths > layout.max_rows)
-    if warns and strays.any():
+    if warns and isinstance(layout, Layout) and strays.any():
         warn(
             f"The data's length differs from the model's, {layout.describe()}. The mean still "
             "serves, but the sd, the intervals and the fit p-value are those of the model's size. "
@@ -34,43 +45,117 @@ def summarise_observed(
     return as_summaries(statistics, np.require(table, requirements=["C", "W"]))
 
 
-def pack_observed(data: Any, layout: Layout, statistics: Statistics) -> Array:
-    """Check one data set, and return it as ``(rows, columns)``."""
-    return _checked(data, layout, statistics, many=False).rows
-
-
-def _checked(data: Any, layout: Layout, statistics: Statistics, many: bool) -> Stack:
-    """Check one data set, or many. The moments of supervised data serve any length."""
-    flat = many and len(getattr(data, "shape", ())) == 1 and not labels_of(data)[1:]
-    if flat and layout.max_rows > 1 and is_block(data):
-        raise ShapeError("datasets needs a leading axis over data sets. For one, use estimate.")
-    any_length = layout.n_inputs > 0 and all(
-        isinstance(m, MomentStatistics) for m in members_of(statistics)
+def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many: bool) -> Stack:
+    """Check one data set, or many, for an estimator."""
+    members = members_of(statistics)
+    independent = any(isinstance(m, Family) and m.name == "iid" for m in members) and not any(
+        m.name in ("raw", "series") for m in members
     )
-    independent = any(
-        isinstance(m, Family) and m.name == "iid" for m in members_of(statistics)
-    ) and not any(m.name in ("raw", "series") for m in members_of(statistics))
     # Gaps may shorten a sample into the range, so its length is checked once they are gone.
-    loose = (
-        dataclasses.replace(layout, min_rows=1, max_rows=2**62, shown=layout.describe())
-        if independent or any_length
-        else layout
-    )
-    if many:
-        stack = loose.stack(data, "datasets")
-    else:
-        stack = Stack.of([loose.pack(data, "data")], layout.width)
+    stack = _packed(data, layout, many, independent or _serves_any_length(layout, statistics))
     finite = np.isfinite(stack.rows).all()
     if independent:
         stack = _without_gaps(stack, layout, many, finite)
-    if not finite:
-        for i in np.flatnonzero(stack.count(np.asarray(~np.isfinite(stack.rows).all(axis=1))))[:1]:
-            values = stack[i] if layout.width > 1 else stack[i][:, 0]
-            require_finite(values, f"datasets[{i}]" if many else "data")
+    if not finite or layout.missing.places:
+        _check_gaps(stack, layout, many, allowed=bool(layout.missing))
+        _compare_gaps(stack, layout, many)
     return stack
 
 
-def _without_gaps(stack: Stack, layout: Layout, many: bool, finite: np.bool_) -> Stack:
+def read_with_gaps(data: Any, layout: AnyLayout, statistics: Statistics | None) -> Array:
+    """Check one data set whose gaps the simulations can be given, and return it packed."""
+    stack = _packed(
+        data, layout, False, bool(statistics and _serves_any_length(layout, statistics))
+    )
+    _check_gaps(stack, layout, many=False, allowed=True)
+    return stack.rows
+
+
+def layout_like(layout: AnyLayout, table: Array) -> AnyLayout:
+    """Return the layout of simulations with the length and the gaps of a packed data set."""
+    missing = layout.missing.like(table)
+    if isinstance(layout, NamedLayout) and missing.places:
+        for i, array in enumerate(layout.arrays):
+            if array.length == "random" and np.isnan(layout.table(Batch.of(table), i).values).any():
+                raise ValueError(
+                    f"The {array.name} has NaN and a random length, so simulations cannot be given "
+                    'its gaps. Simulate them, with missing="simulated", or leave them out.'
+                )
+    return dataclasses.replace(layout.of_length(layout.length_of(table)), missing=missing)
+
+
+def _serves_any_length(layout: AnyLayout, statistics: Statistics) -> bool:
+    cores = map(core_of, members_of(statistics))
+    return layout.n_inputs > 0 and all(isinstance(core, MomentStatistics) for core in cores)
+
+
+def _packed(data: Any, layout: AnyLayout, many: bool, any_length: bool) -> Stack:
+    if isinstance(layout, Layout):
+        flat = many and len(getattr(data, "shape", ())) == 1 and not labels_of(data)[1:]
+        if flat and layout.max_rows > 1 and is_block(data):
+            raise ShapeError("datasets needs a leading axis over data sets. For one, use estimate.")
+        if any_length:
+            layout = Layout(layout.parts, 1, 2**62, layout.describe())
+    if many:
+        return layout.stack(data, "datasets")
+    return Stack.of([layout.pack(data, "data")], layout.width)
+
+
+def _check_gaps(stack: Stack, layout: AnyLayout, many: bool, allowed: bool) -> None:
+    """Refuse infinities, gaps in the inputs, and gaps that are not allowed."""
+    flaws = np.isinf(stack.rows) if allowed else ~np.isfinite(stack.rows)
+    for i in np.flatnonzero(stack.count(np.asarray(flaws.any(axis=1))))[:1]:
+        name = f"datasets[{i}]" if many else "data"
+        table = np.where(np.isnan(stack[i]), 0, stack[i]) if allowed else stack[i]
+        tables = {name: table}
+        if isinstance(layout, NamedLayout):
+            parts = (layout.table(Batch.of(table), j).values[0] for j in range(len(layout.arrays)))
+            tables = {
+                f"{name}'s {x.name}": own for x, own in zip(layout.arrays, parts, strict=True)
+            }
+        for name, values in tables.items():
+            try:
+                require_finite(values if values.shape[1] > 1 else values[:, 0], name)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} {_FOR_GAPS * bool(np.isnan(values).any())}".strip()
+                ) from None
+    for i in np.flatnonzero(stack.count(np.asarray(np.isnan(stack.rows).any(axis=1)))):
+        name, batch = f"datasets[{i}]" if many else "data", Batch.of(stack[i])
+        if layout.n_inputs and np.isnan(layout.inputs_of(stack[i])).any():
+            raise ValueError(f"The inputs of {name} hold NaN. Only the outputs may have gaps.")
+        if (
+            not many
+            and not layout.missing.simulated
+            and np.isnan(batch.values[layout.outputs(batch)]).all()
+        ):
+            raise ValueError(f"{name} holds nothing but NaN.")
+
+
+def _compare_gaps(stack: Stack, layout: AnyLayout, many: bool) -> None:
+    """Check that the estimator has learned from gaps like these."""
+    missing = layout.missing
+    if missing.places and any(missing.like(stack[i]) != missing for i in range(len(stack))):
+        raise ValueError(
+            "This estimator was fitted to one data set, and serves only data with the same gaps. "
+            f"{_FOR_GAPS}"
+        )
+    if missing.share and len(stack):
+        counts = stack.summarise(
+            lambda batch: np.stack([np.isnan(batch.values), layout.outputs(batch)], 1).sum((2, 3))
+        )
+        expected = missing.share * counts[:, 1]
+        over = counts[:, 0] > expected + 2.5 * np.sqrt(expected * (1 - missing.share))
+        if over.any():
+            warn(
+                f"{f'{over.sum():,} of the data sets have' if many else 'The data have'} more gaps "
+                f"than training had, up to {(counts[over, 0] / counts[over, 1]).max():.0%} against "
+                f"missing={missing.share}. Their intervals may be too short. Raise missing.",
+                MissingDataWarning,
+            )
+
+
+def _without_gaps(stack: Stack, layout: AnyLayout, many: bool, finite: np.bool_) -> Stack:
     gaps = np.zeros(0, bool) if finite else np.asarray(np.isnan(stack.rows).any(axis=1))
     counts = np.zeros(len(stack), int) if finite else stack.count(gaps)
     lengths = stack.lengths - counts

@@ -1,41 +1,57 @@
 """From a user's ``statistics=`` to the kinds that compute them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from fastmeta._base.checks import require_choice
 from fastmeta._base.errors import ShapeError
-from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.statistics.kinds import (
-    FAMILIES,
-    Family,
-    Joined,
-    Length,
-    Raw,
-    Statistics,
-    Targets,
-    members_of,
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.statistics.built_in import (
+    BUILT_IN,
+    MAX_STATISTICS,
+    built_in,
+    names_for_auto,
 )
-from fastmeta._inference.statistics.moments import MomentStatistics
+from fastmeta._inference.statistics.kinds import FAMILIES, Joined, Length, Statistics, members_of
+from fastmeta._inference.statistics.of_arrays import groups_of, suited
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._kernels.compile import Array
 
 Entry = str | Callable[[Any], Any]
-StatisticsSpec = Entry | Sequence[Entry]
-
-MAX_STATISTICS = 2_000
-BUILT_IN = ("raw", "moments", *FAMILIES)
+StatisticsSpec = Entry | Sequence[Entry] | Mapping[str, Entry | Sequence[Entry]]
 
 
-def entries_of(spec: StatisticsSpec) -> tuple[Entry, ...]:
+class OfKey:
+    """A user's function of one array, as a function of the whole data set."""
+
+    def __init__(self, function: Callable[[Any], Any], key: str) -> None:
+        self.function, self.key = function, key
+        self.__name__ = f"{getattr(function, '__name__', type(function).__name__)} of {key}"
+
+    def __call__(self, data: Any) -> Any:
+        """Look among the outputs, and then among the inputs."""
+        sides = data[::-1] if isinstance(data, tuple) else [data]
+        return self.function(
+            next(x for x in sides if isinstance(x, dict) and self.key in x)[self.key]
+        )
+
+
+def entries_of(spec: Any) -> tuple[Entry, ...]:
     """List the families and functions that a choice joins."""
-    return tuple(spec) if isinstance(spec, list | tuple) else (spec,)  # type: ignore[return-value]
+    if isinstance(spec, Mapping):
+        pairs = ((key, entry) for key in sorted(spec) for entry in entries_of(spec[key]))
+        return tuple(OfKey(entry, key) if callable(entry) else entry for key, entry in pairs)
+    return tuple(spec) if isinstance(spec, list | tuple) else (spec,)
 
 
-def check_statistics(spec: Any) -> StatisticsSpec:
-    """Check a user's choice, and return it in a form that cannot change."""
+def check_statistics(spec: Any, *, keyed: bool = True) -> StatisticsSpec:
+    """Check a user's choice, and return a copy of it."""
+    if isinstance(spec, Mapping):
+        if not keyed or not all(isinstance(key, str) for key in spec):
+            raise TypeError(f"statistics must map names to families or functions, not {spec!r}.")
+        return {key: cast(Entry, check_statistics(own, keyed=False)) for key, own in spec.items()}
     several = isinstance(spec, list | tuple)
     if several and not spec:
         raise ValueError("statistics is an empty list. Name a family or a function.")
@@ -46,34 +62,9 @@ def check_statistics(spec: Any) -> StatisticsSpec:
     return tuple(spec) if several else spec
 
 
-def newest_revision(name: str) -> int:
-    """Return the last revision of built-in statistics, or 0 for a name that is not known."""
-    return (
-        len(FAMILIES[name].revisions) if name in FAMILIES else int(name in (*BUILT_IN, "targets"))
-    )
-
-
-def built_in(name: str, layout: Layout, revision: int | None = None) -> Statistics:
-    """Fit a family to a layout."""
-    if name == "raw":
-        if layout.sized:
-            raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
-        return Raw(layout)
-    if name == "targets":
-        return Targets(layout)
-    if name == "moments":
-        return MomentStatistics.of(layout, MAX_STATISTICS - layout.sized)
-    if layout.width > (most := FAMILIES[name].max_columns):
-        raise ShapeError(
-            f"The {name!r} statistics serve up to {most} columns, but the data have "
-            f"{layout.width:,}. Rows must be observations. Or pass a function as statistics=."
-        )
-    return Family(name, layout, revision or newest_revision(name))
-
-
-def join(members: Sequence[Statistics], layout: Layout) -> Statistics:
+def join(members: Sequence[Statistics], layout: AnyLayout) -> Statistics:
     """Put statistics side by side, followed by the length where that varies."""
-    members = [*members, Length()] if layout.sized else members
+    members = [*members, Length(isinstance(layout, NamedLayout))] if layout.sized else members
     joined = members[0] if len(members) == 1 else Joined(tuple(members))
     if joined.width > MAX_STATISTICS:
         raise ShapeError(
@@ -83,33 +74,47 @@ def join(members: Sequence[Statistics], layout: Layout) -> Statistics:
     return joined
 
 
-def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> list[Statistics]:
+def bind_statistics(spec: StatisticsSpec, layout: AnyLayout, example: Array) -> list[Statistics]:
     """Fit a choice to a layout. ``"auto"`` gives several candidates, from the simplest on.
 
     There are none if a user's function gives nothing finite for the packed example.
     """
-    if spec == "auto" and layout.n_inputs:
-        spec = "moments"
+    if isinstance(spec, Mapping):
+        keys = [key for side in getattr(layout, "keys", ()) for key in side if key]
+        for key in sorted(set(spec) - set(keys)) or ([""] if not keys else []):
+            has = f"only {keys}" if keys else "no dict"
+            raise ShapeError(f"statistics has the key {key!r}, but the data have {has}.")
+    functions = [UserStatistics.bind(x, layout, example) for x in entries_of(spec) if callable(x)]
+    if any(not np.isfinite(function.values).any() for function in functions):
+        return []
+    if isinstance(layout, NamedLayout):
+        options = [_of_arrays(spec, layout, name) for name in ("raw", *FAMILIES, "moments")]
+        distinct = [own + functions for i, own in enumerate(options) if own not in options[:i]]
+        narrow = [own for own in distinct if sum(x.width for x in own) < MAX_STATISTICS]
+        return [join(own, layout) for own in narrow or distinct[:1]]
     if spec == "auto":
-        names = [
-            name
-            for name, family in FAMILIES.items()
-            if layout.width <= family.max_columns and layout.max_rows >= family.min_rows_for_auto
-        ]
-        if layout.sized:
-            names = names or ["iid"]
-        elif Raw(layout).width <= MAX_STATISTICS or not names:
-            names.insert(0, "raw")
+        names = ["moments"] if layout.n_inputs else names_for_auto(layout)
         return [join([built_in(name, layout)], layout) for name in names]
-    members = [
-        UserStatistics.bind(entry, layout, example) if callable(entry) else built_in(entry, layout)
-        for entry in entries_of(spec)
+    bound = iter(functions)
+    members = [next(bound) if callable(x) else built_in(x, layout) for x in entries_of(spec)]
+    return [join(members, layout)]
+
+
+def _of_arrays(spec: StatisticsSpec, layout: NamedLayout, for_auto: str) -> list[Statistics]:
+    """Bind the families of a choice. An array that a dict leaves out gets ``"auto"``."""
+    places: dict[str, list[int]] = {}
+    for i, array in enumerate(layout.arrays):
+        for entry in entries_of(spec.get(array.key, "auto") if isinstance(spec, Mapping) else spec):
+            if isinstance(entry, str):
+                places.setdefault(entry, []).append(i)
+    return [
+        suited(for_auto if name == "auto" else name, layout, group, auto=name == "auto")
+        for name, own in places.items()
+        for group in groups_of(layout, own)
     ]
-    failed = any(isinstance(m, UserStatistics) and not np.isfinite(m.values).any() for m in members)
-    return [] if failed else [join(members, layout)]
 
 
-def with_functions(statistics: Statistics, layout: Layout, spec: StatisticsSpec) -> Statistics:
+def with_functions(statistics: Statistics, layout: AnyLayout, spec: StatisticsSpec) -> Statistics:
     """Put a user's functions in the places of those that made earlier statistics, if they agree."""
     functions, members = (
         [entry for entry in entries_of(spec) if callable(entry)],

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.data.groups import Keys
+from fastmeta._inference.fitted.derived import Derived
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitted.rounds import Round, Rounds
 from fastmeta._inference.fitting.settings import METHODS
+from fastmeta._inference.posterior.drawn import Drawn
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
@@ -24,7 +27,7 @@ from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_ar
 
 
 class SavedEstimate(NamedTuple):
-    """One `Rounds`, or a `Direct` for each step; and the estimate that refinement began with."""
+    """One `Rounds` or `Derived`, or a `Direct` for each step; and where refinement began."""
 
     records: tuple[Any, ...]
     start: Any
@@ -50,7 +53,7 @@ def read_file(path: FilePath) -> Fitted | SavedEstimate:
 
 @kind("estimate", fields("records", "start", "has_history"), SavedEstimate)
 def _estimate(stored: Stored) -> SavedEstimate:
-    records = tuple(part.read(Direct | Rounds) for part in stored.parts("records"))
+    records = tuple(part.read(Direct | Rounds | Derived) for part in stored.parts("records"))
     stored.require(records, "has no records")
     start = stored.part("start", Direct) if stored["start"] else None
     return SavedEstimate(records, start, bool(stored["has_history"]))
@@ -59,9 +62,9 @@ def _estimate(stored: Stored) -> SavedEstimate:
 @kind(
     "direct",
     lambda own: {
-        **fields("fitted", "many", "converged", "n_simulated")(own),
+        **fields("fitted", "many", "converged", "n_simulated", "data")(own),
         "statistics": own.summaries.values,
-        "keys": own.keys and json.dumps(own.keys, default=_plain_key),
+        "keys": _keys_as_text(own.keys),
     },
     Direct,
 )
@@ -72,12 +75,44 @@ def _direct(stored: Stored) -> Direct:
         as_summaries(fitted.statistics, values),
         as_count(stored["n_simulated"], "n", 0),
     )
-    keys = None
-    if text := stored.entry.get("keys"):
-        keys = tuple(tuple(key) if isinstance(key, list) else key for key in json.loads(text))
-        stored.require(len(keys) == len(values), "has not one key for each data set")
     many, converged = bool(stored["many"]), converged and bool(converged)
-    return Direct(fitted, summaries, many, converged, count, keys)
+    data = stored.optional("data", None, fitted.layout.width, finite=False)
+    return Direct(fitted, summaries, many, converged, count, _keys(stored, len(values)), data)
+
+
+@kind(
+    "derived",
+    lambda own: {
+        **fields("names", "prior_draws", "p_values", "many", "converged", "n_simulated")(own),
+        "draws": own.drawn.draws,
+        "keys": _keys_as_text(own.keys),
+    },
+    Derived,
+)
+def _derived(stored: Stored) -> Derived:
+    names, p_values = tuple(map(str, stored["names"])), stored.array("p_values", None, empty=True)
+    return Derived(
+        names,
+        Drawn(stored.array("draws", len(p_values), None, len(names))),
+        stored.array("prior_draws", None, len(names), empty=True),
+        p_values,
+        bool(stored["many"]),
+        stored["converged"] and bool(stored["converged"]),
+        as_count(stored["n_simulated"], "n", 0),
+        _keys(stored, len(p_values)),
+    )
+
+
+def _keys(stored: Stored, n: int) -> Keys:
+    if not (text := stored.entry.get("keys")):
+        return None
+    keys = tuple(tuple(key) if isinstance(key, list) else key for key in json.loads(text))
+    stored.require(len(keys) == n, "has not one key for each data set")
+    return keys
+
+
+def _keys_as_text(keys: Keys) -> str | None:
+    return json.dumps(keys, default=_plain_key) if keys else None
 
 
 def _plain_key(key: Any) -> Any:
@@ -104,8 +139,9 @@ def _rounds(stored: Stored) -> Rounds:
     names, (layout, statistics) = tuple(map(str, stored["names"])), read_layout(stored)
     p, theta = len(names), stored.array("theta", None, len(names))
     values = stored.array("values", len(theta), statistics.width, finite=False)
-    data = stored.array("data", None, layout.width)
-    stored.require(layout.n_inputs or len(data) <= layout.max_rows, "has data that are too long")
+    data = stored.array("data", None, layout.width, finite=False)
+    fits = layout.n_inputs or layout.length_of(data) <= layout.max_rows
+    stored.require(fits, "has data that are too long")
     support, prior = stored.part("support", Support, p), stored.part("prior", PriorDensity, p)
     results = tuple(part.read(Round, support, prior) for part in stored.parts("results"))
     stored.require(results, "has no rounds")

@@ -4,7 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.data.arrays import NamedArray
 from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.settings import METHODS
 from fastmeta._inference.posterior.error_curve import ErrorCurve
@@ -30,19 +33,32 @@ def write_estimator(fitted: Fitted, path: FilePath) -> None:
     write_archive(path, "estimator", flatten(fitted, arrays), arrays)
 
 
-def layout_fields(layout: Layout, statistics: Statistics) -> dict[str, Any]:
+def layout_fields(layout: AnyLayout, statistics: Statistics) -> dict[str, Any]:
     """Describe the data sets and their statistics."""
-    rows = layout.min_rows, layout.max_rows
-    return {"parts": layout.parts, "rows": rows, "statistics": members_of(statistics)}
+    return {
+        "parts": layout.arrays if isinstance(layout, NamedLayout) else layout.parts,
+        "rows": (layout.min_rows, layout.max_rows),
+        "missing": layout.missing or None,
+        "statistics": members_of(statistics),
+    }
 
 
-def read_layout(stored: Stored) -> tuple[Layout, Statistics]:
+def read_layout(stored: Stored) -> tuple[AnyLayout, Statistics]:
     """Undo `layout_fields`."""
-    parts = tuple(part.read(Part) for part in stored.parts("parts"))
+    parts = tuple(part.read(Part | NamedArray) for part in stored.parts("parts"))
     low, high = (as_count(rows, "rows") for rows in stored["rows"])
-    layout = Layout(parts, low, high)
+    missing = stored.part("missing", Missing) if stored.entry.get("missing") else Missing()
+    layout: AnyLayout
+    if parts and all(isinstance(part, NamedArray) for part in parts):
+        layout = NamedLayout(parts, low, high, missing)
+        n_values = sum(part.rows(high) * part.part.width for part in parts)
+        possible = not any(part.is_input for part in parts[layout.n_inputs :])
+    else:
+        possible = len(parts) in (1, 2) and all(isinstance(part, Part) for part in parts)
+        layout = Layout(parts, low, high, missing=missing)
+        n_values = high * layout.width if possible else 0
     stored.require(
-        len(parts) in (1, 2) and low <= high <= _MAX_VALUES // layout.width,
+        possible and low <= high and n_values <= _MAX_VALUES,
         f"has data sets of an absurd size: {low} to {high} rows in {len(parts)} parts",
     )
     members = [part.read(Statistics, layout) for part in stored.parts("statistics")]
@@ -50,6 +66,13 @@ def read_layout(stored: Stored) -> tuple[Layout, Statistics]:
 
 
 def _fields_of(fitted: Fitted) -> dict[str, Any]:
+    if fitted.new_prior and any(
+        x and x.functions for x in (fitted.new_prior, fitted.prior_density)
+    ):
+        raise ValueError(
+            "This is reweighted between priors with functions, which a file cannot hold. Save the "
+            "estimator from train, and call with_prior after load(path, model)."
+        )
     return {
         **fields("names", "method", "n_simulations", "n_failed", "comparison")(fitted),
         **layout_fields(fitted.layout, fitted.statistics),
@@ -90,6 +113,6 @@ def _fitted(stored: Stored) -> Fitted:
         n_simulations=as_count(stored["n_simulations"], "n_simulations"),
         n_failed=as_count(stored["n_failed"], "n_failed", 0),
         signature=stored.optional("model_signature", None),
-        inputs_of=stored.optional("inputs_of", None, layout.width),
+        inputs_of=stored.optional("inputs_of", None, layout.width, finite=False),
         region=stored.part("region", Region, p) if stored["region"] else None,
     )

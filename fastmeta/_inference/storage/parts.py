@@ -101,9 +101,9 @@ class Stored:
         self.require(not finite or np.isfinite(array).all(), f"has {field} that is not finite")
         return array
 
-    def optional(self, field: str, *shape: int | None, empty: bool = False) -> Array | None:
+    def optional(self, field: str, *shape: int | None, **options: Any) -> Array | None:
         """Return an array that may be absent."""
-        return self.array(field, *shape, empty=empty) if self.path + field in self.arrays else None
+        return self.array(field, *shape, **options) if self.path + field in self.arrays else None
 
     def require(self, condition: Any, problem: str) -> None:
         """Refuse the file unless this holds."""

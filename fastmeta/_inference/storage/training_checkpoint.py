@@ -109,4 +109,5 @@ def identify(model: Model, probed: Probe) -> dict[str, Any]:
         "size": model.size,
         "batched": bool(model.batched),
         "on_error": model.on_error,
+        "missing": model.missing,
     }

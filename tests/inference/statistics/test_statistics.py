@@ -7,7 +7,7 @@ import fastmeta as fm
 from bench import lengths
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.stack import Batch, Stack
-from fastmeta._inference.statistics.spec import built_in
+from fastmeta._inference.statistics.built_in import built_in
 from tests import models
 
 
@@ -41,10 +41,7 @@ def test_auto_finds_the_spread_of_independent_draws(normal):
     assert np.all(auto.assess(random_state=0).error < 1.08 * normal.assess(random_state=0).error)
     rounded = np.random.default_rng(0).normal(1, 1, (300, 50)).round(2)
     assert (
-        np.mean(
-            auto._estimate(auto._fitted.summarise(rounded, many=True), many=True).fit_p_value < 0.01
-        )
-        < 0.04
+        np.mean(auto._estimate_of(auto._fitted.read(rounded, many=True)).fit_p_value < 0.01) < 0.04
     )
     data = np.arange(50) % 5
     with pytest.warns(fm.MisfitWarning):  # Five tied values are no normal sample.

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastmeta._base.checks import as_count
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.density.likelihood import Features, Likelihood
 from fastmeta._inference.density.net import Head, MixtureNet
 from fastmeta._inference.density.thinned import Thinned
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.storage.kinds.prior import read_gaps

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastmeta._inference.density.cloud import Cloud
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.net import MixtureNet
 from fastmeta._inference.posterior.copula import Copula
@@ -15,6 +14,7 @@ from fastmeta._inference.posterior.quantile_copula import Joint, OnDemand, Quant
 from fastmeta._inference.posterior.ridges import Ridges
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.posterior.sampler import Target
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp

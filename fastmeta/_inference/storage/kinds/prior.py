@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import Dirichlet, Elliptical, Piece, PriorDensity, Tabulated
+from fastmeta._inference.prior.dependent import Dependent, Unsaved
 from fastmeta._inference.prior.ellipsoid import Ellipsoid
+from fastmeta._inference.prior.smoothed import Smoothed
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._inference.storage.constraint_stand_in import Boundary
@@ -87,3 +90,22 @@ def _elliptical(stored: Stored, p: int) -> Elliptical:
 @kind("dirichlet", fields("alpha"), Dirichlet)
 def _dirichlet(stored: Stored, p: int) -> Dirichlet:
     return Dirichlet(stored.array("alpha", p))
+
+
+@kind("smoothed draws", fields("cloud", "support"), Smoothed)
+def _smoothed(stored: Stored, p: int) -> Smoothed:
+    support = stored.part("support", Support, p)
+    return Smoothed(stored.part("cloud", Cloud, support.free.sum()), support)
+
+
+@kind(
+    "prior function",
+    lambda own: {
+        "example": own.example,
+        "values": own.values if isinstance(own, Unsaved) else own(own.example),
+    },
+    *(Dependent, Unsaved),
+)
+def _prior_function(stored: Stored, p: int) -> Unsaved:
+    example = stored.array("example", None, p)
+    return Unsaved(example, stored.array("values", len(example)))

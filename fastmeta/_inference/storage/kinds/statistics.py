@@ -1,10 +1,21 @@
 """The arrays of a data set, and statistics. The readers of statistics are given the layout."""
 
+import math
+
+import numpy as np
+
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.data.arrays import LENGTHS, NamedArray
 from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.statistics.kinds import Family, Raw, Statistics, Targets
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.regression.imputation import Imputed
+from fastmeta._inference.regression.normal_scores import Scores
+from fastmeta._inference.statistics.built_in import built_in, newest_revision
+from fastmeta._inference.statistics.gapped import Gapped, GappedValues
+from fastmeta._inference.statistics.kinds import Family, Raw, Statistics, Targets, core_of
 from fastmeta._inference.statistics.moments import MomentStatistics
-from fastmeta._inference.statistics.spec import built_in, newest_revision
+from fastmeta._inference.statistics.of_arrays import OfArrays, table_layout
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
@@ -19,12 +30,46 @@ def _data_array(stored: Stored) -> Part:
     return Part(ndim, width, stored["dtype"], columns, labels)
 
 
+@kind("named array", fields("key", "is_input", "shape", "length", "part"), NamedArray)
+def _named_array(stored: Stored) -> NamedArray:
+    shape, part = tuple(as_count(n, "shape", 0) for n in stored["shape"]), stored.part("part", Part)
+    require_choice(stored["length"], "length", LENGTHS)
+    stored.require(math.prod(shape[1:]) % part.width == 0, "has an impossible shape")
+    return NamedArray(str(stored["key"]), bool(stored["is_input"]), shape, stored["length"], part)
+
+
+@kind(
+    "missing",
+    lambda own: {**fields("simulated", "share")(own), "places": np.array(own.places, np.int64)},
+    Missing,
+)
+def _missing(stored: Stored) -> Missing:
+    places = stored.array("places", None, dtype=np.int64, empty=True)
+    return Missing(bool(stored["simulated"]), float(stored.array("share")), tuple(places.tolist()))
+
+
+@kind("statistics of arrays", fields("group", "inner"), OfArrays)
+def _of_arrays(stored: Stored, layout: NamedLayout) -> OfArrays:
+    group = tuple(as_count(place, "group", 0) for place in stored["group"])
+    stored.require(isinstance(layout, NamedLayout), "needs named data")
+    return OfArrays(layout, group, stored.part("inner", Statistics, table_layout(layout, group)))
+
+
+@kind("imputed", fields("inner", "scores", "mean", "loadings", "noise"), Imputed)
+def _imputed(stored: Stored, layout: AnyLayout) -> Imputed:
+    k = (inner := stored.part("inner", Statistics, layout)).width // 2
+    mean, loadings = stored.array("mean", k), stored.array("loadings", k, None, empty=True)
+    scores, noise = stored.part("scores", Scores, k), float(stored.array("noise"))
+    return Imputed(inner, scores, mean, loadings, noise)
+
+
 @kind(
     "built-in statistics",
-    lambda statistics: {"name": statistics.name, "revision": getattr(statistics, "revision", 1)},
-    *(Raw, Targets, Family, MomentStatistics),
+    lambda own: {"name": own.name, "revision": getattr(core_of(own), "revision", 1)},
+    *(Raw, Targets, Family, MomentStatistics, Gapped, GappedValues),
 )
 def _built_in(stored: Stored, layout: Layout) -> Statistics:
+    stored.require(isinstance(layout, Layout), "cannot serve named data")
     name, revision = stored["name"], stored["revision"]
     stored.require(
         revision in range(1, newest_revision(name) + 1),
@@ -34,7 +79,7 @@ def _built_in(stored: Stored, layout: Layout) -> Statistics:
 
 
 @kind("user statistics", fields("name", "example", "values"), UserStatistics)
-def _user(stored: Stored, layout: Layout) -> UserStatistics:
-    example = stored.array("example", None, layout.width)
+def _user(stored: Stored, layout: AnyLayout) -> UserStatistics:
+    example = stored.array("example", None, layout.width, finite=False)
     values = stored.array("values", None, finite=False)
     return UserStatistics.absent(str(stored["name"]), layout, example, values)

@@ -31,13 +31,21 @@ class Cloud:
     def fit(cls, points: Array, support: Support, rng: np.random.Generator) -> "Cloud":
         """Fit ``(n, q)`` points by a few steps of EM from a k-means++ start."""
         points = points[rng.permutation(len(points))[:_MAX_POINTS]]
+        n, q = points.shape
+        k = int(np.clip(n // (3 * (q + 1) * (q + 2) + 60), 1, _MAX_COMPONENTS))
+        return cls.of(points, support, k, _EM_STEPS, rng)
+
+    @classmethod
+    def of(
+        cls, points: Array, support: Support, k: int, n_steps: int, rng: np.random.Generator
+    ) -> "Cloud":
+        """Fit up to k components to points in random order, and add the wide one."""
         warp = _warp_of(points, support.coordinates(support.bounds))
-        warped, (n, q) = warp(points), points.shape
+        warped, q = warp(points), points.shape[1]
         axes = spread_of(warped)
         white = np.ascontiguousarray((warped @ np.linalg.inv(axes)).T)
-        k = int(np.clip(n // (3 * (q + 1) * (q + 2) + 60), 1, _MAX_COMPONENTS))
         shares = _seed(white, k, rng)
-        for _ in range(_EM_STEPS if k > 1 else 0):
+        for _ in range(n_steps if k > 1 else 0):
             shares = cls(warp, axes, *_maximise(white, shares)).shares(white)[0]
         weights, means, factors = _maximise(white, shares)
         return cls(
@@ -47,6 +55,11 @@ class Cloud:
             np.vstack([means, np.zeros(q)]),
             np.concatenate([factors, _WIDE_SD * np.eye(q)[None]]),
         )
+
+    def bare(self) -> "Cloud":
+        """Leave the wide component out."""
+        weights = self.weights[:-1] / (1 - _WIDE_WEIGHT)
+        return Cloud(self.warp, self.axes, weights, self.means[:-1], self.factors[:-1])
 
     @functools.cached_property
     def _inverses(self) -> tuple[Array, Array, Array]:

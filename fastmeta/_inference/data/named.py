@@ -1,0 +1,195 @@
+"""The layout of data sets that are not one table: dicts, 3-D arrays, and random lengths.
+
+A data set is packed into one column: its size, the rows of each array, and then their values. So
+stacks, batches and files hold it as they hold a table.
+"""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastmeta._base.containers import Labels, as_array, labels_of
+from fastmeta._base.errors import ShapeError
+from fastmeta._inference.data.arrays import NamedArray, describe_arrays, keyed, pick
+from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.missing import NO_GAPS, Missing
+from fastmeta._inference.data.stack import Batch, Stack
+from fastmeta._kernels.compile import Array
+
+_VALUES_PER_BATCH, _MAX_BATCH = 1 << 18, 256
+
+
+@dataclass(frozen=True)
+class NamedLayout:
+    """Inputs come first and random lengths last. The rows are the model's size, or else 1."""
+
+    arrays: tuple[NamedArray, ...]
+    min_rows: int
+    max_rows: int
+    missing: Missing = NO_GAPS
+    width = 1
+
+    @classmethod
+    def of(
+        cls,
+        datasets: Sequence[Any],
+        name: str,
+        *,
+        sizes: Sequence[int] = (1,),
+        has_inputs: bool = False,
+        random: Collection[str] = (),
+    ) -> "NamedLayout":
+        """Learn from examples. Those of a range of ``sizes`` must have both its ends."""
+        sides = zip(*datasets, strict=True) if has_inputs else [datasets]
+        arrays = [
+            array
+            for side, is_input in zip(sides, [True, False][not has_inputs :], strict=True)
+            for array in describe_arrays(side, sizes, is_input, random, name)
+        ]
+        if min(sizes) < max(sizes) and not any(array.length == "size" for array in arrays):
+            raise ShapeError(
+                "With a range of sizes, some array must have n rows, so that data show their size. "
+                "Otherwise draw the size in inputs=, as one more known value."
+            )
+        arrays.sort(key=lambda array: (not array.is_input, array.length == "random"))
+        return cls(tuple(arrays), min(sizes), max(sizes))
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The table of each array."""
+        return tuple(array.part for array in self.arrays)
+
+    @property
+    def sized(self) -> bool:
+        """Whether the size varies."""
+        return self.min_rows < self.max_rows
+
+    @functools.cached_property
+    def n_inputs(self) -> int:
+        """The number of arrays that hold inputs."""
+        return sum(array.is_input for array in self.arrays)
+
+    @functools.cached_property
+    def keys(self) -> list[Labels]:
+        """The keys of the inputs, if there are any, and then those of the outputs."""
+        sides = self.arrays[: self.n_inputs], self.arrays[self.n_inputs :]
+        return [tuple(array.key for array in side) for side in sides if side]
+
+    @property
+    def batch_size(self) -> int:
+        """How many data sets to hold at once."""
+        n_values = sum(array.rows(self.max_rows) * array.part.width for array in self.arrays)
+        return int(np.clip(_VALUES_PER_BATCH // (n_values + 1), 1, _MAX_BATCH))
+
+    def of_length(self, rows: int) -> "NamedLayout":
+        """Return the layout of data sets of exactly this size."""
+        return replace(self, min_rows=rows, max_rows=rows)
+
+    def length_of(self, table: Array) -> int:
+        """Return the size of a packed data set."""
+        return int(table[0, 0])
+
+    def inputs_of(self, table: Array) -> Array:
+        """Return the values of its inputs."""
+        edges = self._edges(table[None])[0]
+        return table[edges[0] : edges[self.n_inputs]]
+
+    def outputs(self, batch: Batch) -> Array:
+        """Mark the values that the simulator gave."""
+        places, edges = np.arange(batch.values.shape[1]), self._edges(batch.values)
+        return ((edges[:, [self.n_inputs]] <= places) & (places < edges[:, -1:]))[..., None]
+
+    def describe(self) -> str:
+        """Write the expected shapes for a message."""
+        shapes = ", ".join(f"{array.name} {array.describe()}" for array in self.arrays)
+        return shapes + f", with n from {self.min_rows} to {self.max_rows}" * self.sized
+
+    def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
+        """Check one data set, and return it as a column."""
+        if self.n_inputs and not (isinstance(data, tuple | list) and len(data) == 2):
+            raise ShapeError(f"{name} must be a pair (x, t), since the model has inputs.")
+        sides = zip(data if self.n_inputs else [data], self.keys, strict=True)
+        given = [one for side, keys in sides for one in pick(side, keys, name)]
+        header, values, sizes = [self.max_rows], [], set()
+        for array, one in zip(self.arrays, given, strict=True):
+            alone = not array.key and not array.is_input
+            own = array.read(one, name if alone else f"{name}'s {array.name}", warned)
+            header.append(own.size // array.part.width)
+            values.append(own.ravel())
+            if array.length == "size":
+                sizes.add(len(own))
+        header[0] = max(sizes, default=self.max_rows)
+        if len(sizes) > 1 or not self.min_rows <= header[0] <= self.max_rows:
+            raise ShapeError(
+                f"{name} has arrays of {sorted(sizes)} rows, but the model's data sets have shape "
+                f"{self.describe()}."
+            )
+        return np.concatenate([header, *values])[:, None]
+
+    def unpack(self, table: Array) -> Any:
+        """Return a packed data set as the simulator gave it, in arrays of its own."""
+        edges = self._edges(table[None])[0]
+        values = (
+            array.restore(table[edges[i] : edges[i + 1]]) for i, array in enumerate(self.arrays)
+        )
+        sides = [{key: next(values) for key in keys} for keys in self.keys]
+        sides = [side.get("", side) for side in sides]
+        return tuple(sides) if self.n_inputs else sides[0]
+
+    def stack(self, datasets: Any, name: str) -> Stack:
+        """Check many data sets, given one by one, or as a dict of arrays with a leading axis."""
+        warned: set[Labels] = set()
+        tables = (
+            self.pack(data, f"{name}[{i}]", warned)
+            for i, data in enumerate(unstack(datasets, name))
+        )
+        return Stack.of(list(tables), 1)
+
+    def table(self, batch: Batch, index: int) -> Batch:
+        """Take one array out of each data set. Here a length of 0 is an empty array."""
+        width, lengths = self.arrays[index].part.width, batch.values[:, 1 + index, 0].astype(int)
+        steps = np.arange(lengths.max(initial=1) * width)
+        places = np.minimum(
+            self._edges(batch.values)[:, [index]] + steps, batch.values.shape[1] - 1
+        )
+        values = np.take_along_axis(batch.values[..., 0], places, axis=1)
+        values[steps >= width * lengths[:, None]] = 0
+        return Batch(values.reshape(len(values), -1, width), lengths)
+
+    def _edges(self, values: Array) -> Array:
+        """Return where the arrays of each data set start, and where the last ends."""
+        k = len(self.arrays)
+        counts = values[:, : 1 + k, 0].astype(int) * [0, *(part.width for part in self.parts)]
+        return 1 + k + counts.cumsum(axis=1)
+
+
+AnyLayout = Layout | NamedLayout
+
+
+def is_table(data: Any) -> bool:
+    """Tell whether one array can be part of a plain `Layout`."""
+    return (
+        not isinstance(data, Mapping) and (values := as_array(data)).ndim <= 2 and values.size > 0
+    )
+
+
+def unstack(datasets: Any, name: str) -> list[Any]:
+    """List the data sets in a sequence, an array, or a dict of either."""
+    if isinstance(datasets, Mapping):
+        columns = {
+            key: unstack(own, f"{name}[{key!r}]") for key, own in keyed(datasets, name).items()
+        }
+        if len(counts := set(map(len, columns.values()))) > 1:
+            raise ShapeError(
+                f"The arrays of {name} need the same leading axis over data sets, but theirs are "
+                f"{sorted(counts)}."
+            )
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if len(labels_of(datasets)) > 1:
+        datasets = as_array(datasets)
+    if not isinstance(datasets, Iterable) or getattr(datasets, "shape", None) == ():
+        raise ShapeError(f"{name} needs a leading axis over data sets, but is {datasets!r}.")
+    return list(datasets)

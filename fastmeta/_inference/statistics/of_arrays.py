@@ -1,0 +1,128 @@
+"""Built-in statistics of named data. Arrays of one length form a table, to show their links."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastmeta._base.errors import ShapeError
+from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import NamedLayout
+from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.statistics.built_in import built_in, names_for_auto
+from fastmeta._inference.statistics.kinds import FAMILIES, Raw, Statistics, core_of
+from fastmeta._kernels.compile import Array
+
+_MAX_VALUES_TAKEN_RAW = 24
+_MAX_CONDITIONS = 4
+_LEAST_ROWS = 64  # The families size themselves for this many, if no random length seen was longer.
+
+
+@dataclass(frozen=True)
+class OfArrays:
+    """A family's statistics of some arrays, followed by the lengths of those that are random."""
+
+    layout: NamedLayout = field(repr=False)
+    group: tuple[int, ...]
+    inner: Statistics
+
+    @classmethod
+    def of(
+        cls, name: str, layout: NamedLayout, group: Sequence[int], revision: int | None = None
+    ) -> "OfArrays":
+        """Fit a family to the arrays at these places."""
+        table = table_layout(layout, group)
+        if name == "raw" and table.sized:
+            raise ShapeError(
+                f"The simulator's {layout.arrays[group[0]].name} changed shape, but raw statistics "
+                'need one length. Use "auto", "iid", "series" or a function.'
+            )
+        return cls(layout, tuple(group), built_in(name, table, revision))
+
+    @property
+    def name(self) -> str:
+        """The family's, and that of the arrays if there are others."""
+        return self.inner.name + f" of {self._subject}" * (len(self.layout.arrays) > 1)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """What to call each of its numbers."""
+        names = self.inner.names
+        if isinstance(core_of(self), Raw):
+            names = [name.replace("data", self._subject, 1) for name in names]
+        elif len(self.group) == 1 < len(self.layout.arrays):
+            names = [f"{name} of {self._subject}" for name in names]
+        counted = (self.layout.arrays[i].name for i in self._counted)
+        return names + [f"{form} of {x}" for x in counted for form in ("count", "log count")]
+
+    @property
+    def width(self) -> int:
+        """The number of statistics."""
+        return self.inner.width + 2 * len(self._counted)
+
+    @property
+    def is_condition(self) -> bool:
+        """Whether these are a few known values, such as a dose."""
+        return self.group[-1] < self.layout.n_inputs and self.width <= _MAX_CONDITIONS
+
+    @property
+    def _subject(self) -> str:
+        return " and ".join(self.layout.arrays[i].name for i in self.group)
+
+    @property
+    def _counted(self) -> list[int]:
+        return [i for i in self.group if self.layout.arrays[i].length == "random"]
+
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
+        """Summarise. An empty array has statistics of 0."""
+        if not batch.lengths.any():
+            return np.zeros((len(batch.values), self.width))
+        tables = {i: self.layout.table(batch, i) for i in self.group}
+        lengths = np.min([table.lengths for table in tables.values()], axis=0)
+        values = np.concatenate([x.values[:, : lengths.max(initial=1)] for x in tables.values()], 2)
+        own = self.inner(Batch(values, np.maximum(lengths, 1)))
+        counts = [f(tables[i].lengths) for i in self._counted for f in (np.asarray, np.log1p)]
+        return np.column_stack([np.where(lengths[:, None] > 0, own, 0), *counts])
+
+
+def table_layout(layout: NamedLayout, group: Sequence[int]) -> Layout:
+    """Describe the table of some arrays, with the inputs first."""
+    arrays, parts = [layout.arrays[i] for i in group], []
+    for is_input in True, False:
+        columns = tuple(label for x in arrays if x.is_input == is_input for label in x.labels)
+        parts += [Part(2, len(columns), "float64", columns)] * bool(columns)
+    low, high = arrays[0].rows(layout.min_rows), arrays[0].rows(layout.max_rows)
+    if arrays[0].length == "random":
+        low, high = 1, max(high, _LEAST_ROWS)
+    has_gaps = bool(layout.missing) and not arrays[-1].is_input
+    return Layout(tuple(parts), low, high, missing=Missing(simulated=has_gaps))
+
+
+def groups_of(layout: NamedLayout, places: Sequence[int]) -> list[list[int]]:
+    """Gather the arrays that have been seen to share their length."""
+    groups: dict[Any, list[int]] = {}
+    for i in places:
+        array = layout.arrays[i]
+        rows = array.rows(layout.max_rows)
+        groups.setdefault((array.length, rows) if rows > 1 else array.name, []).append(i)
+    most = FAMILIES["series"].max_columns
+    return [
+        each
+        for group in groups.values()
+        for each in ([group] if table_layout(layout, group).width <= most else [[i] for i in group])
+    ]
+
+
+def suited(wanted: str, layout: NamedLayout, group: Sequence[int], *, auto: bool) -> OfArrays:
+    """Bind a family, or what serves the arrays in its place. A few known values stay raw."""
+    table = table_layout(layout, group)
+    few = not table.sized and table.max_rows * table.width <= _MAX_VALUES_TAKEN_RAW
+    if few and (auto or table.max_rows == 1 or group[-1] < layout.n_inputs):
+        wanted = "raw"
+    elif auto:
+        names = names_for_auto(table) + ["moments"] * bool(table.n_inputs)
+        wanted = wanted if wanted in names else names[0]
+    return OfArrays.of(wanted, layout, group)
