@@ -1,5 +1,6 @@
 """Fitting the posterior of one data set, within a budget of simulations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.earlier import new_bank, probe_for, reused_bank, with_table
 from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.data.named import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
@@ -177,7 +179,8 @@ def _count(simulations: Any) -> int:
             "simulations must be an Estimate's .simulations or a pair (theta, data), not a "
             f"{type(simulations).__name__}."
         )
-    return len(simulations[1])
+    data = simulations[1]
+    return len(unstack(data, "simulations[1]") if isinstance(data, Mapping) else data)
 
 
 def _covers(theta: Array, prior_draws: Array, support: Support) -> bool:

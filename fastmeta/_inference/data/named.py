@@ -49,6 +49,8 @@ class NamedLayout:
             for side, is_input in zip(sides, [True, False][not has_inputs :], strict=True)
             for array in describe_arrays(side, sizes, is_input, random, name)
         ]
+        if all(array.shape[:1] == (0,) for array in arrays if not array.is_input):
+            raise ShapeError(f"{name} was empty in all of {len(datasets)} simulations.")
         if min(sizes) < max(sizes) and not any(array.length == "size" for array in arrays):
             raise ShapeError(
                 "With a range of sizes, some array must have n rows, so that data show their size. "

@@ -12,6 +12,8 @@ _SCREENING_ROWS = 4000
 _FALSE_ALARMS = 1e-3
 _MAX_WIDTH_FOR_SPREADS = 400
 _MAX_PARAMETERS_FOR_PRODUCTS = 6
+_MAX_GUIDES = 3
+_ROWS_PER_FEATURE = 30
 _LEAST_EXPLAINED = 0.01
 _N_FOLDS = 8
 _MAX_FOLD_SHARE = 0.5
@@ -49,13 +51,16 @@ def distinct(values: Array, tolerance: float = 1e-12) -> Array:
 
 
 def compress(
-    values: Array, white: Array, standard: Array, rng: np.random.Generator
+    values: Array, white: Array, standard: Array, rng: np.random.Generator, curved: bool
 ) -> tuple[Array, Array]:
     """Predict θ from ``(n, d)`` statistics that are zero for the observed data.
 
     ``white`` and ``standard`` are θ, with and without its correlations removed. Return the
     predictions, each made without its own fold, less the observed data's; and the share of each
     parameter's variance, or of its square's, that they leave.
+
+    ``curved`` suits statistics of which few matter: it tries those few, with slopes that change
+    with the predictions.
     """
     q = white.shape[1]
     # The last row is the observed data.
@@ -68,11 +73,21 @@ def compress(
     turn = np.linalg.eigh(misses.T @ misses)[1]
     targets = _unit(np.hstack([white @ turn, standard**2]))
     predictions, fits, errors = ridge(features, targets)
-    if values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
-        second = ridge(np.hstack([features, *_spreads(features, axes, q)]), targets)
-        better = second[2] < 0.95 * errors
+
+    def improve(columns: Array, most: float) -> None:
+        second = ridge(columns, targets)
+        better = second[2] < most * errors
         for own, other in zip((predictions, fits, errors), second, strict=True):
             own[..., better] = other[..., better]
+
+    if values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
+        improve(np.hstack([features, *_spreads(features, axes, q)]), 0.95)
+    if curved and values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
+        # A first fit to all the statistics would bring their noise back in, through its powers.
+        few = features[:, _earning_a_place(features[:-1], targets[:, :q])]
+        if few.size:
+            bent = np.hstack([features, *_bends(few, ridge(few, targets[:, :q])[1])])
+            improve(bent[:, _earning_a_place(bent[:-1], targets[:, :q])], 1.01)
     # A square earns its place where the sign is lost, so that the mean tells little.
     signed = _errors_of(predictions[:-1, :q], standard)
     implied = _errors_of(np.hstack([predictions[:-1, :q], predictions[:-1, :q] ** 2]), standard**2)
@@ -103,6 +118,36 @@ def _spreads(features: Array, axes: Array, q: int) -> tuple[Array, Array, Array]
     left = _unit(features - features @ main @ main.T)
     pooled = _unit(np.log(np.square(left).mean(axis=1, keepdims=True) + 1e-12))
     return _unit(_products(_unit(features @ main[:, -q:]))), 3 * pooled, _unit(np.sqrt(1 + left**2))
+
+
+def _bends(features: Array, fits: Array) -> tuple[Array, Array, Array]:
+    """Return powers of a first fit, and its products with the statistics.
+
+    Without them, a linear fit follows a curve by leaning on statistics that are mostly noise.
+    """
+    guides = _unit(fits).clip(-4, 4)
+    mixed = features[:, :, None].clip(-4, 4) * guides[:, None, :_MAX_GUIDES]
+    return (
+        3 * _unit(_products(guides)),
+        _unit(guides**3),
+        0.3 * _unit(mixed.reshape(len(mixed), -1)),
+    )
+
+
+def _earning_a_place(features: Array, targets: Array) -> Array:
+    """Mark the features that forward selection takes for any target, each well beyond chance."""
+    (n, d), centred = features.shape, features - features.mean(axis=0)
+    gram, chosen = centred.T @ centred / n, np.zeros(d, bool)
+    for links in (centred.T @ targets / n).T:
+        rows, spare, left = np.empty((0, d)), gram.diagonal().copy(), 1.0
+        while len(rows) < n // _ROWS_PER_FEATURE:
+            gains = np.where(spare > 1e-6, links**2 / np.maximum(spare, 1e-6), 0)
+            if n * gains[best := gains.argmax()] <= (2 * np.log(d) + 2) * max(left, 1e-12):
+                break
+            row = (gram[best] - rows[:, best] @ rows) / np.sqrt(spare[best])
+            links, left = links - row * links[best] / np.sqrt(spare[best]), left - gains[best]
+            rows, spare, chosen[best] = np.vstack([rows, row]), spare - row**2, True
+    return chosen
 
 
 def _first_twins(features: Array) -> Array:

@@ -38,11 +38,11 @@ class Near(NamedTuple):
         basis = np.hstack([self.features(self.points)[0], white**2])
         return transform(self.values, self.observed, basis, rng, spread_ties=spread_ties)
 
-    def compressed(self, rng: np.random.Generator) -> tuple[Array, Array]:
+    def compressed(self, rng: np.random.Generator, curved: bool = False) -> tuple[Array, Array]:
         """Return predictions of θ less those of the observed data, and each parameter's error."""
         warped = self.features.warp(self.points)
         values = self.rescaled(rng, spread_ties=False)
-        predictions, errors = compress(values, warped @ self.features.whitener, warped, rng)
+        predictions, errors = compress(values, warped @ self.features.whitener, warped, rng, curved)
         return predictions, np.log(errors + 1e-30) / 2
 
 
@@ -58,15 +58,15 @@ def reduce(
     near = near.columns(varies)
     # Built-in summaries repeat one another in many ways, which no small net could model.
     cores = map(core_of, members_of(statistics))
-    as_given = not any(isinstance(core, Family | MomentStatistics) for core in cores)
+    built_in = any(isinstance(core, Family | MomentStatistics) for core in cores)
     # Nor can it model many values of next to no range, such as coin flips, whose sums it can.
     usual = near.values == np.median(near.values[-500:], axis=0)
     coarse = usual.mean(axis=0) > _SHARE_OF_A_COARSE_VALUE
-    as_given &= len(coarse) <= 2 * near.points.shape[1] or coarse.mean() < 0.8
+    as_given = not built_in and (len(coarse) <= 2 * near.points.shape[1] or coarse.mean() < 0.8)
     most = max(_MAX_MODELLED, 2 * near.points.shape[1])
     if not varies.any() or (as_given and varies.sum() <= most):
         return near.columns(distinct(near.values)).rescaled(rng)
-    predictions, errors = near.compressed(rng)
+    predictions, errors = near.compressed(rng, curved=built_in)
     if as_given:
         matter = screen(near.values, near.points) | screen(everywhere[0][:, varies], everywhere[1])
         few = near.columns(matter)

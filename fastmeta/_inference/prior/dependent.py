@@ -34,8 +34,9 @@ class Laws(NamedTuple):
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw one value from each."""
-        if not hasattr(self.law, "rvs"):
-            return self.apply("icdf", rng.random(self.shape))
+        # The ``rvs`` of some discrete laws refuses counts that are held as floats.
+        if hasattr(self.law, "pmf") or not hasattr(self.law, "rvs"):
+            return self.apply("ppf icdf", rng.random(self.shape))
         n, k = self.shape
         size = (k, n) if self.ndim == 1 else (n, *[1] * (self.ndim - 2), k)
         return self._table(self.law.rvs(size=size, random_state=rng))

@@ -54,7 +54,9 @@ def _for_simulator(model: Model, x: Any) -> Any:
             "An @njit simulator takes a dict of inputs only if all its values have one type. Make "
             "each an array of floats, or remove @njit."
         )
-    return numba.typed.Dict(x)
+    typed = numba.typed.Dict()
+    typed.update(x)
+    return typed
 
 
 def is_failure(result: Any) -> bool:

@@ -1,5 +1,6 @@
 """The ways to call a simulator for a batch: plain, compiled and vectorised."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba.core.errors import TypingError
 
+from fastmeta._base.containers import as_array
 from fastmeta._base.errors import LengthError, ShapeError
 from fastmeta._base.row_errors import run_resuming
 from fastmeta._inference.data.layout import Layout, is_block
@@ -60,7 +62,7 @@ class PlainCaller:
             table = self.layout.of_length(len(out)).pack(result, "The simulator's output")
         except ValueError as error:
             if not is_failure(result[1] if self.model.inputs else result):
-                raise self._changed_shape(theta, str(error)) from None
+                raise self._changed_shape(theta, str(error), _shape_of(result)) from None
             out[0, 0] = np.inf
         else:
             out[:] = table
@@ -69,9 +71,22 @@ class PlainCaller:
         x = None if job.given is None else job.given[row]
         return Call(self.model, job.theta[row], int(job.sizes[row]), rng, x)
 
-    def _changed_shape(self, theta: Array, detail: str) -> ShapeError:
+    def _changed_shape(self, theta: Array, detail: str, shape: tuple[int, ...]) -> ShapeError:
+        """Make the error. One of length alone has the run begin again, with that as random."""
         message = changed_shape(self.model, theta, detail)
-        return ShapeError(message) if self.model.size else LengthError(message, "data")
+        same_width = bool(shape) and math.prod(shape[1:]) == self.layout.width
+        return (
+            LengthError(message, "data")
+            if same_width and not self.model.size
+            else ShapeError(message)
+        )
+
+
+def _shape_of(result: Any) -> tuple[int, ...]:
+    try:
+        return as_array(result).shape
+    except ValueError:
+        return ()
 
 
 def changed_shape(model: Model, theta: Array, detail: str) -> str:
@@ -121,7 +136,7 @@ class CompiledCaller(PlainCaller):
                 shape = (int(cursor[1]), int(cursor[2]))[: self.layout.parts[-1].ndim]
                 expected = self.layout.of_length(job.sizes[cursor[0]]).describe()
                 raise self._changed_shape(
-                    theta[cursor[0]], f"It has shape {shape}, not {expected}."
+                    theta[cursor[0]], f"It has shape {shape}, not {expected}.", shape
                 )
 
         def rebuild(row: int) -> Call:
@@ -164,7 +179,8 @@ class BatchedCaller(PlainCaller):
         except ShapeError as error:
             if is_block(result):
                 raise
-            raise self._changed_shape(job.theta[start], str(error)) from None
+            shape = max(map(_shape_of, result))
+            raise self._changed_shape(job.theta[start], str(error), shape) from None
         job.out[start:stop] = rows.reshape(stop - start, -1, self.layout.width)
 
 

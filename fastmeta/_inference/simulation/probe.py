@@ -23,6 +23,7 @@ from fastmeta._inference.simulation.call import (
     split_batch,
     statistics_error,
 )
+from fastmeta._inference.simulation.callers import changed_shape
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import bind_statistics
 from fastmeta._kernels.compile import Array
@@ -200,13 +201,20 @@ def _named(examples: list[_Example], random: Collection[str]) -> tuple[AnyLayout
     datasets, sizes = [x.data for x in examples], [x.call.size or 1 for x in examples]
     has_inputs = bool(examples[0].call.model.inputs)
     layout = NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs, random=random)
+    tables = []
+    for example in examples:
+        try:
+            tables.append(layout.pack(example.data, _OUTPUT))
+        except ShapeError as error:
+            theta = np.ravel(example.call.theta)
+            raise ShapeError(changed_shape(example.call.model, theta, str(error))) from None
     if random and layout != NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs):
         warn(
             "The simulator's output changed shape, but seldom. Its length is taken as random, and "
             "so as data. If a short output means that a simulation failed, return NaN instead.",
             SimulationWarning,
         )
-    return layout, max((layout.pack(data, _OUTPUT) for data in datasets), key=len)
+    return layout, max(tables, key=len)
 
 
 def _warn_if_unseeded(example: _Example) -> None:

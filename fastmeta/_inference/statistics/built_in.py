@@ -3,7 +3,7 @@
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.statistics.gapped import Gapped, GappedValues
-from fastmeta._inference.statistics.kinds import FAMILIES, Family, Raw, Statistics, Targets
+from fastmeta._inference.statistics.kinds import FAMILIES, Family, Means, Raw, Statistics, Targets
 from fastmeta._inference.statistics.moments import MomentStatistics
 
 MAX_STATISTICS = 2_000
@@ -13,7 +13,9 @@ BUILT_IN = ("raw", "moments", *FAMILIES)
 def newest_revision(name: str) -> int:
     """Return the last revision of built-in statistics, or 0 for a name that is not known."""
     return (
-        len(FAMILIES[name].revisions) if name in FAMILIES else int(name in (*BUILT_IN, "targets"))
+        len(FAMILIES[name].revisions)
+        if name in FAMILIES
+        else int(name in (*BUILT_IN, "targets", "means"))
     )
 
 
@@ -24,6 +26,8 @@ def built_in(name: str, layout: Layout, revision: int | None = None) -> Statisti
             raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
         values = Raw(layout) if name == "raw" else Targets(layout)
         return GappedValues(values) if layout.missing else values
+    if name == "means":
+        return Means(layout)
     family: Statistics
     if name == "moments":
         spare = layout.sized + layout.width * bool(layout.missing)

@@ -104,6 +104,29 @@ class Targets:
 
 
 @dataclass(frozen=True)
+class Means:
+    """Each column's mean. Regressions rescale raw values one by one, and then cannot find it."""
+
+    layout: Layout
+    name = "means"
+
+    @property
+    def names(self) -> list[str]:
+        """What to call each."""
+        return [f"mean{' of ' * bool(label)}{label}" for label in self.layout.labels]
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.layout.width
+
+    def __call__(self, batch: Batch, *watch: Any) -> Array:
+        """Average what is there, in data sets of one length."""
+        seen = ~np.isnan(batch.values)
+        return batch.values.sum(axis=1, where=seen) / np.maximum(seen.sum(axis=1), 1)
+
+
+@dataclass(frozen=True)
 class Family:
     """The built-in statistics for independent draws, or for series."""
 

@@ -23,7 +23,7 @@ _LEAST_ROWS = 64  # The families size themselves for this many, if no random len
 
 @dataclass(frozen=True)
 class OfArrays:
-    """A family's statistics of some arrays, followed by the lengths of those that are random."""
+    """A family's statistics of some arrays, followed by totals of those of random length."""
 
     layout: NamedLayout = field(repr=False)
     group: tuple[int, ...]
@@ -44,7 +44,9 @@ class OfArrays:
 
     @property
     def name(self) -> str:
-        """The family's, and that of the arrays if there are others."""
+        """The family's, and that of the arrays if there are others. Means go unnamed."""
+        if self.inner.name == "means":
+            return ""
         return self.inner.name + f" of {self._subject}" * (len(self.layout.arrays) > 1)
 
     @functools.cached_property
@@ -55,13 +57,15 @@ class OfArrays:
             names = [name.replace("data", self._subject, 1) for name in names]
         elif len(self.group) == 1 < len(self.layout.arrays):
             names = [f"{name} of {self._subject}" for name in names]
-        counted = (self.layout.arrays[i].name for i in self._counted)
-        return names + [f"{form} of {x}" for x in counted for form in ("count", "log count")]
+        for array in (self.layout.arrays[i] for i in self._counted):
+            names = [*names, f"count of {array.name}", f"log count of {array.name}"]
+            names += [f"{form} of {x}" for form in ("sum", "sum of squares") for x in array.labels]
+        return names
 
     @property
     def width(self) -> int:
         """The number of statistics."""
-        return self.inner.width + 2 * len(self._counted)
+        return len(self.names)
 
     @property
     def is_condition(self) -> bool:
@@ -84,8 +88,17 @@ class OfArrays:
         lengths = np.min([table.lengths for table in tables.values()], axis=0)
         values = np.concatenate([x.values[:, : lengths.max(initial=1)] for x in tables.values()], 2)
         own = self.inner(Batch(values, np.maximum(lengths, 1)))
-        counts = [f(tables[i].lengths) for i in self._counted for f in (np.asarray, np.log1p)]
-        return np.column_stack([np.where(lengths[:, None] > 0, own, 0), *counts])
+        totals = [each for i in self._counted for each in _totals(tables[i])]
+        return np.column_stack([np.where(lengths[:, None] > 0, own, 0), *totals])
+
+
+def _totals(table: Batch) -> list[Array]:
+    """The likelihood of events depends on sums over them, where the families give means."""
+    values = np.where(np.isnan(table.values), 0, table.values)
+    # Sums in order, since NumPy's pairwise ones would round differently with other padding.
+    with np.errstate(over="ignore"):
+        sums = [each.cumsum(axis=1)[:, -1] for each in (values, values * values)]
+    return [table.lengths, np.log1p(table.lengths), *sums]
 
 
 def table_layout(layout: NamedLayout, group: Sequence[int]) -> Layout:
@@ -113,6 +126,17 @@ def groups_of(layout: NamedLayout, places: Sequence[int]) -> list[list[int]]:
         each
         for group in groups.values()
         for each in ([group] if table_layout(layout, group).width <= most else [[i] for i in group])
+    ]
+
+
+def with_means(members: list[OfArrays]) -> list[OfArrays]:
+    """Add the means of raw outputs, where families make the statistics too many for products."""
+    raw = [member for member in members if member.inner.name == "raw"]
+    return members + [
+        OfArrays.of("means", member.layout, member.group)
+        for member in (raw if len(raw) < len(members) else ())
+        if not (array := member.layout.arrays[member.group[-1]]).is_input
+        and array.rows(member.layout.max_rows) > 2
     ]
 
 

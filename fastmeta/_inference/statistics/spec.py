@@ -15,7 +15,7 @@ from fastmeta._inference.statistics.built_in import (
     names_for_auto,
 )
 from fastmeta._inference.statistics.kinds import FAMILIES, Joined, Length, Statistics, members_of
-from fastmeta._inference.statistics.of_arrays import groups_of, suited
+from fastmeta._inference.statistics.of_arrays import groups_of, suited, with_means
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._kernels.compile import Array
 
@@ -107,11 +107,12 @@ def _of_arrays(spec: StatisticsSpec, layout: NamedLayout, for_auto: str) -> list
         for entry in entries_of(spec.get(array.key, "auto") if isinstance(spec, Mapping) else spec):
             if isinstance(entry, str):
                 places.setdefault(entry, []).append(i)
-    return [
+    members = [
         suited(for_auto if name == "auto" else name, layout, group, auto=name == "auto")
         for name, own in places.items()
         for group in groups_of(layout, own)
     ]
+    return [*with_means(members)]
 
 
 def with_functions(statistics: Statistics, layout: AnyLayout, spec: StatisticsSpec) -> Statistics:

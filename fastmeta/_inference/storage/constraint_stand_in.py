@@ -89,18 +89,17 @@ class Boundary:
     ) -> Array:
         on = self.terms(_bisect(test, inner, outer))
         linear = np.r_[np.arange(np.count_nonzero(self.inverse_scale)), on.shape[1] - 1]
-        unexplained = np.ones(len(on), bool)
+        every, unexplained = np.arange(on.shape[1]), np.ones(len(on), bool)
         faces: list[Array] = []
         while unexplained.any() and len(faces) < _MAX_FACES:
             i = unexplained.argmax()
             # Shifting a crossing a little gives a patch of the same face.
             shifts = 3e-3 * np.subtract(*rng.choice(accepted, (2, 2 * on.shape[1] + 4)))
             patch = self.terms(_bisect(test, inner[i] + shifts, outer[i] + shifts))
-            for used in (
-                linear,
-                np.arange(on.shape[1]),
-                linear,
-            ):  # A plane, a quadric, or a tangent.
+            # A plane, a quadric, or a tangent. A few points past a corner would pass for a quadric.
+            whole, few = patch, np.array_split(patch, len(patch) // (len(linear) + 2))
+            forms = (linear, whole), *((linear, x) for x in few), (every, whole), (linear, whole)
+            for used, patch in forms:
                 face = _through(patch, used)
                 if exact := np.abs(patch @ face).max() < 1e-13:
                     break

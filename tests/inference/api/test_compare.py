@@ -65,11 +65,12 @@ def test_it_warns_when_no_model_fits():
 
 
 def test_it_warns_when_the_statistics_cannot_tell():
+    typical = np.repeat([0, 1, 2, 3], [11, 11, 6, 2])
     models = real_models.count_models(30)
     with pytest.warns(fm.IdentifiabilityWarning, match="say little more"):
         fm.compare(
             {"a": models["poisson"], "b": models["poisson"]},
-            COUNTS,
+            typical,
             n_simulations=2000,
             random_state=0,
         )

@@ -169,10 +169,10 @@ def test_values_that_are_not_finite_are_dropped(simulate):
         fit(fm.Model(simulate, {"a": (0.8, 1)}))
 
 
-@both(lambda theta, rng: rng.normal(0, 1, 3 + (theta[0] > 0.9)))
+@both(lambda theta, rng: rng.normal(0, 1, (2, 3 + (theta[0] > 0.9))))
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_an_output_that_changes_shape(simulate, on_error):
-    with pytest.raises(ValueError, match=r"changed shape at a=.*\(4,\)"):
+    with pytest.raises(ValueError, match=r"changed shape at a=.*4"):
         fit(fm.Model(simulate, UNIT, on_error=on_error))
     with pytest.raises(ValueError, match="statistics changed shape"):
         fit(
@@ -191,8 +191,8 @@ def test_an_output_that_changes_shape(simulate, on_error):
         (None, "None"),
         (([1, 2], 3), "simulator's output must be a rectangular"),
         ("text", "real numbers"),
-        (np.ones((2, 2, 2)), "1-D or 2-D"),
-        ([], "not empty"),
+        (np.ones((2, 0, 2)), "Only its first axis"),
+        ([], "empty in all"),
         (np.ones(3000), "limit is 2,000"),
     ],
 )

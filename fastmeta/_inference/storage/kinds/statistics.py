@@ -13,7 +13,7 @@ from fastmeta._inference.regression.imputation import Imputed
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.statistics.built_in import built_in, newest_revision
 from fastmeta._inference.statistics.gapped import Gapped, GappedValues
-from fastmeta._inference.statistics.kinds import Family, Raw, Statistics, Targets, core_of
+from fastmeta._inference.statistics.kinds import Family, Means, Raw, Statistics, Targets, core_of
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._inference.statistics.of_arrays import OfArrays, table_layout
 from fastmeta._inference.statistics.user import UserStatistics
@@ -66,7 +66,7 @@ def _imputed(stored: Stored, layout: AnyLayout) -> Imputed:
 @kind(
     "built-in statistics",
     lambda own: {"name": own.name, "revision": getattr(core_of(own), "revision", 1)},
-    *(Raw, Targets, Family, MomentStatistics, Gapped, GappedValues),
+    *(Raw, Targets, Means, Family, MomentStatistics, Gapped, GappedValues),
 )
 def _built_in(stored: Stored, layout: Layout) -> Statistics:
     stored.require(isinstance(layout, Layout), "cannot serve named data")
