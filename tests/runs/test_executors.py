@@ -146,3 +146,21 @@ def test_streaming_is_calibrated_and_counts_failures(method):
     assert estimator.n_failed == pytest.approx(40_000, rel=0.03)
     assert result.rmse[0] < 0.095
     assert result.coverage[0] == pytest.approx(0.9, abs=0.012)
+
+
+def test_hierarchies_named_data_and_gaps_travel_to_workers(client):
+    def simulate(theta, rng):
+        return {"y": rng.normal(theta[1:], 1), "events": rng.random(rng.poisson(3))}
+
+    prior = {
+        "mu": np.random.default_rng(0).normal(size=500),
+        "effect": fm.Vector(lambda mu: (mu - 1, mu + 1), 2),
+    }
+    model = fm.Model(simulate, prior, statistics={"events": len}, missing=0.3)
+    here, there = (
+        fm.train(model, n_simulations=400, random_state=0, executor=executor).estimate(
+            {"y": [np.nan, 1], "events": []}
+        )
+        for executor in (None, client)
+    )
+    assert np.array_equal(here.interval(), there.interval())

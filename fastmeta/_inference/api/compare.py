@@ -35,6 +35,7 @@ from fastmeta._inference.simulation.probe import Probe
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.simulation.simulator import Simulator
+from fastmeta._inference.statistics.kinds import core_of
 from fastmeta._inference.statistics.observed import layout_like, read_with_gaps
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
@@ -124,7 +125,8 @@ def compare(
         )
 
         def verdict_of(options: list[Any]) -> Verdict:
-            return classify([table[:, shared.columns(each)] for each in options], known, seed)
+            plain = [any(core_of(x).name == "iid" for x in each.members) for each in options]
+            return classify([table[:, shared.columns(x)] for x in options], plain, known, seed)
 
         verdict = verdict_of(shared.options)
         best = shared.options[verdict.table]

@@ -252,7 +252,8 @@ class Estimate(Tabular):
     def predict(self, n: int, *, inputs: Any = None, random_state: RandomState = None) -> Any:
         """Simulate new data sets from the posterior. It needs the model.
 
-        They have the data's length, and none of its gaps. A simulation that fails is replaced.
+        They have the data's length, and only the simulator's own NaNs. A simulation that fails is
+        replaced.
 
         Parameters
         ----------
@@ -543,7 +544,7 @@ def require_model(model: Model | None, action: str) -> Model:
     """Refuse to simulate without a model."""
     if model is None:
         raise ValueError(
-            f"{action} runs new simulations, but this estimator has no model. Use estimate; or "
-            "train a Model; or, for a saved file, pass it: load(path, model)."
+            f"{action} runs new simulations, but there is no model. For a saved file, pass it: "
+            "load(path, model). Otherwise fit or train a Model."
         )
     return model

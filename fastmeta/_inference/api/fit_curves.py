@@ -42,4 +42,4 @@ def _counted(label: str, columns: list[Array]) -> Curves:
     low, high = np.quantile(pooled if len(pooled) else [0], [0, 0.999])
     places = np.linspace(low, high, _N_PLACES)
     counts = np.array([np.sort(column).searchsorted(places, "right") for column in columns])
-    return Curves(label, "count up to this value", places, counts[0], counts[1:])
+    return Curves(label, "value, with the count up to it", places, counts[0], counts[1:])

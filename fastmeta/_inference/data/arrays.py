@@ -27,6 +27,7 @@ class NamedArray:
     shape: tuple[int, ...]  # The first axis is the longest that was seen.
     length: str  # What sets the first axis: one of `LENGTHS`.
     part: Part
+    twin: str = ""  # The first array whose random length has always been this one's.
 
     @classmethod
     def of(cls, key: str, is_input: bool, examples: Sequence[Any], name: str) -> "NamedArray":

@@ -20,6 +20,7 @@ from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._kernels.compile import Array
 
 _VALUES_PER_BATCH, _MAX_BATCH = 1 << 18, 256
+_LENGTHS_TO_TELL_TWINS = 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class NamedLayout:
                 "With a range of sizes, some array must have n rows, so that data show their size. "
                 "Otherwise draw the size in inputs=, as one more known value."
             )
+        arrays = _with_twins(
+            arrays, datasets if has_inputs else [(None, x) for x in datasets], name
+        )
         arrays.sort(key=lambda array: (not array.is_input, array.length == "random"))
         return cls(tuple(arrays), min(sizes), max(sizes))
 
@@ -112,7 +116,7 @@ class NamedLayout:
     def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
         """Check one data set, and return it as a column."""
         if self.n_inputs and not (isinstance(data, tuple | list) and len(data) == 2):
-            raise ShapeError(f"{name} must be a pair (x, t), since the model has inputs.")
+            raise ShapeError(f"{name} must be a pair (x, t), of the inputs and then the outputs.")
         sides = zip(data if self.n_inputs else [data], self.keys, strict=True)
         given = [one for side, keys in sides for one in pick(side, keys, name)]
         header, values, sizes = [self.max_rows], [], set()
@@ -150,6 +154,12 @@ class NamedLayout:
         )
         return Stack.of(list(tables), 1)
 
+    def input_twin(self, index: int) -> int | None:
+        """Find the input whose random length an output has always had."""
+        names = [array.name for array in self.arrays[: self.n_inputs]]
+        twin = self.arrays[index].twin
+        return names.index(twin) if index >= self.n_inputs and twin in names else None
+
     def table(self, batch: Batch, index: int) -> Batch:
         """Take one array out of each data set. Here a length of 0 is an empty array."""
         width, lengths = self.arrays[index].part.width, batch.values[:, 1 + index, 0].astype(int)
@@ -166,6 +176,17 @@ class NamedLayout:
         k = len(self.arrays)
         counts = values[:, : 1 + k, 0].astype(int) * [0, *(part.width for part in self.parts)]
         return 1 + k + counts.cumsum(axis=1)
+
+
+def _with_twins(arrays: list[NamedArray], pairs: Sequence[Any], name: str) -> list[NamedArray]:
+    firsts: dict[tuple[int, ...], str] = {}
+    for i, array in enumerate(arrays):
+        if array.length == "random":
+            seen = (pick(pair[not array.is_input], (array.key,), name)[0] for pair in pairs)
+            lengths = tuple(len(np.atleast_1d(as_array(each))) for each in seen)
+            telling = len(set(lengths)) >= _LENGTHS_TO_TELL_TWINS
+            arrays[i] = replace(array, twin=firsts.setdefault(lengths, array.name) * telling)
+    return arrays
 
 
 AnyLayout = Layout | NamedLayout

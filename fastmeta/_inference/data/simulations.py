@@ -56,7 +56,7 @@ def warn_of_failures(n_failed: int, n_total: int, example: str) -> None:
     if n_failed:
         warn(
             f"{_count(n_failed, n_total, example)}. They were dropped, so estimates assume that a "
-            "simulation succeeds.",
+            'simulation succeeds. If NaN is data, such as a time-out, pass missing="simulated".',
             SimulationWarning,
         )
 

@@ -51,6 +51,7 @@ class Quantities:
         for name, function in given.items():
             unchecked = NamedFunction.of(function, blocks_of(names), f"The function for {name!r}")
             checked, shape = unchecked.tried(theta, _shape_of)
+            checked.require_separate_rows(theta, cls((checked,), ()))
             functions.append(checked)
             alike = (x.labels for x in checked.arguments.values() if (len(x.labels),) == shape)
             labels = next(alike, None) or (shape[0] if shape > (1,) else None)

@@ -43,23 +43,32 @@ class Verdict(NamedTuple):
     held_out: Array  # (n, k): those of each simulation, by a net that did not learn from it
 
 
-def classify(tables: list[Array], known: Labelled, seed: SeedSequence) -> Verdict:
-    """Try ``(n + 1, d)`` tables of statistics, whose last row is the observed data."""
+def classify(
+    tables: list[Array], plain: list[bool], known: Labelled, seed: SeedSequence
+) -> Verdict:
+    """Try ``(n + 1, d)`` tables of statistics, whose last row is the observed data.
+
+    Those marked ``plain`` ignore the order of the rows, which data need not share with simulations.
+    So they win unless another is clearly better.
+    """
     labels, k = known.labels, len(known.targets)
     targets = np.where(labels[:, None] == np.arange(k), 0, _OTHER_CLASS)
     n_steps, folds = int(np.clip(_EPOCHS * len(labels) / BATCH, *_STEPS)), _folds(len(labels))
     views = [(i, view) for i, table in enumerate(tables) for view in _views(table, known)]
 
-    def train(job: tuple[int, int], stop: Array) -> tuple[float, Array]:
+    def train(job: tuple[int, int], stop: Array) -> tuple[Array, Array]:
         inputs, rng = views[job[0]][1], stream(seed, *job)
         net, scores = MixtureNet.start(Head(k, 0, False), inputs.shape[1], rng).trained(
             inputs[:-1], targets, folds[job[1]], n_steps, rng, stop, _DECAY
         )
         logits = net.mixtures(inputs[np.append(folds[job[1]], -1)])[..., 0]
-        return scores.mean(), softmax(logits.astype(float), axis=1)
+        return scores, softmax(logits.astype(float), axis=1)
 
     tries = list(iterate_blocks(train, [(i, 0) for i in range(len(views))], threaded=True))
-    best = int(np.argmax([score for score, _ in tries]))
+    best, *rest = np.argsort([-scores.mean() for scores, _ in tries], kind="stable").tolist()
+    for rival in [i for i in rest if plain[views[i][0]] > plain[views[best][0]]][:1]:
+        lead = tries[best][0] - tries[rival][0]
+        best = best if lead.mean() > 2.5 * lead.std() / np.sqrt(len(lead)) else rival
     others = iterate_blocks(train, [(best, fold) for fold in range(1, _N_FOLDS)], threaded=True)
     results = [probabilities for _, probabilities in (tries[best], *others)]
     by_net = np.array([own[-1] for own in results])

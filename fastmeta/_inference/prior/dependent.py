@@ -66,6 +66,7 @@ class Dependent:
         if not hasattr(law, "rvs"):  # SciPy's newer classes all have a pmf.
             discrete = not np.any(laws.sample(np.random.default_rng(0)) % 1)
         prior, example = cls(function, columns, ndim, discrete, theta[:0]), theta[:8].copy()
+        function.require_separate_rows(theta, prior._quantiles)
         example[:, columns] = prior.sample(example, np.random.default_rng(0))
         return replace(prior, example=example)
 
@@ -75,6 +76,10 @@ class Dependent:
             law = _as_law(self.function(theta))
         return Laws(law, (len(theta), len(self.columns)), self.ndim)
 
+    def _quantiles(self, theta: Array) -> Array:
+        laws = self.laws(theta)
+        return np.hstack([laws.apply("ppf icdf", np.full((1, 1), level)) for level in (0.3, 0.9)])
+
     def sample(self, theta: Array, rng: np.random.Generator) -> Array:
         """Draw ``(n, k)`` values, given the others."""
         laws = self.laws(theta)
@@ -83,7 +88,7 @@ class Dependent:
             given = (f"{name}={block.of(row)}" for name, block in self.function.arguments.items())
             raise ValueError(
                 f"{self.function.label} has invalid arguments at {', '.join(given)}, such as a "
-                "scale under zero. Narrow the priors that it depends on."
+                "scale under zero or a count that is not whole. Mend the priors that it depends on."
             )
         return laws.sample(rng)
 

@@ -148,7 +148,8 @@ def _univariate(label: str, law: Any, width: int) -> Factor:
         low, high = -np.pi, np.pi  # SciPy calls it unbounded, but wraps its draws.
     if width > 1 or np.size(low) > 1:
         raise ValueError(
-            f"{label} must be one distribution for one name, or a multivariate one for a tuple."
+            f"{label} must be one distribution for one name, or a multivariate one for a tuple. "
+            "For an array of parameters, use a Vector."
         )
     if not low < high:
         raise ValueError(

@@ -61,5 +61,20 @@ class NamedFunction:
             "array of many values, with a vector's axis last, so write it with NumPy's functions."
         ) from errors[0]
 
+    def require_separate_rows(self, theta: Array, values_at: Callable[[Array], Array]) -> None:
+        """Refuse a function that mixes draws, as ``a.mean()`` does. ``values_at`` applies it."""
+        rows = np.resize(theta, (TRIAL_ROWS, theta.shape[1]))
+        first, again = values_at(rows), values_at(rows)
+        if not np.array_equal(first, again, equal_nan=True):  # It draws random numbers of its own.
+            return
+        for i in range(3):
+            alone = values_at(rows[[i] * TRIAL_ROWS])[i]
+            if not np.allclose(alone, first[i], rtol=1e-6, atol=1e-12, equal_nan=True):
+                raise ValueError(
+                    f"{self.label} mixes different draws. It gets each parameter as an array of "
+                    "many values, so reduce a vector with axis=-1, as in a.mean(axis=-1), and "
+                    "compare parameters with np.maximum and the like."
+                )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_by_value(NamedFunction, *vars(self).values())

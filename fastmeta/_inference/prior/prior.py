@@ -11,7 +11,7 @@ from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.prior.dependent import Dependent, WithinBounds
 from fastmeta._inference.prior.factors import Factor, is_distribution, parse_factor, parse_vector
 from fastmeta._inference.prior.named_function import NamedFunction
-from fastmeta._inference.prior.smoothed import Smoothed
+from fastmeta._inference.prior.smoothed import Drawable, Smoothed
 from fastmeta._inference.prior.support import Constraint, Support
 from fastmeta._inference.prior.vector import Vector, blocks_of, element_names
 from fastmeta._inference.prior.warp import RESOLUTION
@@ -212,6 +212,14 @@ def _names_of(key: Any, entry: Any) -> tuple[str, ...]:
     names = key if isinstance(key, tuple) else (key,)
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"prior's keys must be names or tuples of names, not {key!r}.")
+    if isinstance(entry, Smoothed):
+        return entry.names
+    if isinstance(entry, Drawable):  # The name of one of its vectors stands for the elements.
+        blocks = blocks_of(entry.names)
+        elements = (
+            [entry.names[j] for j in blocks[x].columns] if x in blocks else [x] for x in names
+        )
+        return tuple(name for own in elements for name in own)
     if not isinstance(entry, Vector):
         return names
     if isinstance(key, tuple):

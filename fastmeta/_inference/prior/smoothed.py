@@ -23,6 +23,10 @@ _LEAST_REPEATS = 5  # If every whole value is seen so often, those between are i
 class Drawable(Protocol):
     """An earlier estimate."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its parameters' names."""
+
     def _as_prior(self, names: tuple[str, ...], n: int) -> tuple[Array, Support | None]: ...
 
 
@@ -32,6 +36,7 @@ class Smoothed:
 
     cloud: Cloud
     support: Support
+    names: tuple[str, ...] = ()  # A file's density needs none.
 
     @classmethod
     def of(cls, entry: Any, names: tuple[str, ...], label: str) -> "Smoothed":
@@ -50,7 +55,7 @@ class Smoothed:
             clouds[0] = clouds[0].bare()
             cost = np.log(n) * (q + 1) * (q + 2) / 4
             best = max(clouds, key=lambda x: x.log_density(points).sum() - cost * len(x.weights))
-        return cls(best, support)
+        return cls(best, support, names)
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, k)`` values."""

@@ -1,7 +1,7 @@
 """New data sets from draws of the parameters, as the simulator gives them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._base.checks import require_finite
-from fastmeta._base.errors import ShapeError
+from fastmeta._base.errors import ShapeError, SimulationWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.data.arrays import NamedArray, keyed, pick
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
-from fastmeta._inference.data.simulations import warn_of_failures
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, simulation_error
 from fastmeta._inference.simulation.callers import Job, choose_caller
@@ -53,7 +52,9 @@ def predict(
         if inputs is not None:
             named = replace(named, arrays=tuple(map(_of_any_length, named.arrays)))
             given = GivenInputs(_checked_inputs(inputs, named), size, False, whole=True)
-            model = replace(model, simulate=_with_bounds_checks(model.simulate))
+            if is_compiled(model.simulate):
+                checked = _with_bounds_checks(model.simulate)
+                model = replace(model, simulate=checked, prior=model._prior.entries)
         simulate = functools.partial(_arrays, model, named, given, size)
     kept: list[dict[str, Any]] = []
     n_tried = 0
@@ -62,12 +63,16 @@ def predict(
             raise ValueError("Nearly every simulation from the posterior failed.")
         kept += simulate(draw(n_wanted, stream(seed, n_tried, "theta")), child(seed, n_tried))
         n_tried += n_wanted
-    warn_of_failures(n_tried - n, n_tried, "")
+    if n_tried > n:
+        warn(
+            f"{n_tried - n:,} of {n_tried:,} simulations failed, and were replaced.",
+            SimulationWarning,
+        )
     outputs: dict[str, Any] = {
         array.key: [each[array.key] for each in kept] for array in named.arrays[named.n_inputs :]
     }
-    for array in _named(layout).arrays[named.n_inputs :]:
-        if array.length != "random":
+    for i, array in enumerate((own := _named(layout)).arrays):
+        if not array.is_input and (array.length != "random" or own.input_twin(i) is not None):
             outputs[array.key] = _stacked(outputs[array.key], array)
     return outputs.get("", outputs)
 
@@ -123,6 +128,8 @@ def _of_any_length(array: NamedArray) -> NamedArray:
 
 
 def _checked_inputs(inputs: Any, layout: NamedLayout) -> Any:
+    if isinstance(inputs, Mapping) and len(inputs) > len(keys := layout.keys[0]) and any(keys):
+        raise ShapeError(f"inputs has the keys {list(inputs)}, but the model takes {list(keys)}.")
     x = {}
     for array, one in zip(layout.arrays, pick(inputs, layout.keys[0], "inputs"), strict=False):
         name = f"inputs[{array.key!r}]" if array.key else "inputs"
@@ -132,13 +139,9 @@ def _checked_inputs(inputs: Any, layout: NamedLayout) -> Any:
 
 
 @functools.lru_cache(maxsize=8)
-def _checked_twin(function: Any) -> Any:
-    return numba.njit(boundscheck=True)(function.py_func)
-
-
 def _with_bounds_checks(function: Any) -> Any:
     """New inputs may have a length that a compiled simulator was not written for."""
-    return _checked_twin(function) if is_compiled(function) else function
+    return numba.njit(boundscheck=True)(function.py_func)
 
 
 def _stacked(values: list[Any], array: NamedArray) -> Array:

@@ -96,9 +96,27 @@ def _packed(data: Any, layout: AnyLayout, many: bool, any_length: bool) -> Stack
             raise ShapeError("datasets needs a leading axis over data sets. For one, use estimate.")
         if any_length:
             layout = Layout(layout.parts, 1, 2**62, layout.describe())
-    if many:
-        return layout.stack(data, "datasets")
-    return Stack.of([layout.pack(data, "data")], layout.width)
+    stack = (
+        layout.stack(data, "datasets")
+        if many
+        else Stack.of([layout.pack(data, "data")], layout.width)
+    )
+    if isinstance(layout, NamedLayout):
+        _require_a_row_per_input(stack, layout, many)
+    return stack
+
+
+def _require_a_row_per_input(stack: Stack, layout: NamedLayout, many: bool) -> None:
+    for j, array in enumerate(layout.arrays):
+        if (twin := layout.input_twin(j)) is not None:
+            own, wanted = (stack.rows[stack.starts + 1 + k, 0].astype(int) for k in (j, twin))
+            for i in np.flatnonzero(own * layout.arrays[twin].rows(1) != wanted * array.rows(1))[
+                :1
+            ]:
+                raise ShapeError(
+                    f"In {f'datasets[{i}]' if many else 'the data'}, {array.name} has {own[i]} "
+                    f"rows and {array.twin} has {wanted[i]}, but simulations have as many of each."
+                )
 
 
 def _check_gaps(stack: Stack, layout: AnyLayout, many: bool, allowed: bool) -> None:
@@ -165,7 +183,7 @@ def _without_gaps(stack: Stack, layout: AnyLayout, many: bool, finite: np.bool_)
             f"{name} has {lengths[i]:,} rows"
             + f" once {n_gaps:,} with NaN are left out" * bool(n_gaps)
             + f", but the model's data sets have shape {layout.describe()}. A Model with "
-            "size=(low, high) serves every length in that range."
+            "size=(low, high) serves every length in that range." + f" {_FOR_GAPS}" * bool(n_gaps)
         )
     if not gaps.any():
         return stack

@@ -120,7 +120,8 @@ def groups_of(layout: NamedLayout, places: Sequence[int]) -> list[list[int]]:
     for i in places:
         array = layout.arrays[i]
         rows = array.rows(layout.max_rows)
-        groups.setdefault((array.length, rows) if rows > 1 else array.name, []).append(i)
+        mark = array.twin if array.length == "random" else array.length * (rows > 1)
+        groups.setdefault((mark, rows) if mark else array.name, []).append(i)
     most = FAMILIES["series"].max_columns
     return [
         each

@@ -87,6 +87,14 @@ def bind_statistics(spec: StatisticsSpec, layout: AnyLayout, example: Array) -> 
     functions = [UserStatistics.bind(x, layout, example) for x in entries_of(spec) if callable(x)]
     if any(not np.isfinite(function.values).any() for function in functions):
         return []
+    for function in functions if layout.missing.share else ():
+        gapped = example.copy()
+        gapped[-1, -1] = np.nan
+        if not np.isfinite(UserStatistics.bind(function.function, layout, gapped).values).all():
+            raise ShapeError(
+                f"With missing={layout.missing.share} the function {function.name} gets data with "
+                "gaps, but it gives NaN for them. Write it with np.nanmean and the like."
+            )
     if isinstance(layout, NamedLayout):
         options = [_of_arrays(spec, layout, name) for name in ("raw", *FAMILIES, "moments")]
         distinct = [own + functions for i, own in enumerate(options) if own not in options[:i]]

@@ -59,6 +59,7 @@ def test_many_data_sets_are_derived_at_once(many):
         ({"x": 3}, "must be a function"),
         ({"x": lambda bass: bass}, "takes 'bass'"),
         ({"x": lambda base: base.mean()}, "gave shape"),
+        ({"x": lambda shift: shift / shift.sum()}, "mixes different draws"),
         ({"x": lambda base: np.log(base)}, "x is NaN or inf in 1"),
     ],
 )

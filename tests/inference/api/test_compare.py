@@ -22,6 +22,7 @@ def test_counts_get_their_exact_probabilities(result):
     assert result.probability == pytest.approx(real_models.exact_counts(COUNTS), abs=0.12)
     assert result.confusion.sum(axis=1) == pytest.approx(1)
     assert (result.confusion.diagonal() > 0.65).all() and (result.fit_p_value > 0.05).all()
+    assert result.statistics == "iid"  # The counts are sorted, which must not matter.
     assert "geometric" in str(result) and len(result.plot()) == 2
 
 

@@ -13,6 +13,8 @@ from fastmeta._inference.statistics.built_in import built_in
 
 CURVE = real_models.decay().simulate(np.array([5, 0.7]), np.random.default_rng(0))
 GAPPED = np.where(np.isin(np.arange(20), [0, 1, 4, 9, 10, 15, 19]), np.nan, CURVE)
+# A narrow prior, so that few simulations are enough.
+WAITING = dataclasses.replace(real_models.waiting_times(), prior={"rate": (0.5, 2)})
 
 
 def assert_near(estimate, mean, sd, shift=0.3, stretch=0.2):
@@ -93,7 +95,7 @@ def sized_times(theta, rng, n):
     ],
 )
 def test_time_outs_are_data(changes, method):
-    model = dataclasses.replace(real_models.waiting_times(), **changes)
+    model = dataclasses.replace(WAITING, **changes)
     times = real_models.waiting_times().simulate([1.0], np.random.default_rng(0))
     if method == "fit":
         estimate = fm.fit(model, times, n_simulations=3000, random_state=0)
@@ -140,7 +142,7 @@ def test_families_serve_any_gaps_and_change_nothing_without_them(name, width):
 
 
 def test_simulations_from_elsewhere_may_have_gaps():
-    model, rng = real_models.waiting_times(), np.random.default_rng(0)
+    model, rng = WAITING, np.random.default_rng(0)
     theta = model.sample_prior(5000, 0)
     data, times = batched_times(theta, rng), model.simulate([1.0], rng)
     estimator = fm.from_simulations(
@@ -149,7 +151,7 @@ def test_simulations_from_elsewhere_may_have_gaps():
     assert_near(estimator.estimate(times), *real_models.exact_waiting_times(times), 0.4, 0.25)
 
 
-def test_what_cannot_work_is_refused_with_the_reason(normal):
+def test_what_cannot_work_is_refused_with_the_reason():
     with pytest.raises(ValueError, match="missing must be"):
         real_models.decay(1.5)
     with pytest.raises(ValueError, match="nothing but NaN"):
@@ -158,6 +160,8 @@ def test_what_cannot_work_is_refused_with_the_reason(normal):
         fm.fit(real_models.decay(), np.where(np.isnan(GAPPED), np.inf, CURVE))
     with pytest.raises(ValueError, match="nanmean"):
         fm.fit(dataclasses.replace(real_models.decay(), statistics=np.mean), GAPPED)
+    with pytest.raises(ValueError, match="nanmean"):
+        fm.train(dataclasses.replace(real_models.decay(0.3), statistics=np.mean))
     with pytest.raises(ValueError, match="Only the outputs"):
         fm.fit(real_models.dosed_decay(), (np.nan, CURVE))
     with pytest.raises(ValueError, match="random length"):

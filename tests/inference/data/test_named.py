@@ -9,6 +9,8 @@ from numba import njit
 import fastmeta as fm
 from bench import real_models
 from fastmeta._inference.data.named import NamedLayout
+from fastmeta._inference.statistics.observed import read_with_gaps
+from fastmeta._inference.statistics.of_arrays import groups_of
 from tests.inference.data.test_missing import assert_near
 
 QUICK = {"n_simulations": 2000, "random_state": 0}
@@ -250,3 +252,12 @@ def test_named_data_with_random_gaps_and_refinement(tmp_path):
     assert_near(
         estimator.refine(data, n_simulations=1000, random_state=0), [1, -0.5], [1 / 3, 0.5**0.5]
     )
+
+
+def test_random_lengths_are_joined_only_if_they_always_agree():
+    lengths = [(5, 5, 1), (2, 2, 5), (3, 3, 4)]
+    datasets = [(np.ones(n), {"y": np.ones(m), "other": np.ones(k)}) for n, m, k in lengths]
+    layout = NamedLayout.of(datasets, "data", has_inputs=True)
+    assert groups_of(layout, range(3)) == [[0, 1], [2]]
+    with pytest.raises(ValueError, match="y has 2 rows and input has 3"):
+        read_with_gaps((np.ones(3), {"y": np.ones(2), "other": []}), layout, None)

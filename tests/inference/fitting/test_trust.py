@@ -19,3 +19,10 @@ def test_the_power_undoes_overconfidence_and_never_sharpens(true_sd, power):
 
 def test_a_few_simulations_leave_the_likelihood_alone():
     assert trust(60, 1.5) == 1.0
+
+
+def test_one_fluke_among_distant_rivals_leaves_it_alone():
+    rng = np.random.default_rng(0)
+    means, residuals = rng.normal(0, 3, (500, 30)), rng.normal(size=(500, 30))
+    residuals[0] = 0.51 * (means[1] - means[0])
+    assert earned_trust([], means, residuals, -means) == 1.0

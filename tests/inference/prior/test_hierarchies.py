@@ -52,6 +52,13 @@ def test_a_file_keeps_the_draws_and_asks_for_the_functions(schools, tmp_path):
         fm.load(tmp_path / "first", fm.Model(model.simulate, other))
 
 
+def test_an_estimate_s_vector_is_a_prior_under_its_name(schools):
+    model = pickle.loads(pickle.dumps(fm.Model(noisy, {("effect", "tau"): schools[1]})))
+    theta = model.sample_prior(4000, 0)
+    assert model.names == (*schools[1].names[2:], "tau") and theta[:, -1].min() >= 0
+    assert theta[:, :-1].std(axis=0) == pytest.approx(schools[1].sd[2:], rel=0.1)
+
+
 def test_a_hierarchy_takes_another_prior(schools):
     model, estimate = schools
     narrow = estimate.with_prior({**model.prior, "tau": stats.halfnorm(scale=0.1)})
@@ -133,6 +140,8 @@ def test_a_vector_takes_labels_and_joint_priors():
         ({"a": (0, 1), "b": lambda aa: stats.norm(aa)}, "'b' takes 'aa'"),
         ({"a": (0, 1), "b": lambda a: a + 1}, "must return a univariate"),
         ({"a": (0, 1), "b": lambda a: stats.norm(1 if a > 0 else 2)}, "array of many values"),
+        ({"a": fm.Vector((0, 1), 3), "b": lambda a: stats.norm(a.mean())}, "mixes different"),
+        ({"a": (0, 1), "b": lambda a: stats.norm(0, a / a.max())}, "mixes different"),
         ({"a": (-1, 1), "b": lambda a: stats.norm(0, a)}, "invalid arguments at a=-"),
         ({"a": (0, 1), ("b", "c"): lambda a: stats.norm(a)}, "one name or a Vector"),
         ({"a": fm.Vector(stats.norm([0, 1]), 3)}, "for 3 elements"),

@@ -30,12 +30,13 @@ def _data_array(stored: Stored) -> Part:
     return Part(ndim, width, stored["dtype"], columns, labels)
 
 
-@kind("named array", fields("key", "is_input", "shape", "length", "part"), NamedArray)
+@kind("named array", fields("key", "is_input", "shape", "length", "part", "twin"), NamedArray)
 def _named_array(stored: Stored) -> NamedArray:
     shape, part = tuple(as_count(n, "shape", 0) for n in stored["shape"]), stored.part("part", Part)
     require_choice(stored["length"], "length", LENGTHS)
     stored.require(math.prod(shape[1:]) % part.width == 0, "has an impossible shape")
-    return NamedArray(str(stored["key"]), bool(stored["is_input"]), shape, stored["length"], part)
+    key, twin = str(stored["key"]), str(stored["twin"])
+    return NamedArray(key, bool(stored["is_input"]), shape, stored["length"], part, twin)
 
 
 @kind(
