@@ -76,6 +76,8 @@ def gaps(report: Report) -> None:
         check(
             report, f"decay with gaps, {method}, median", np.median(errors(estimate, mean, sd), 0)
         )
+        each = np.median(abs(estimate.mean - mean) / sd, axis=0)
+        report.show(f"decay with gaps, {method}, median: each mean, in sds", each)
         low, high = np.moveaxis(estimate.interval(), 2, 0)
         covered = ((low <= theta) & (theta <= high)).mean(axis=0)
         report.check(f"decay with gaps, {method}: coverage", covered, 0.88, 0.92)

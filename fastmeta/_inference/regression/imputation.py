@@ -1,6 +1,6 @@
 """Filling the gaps in raw values with what the others suggest, so that a regression is smooth.
 
-The values' normal scores are taken as Gaussian, with a few factors. If that is wrong the estimate
+The values, with heavy tails tamed, are taken as Gaussian. If that is wrong the estimate
 is less sharp, but no less calibrated: simulations and data are filled alike.
 """
 
@@ -10,48 +10,40 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.regression.factors import N_MAIN, Factors
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.statistics.gapped import GappedValues
 from fastmeta._inference.statistics.kinds import Joined, Statistics
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.threads import one_blas_thread
 
-_MAX_FACTORS = 24
+_N_CONDITIONS = 2
 _MAX_ROWS, _LEAST_ROWS = 3000, 50
-_EM_STEPS = 12
-_LEAST_NOISE = 1e-6
+_MAX_KURTOSIS = 25
 
 
 @dataclass(frozen=True)
 class Imputed:
-    """The scores of k values with their gaps filled, and then the marks of the gaps."""
+    """The scores of k values with their gaps filled, and then the marks of the gaps.
+
+    Gaps at random tell nothing of θ, and only cost precision. A few numbers then replace the marks:
+    the share missing, and the log variances that are left of the main factors.
+    """
 
     inner: Statistics
     scores: Scores
-    mean: Array  # (k,)
-    loadings: Array  # (k, r), in units of the noise
-    noise: float
+    factors: Factors
 
     @classmethod
     def fit(cls, inner: Statistics, table: Array) -> "Imputed":
-        """Learn from ``(n, 2k)`` statistics by stochastic EM."""
+        """Learn from ``(n, 2k)`` statistics."""
         values, marks = np.hsplit(table[:_MAX_ROWS], 2)
         values, gaps, rng = values.copy(), marks == 1, np.random.default_rng(0)
         for column, hidden in zip(values.T, gaps.T, strict=True):
             if not hidden.all():
                 column[hidden] = rng.choice(column[~hidden], hidden.sum())
-        scores = Scores.fit(values)
-        filled, r = scores.clipped(values), min(values.shape[1] - 1, _MAX_FACTORS)
-        for _ in range(_EM_STEPS):
-            spectrum, axes = np.linalg.eigh(np.atleast_2d(np.cov(filled.T)))
-            rest = len(spectrum) - r
-            variance = max(spectrum[:rest].mean(), _LEAST_NOISE)
-            loadings = axes[:, rest:] * np.sqrt(np.maximum(spectrum[rest:] / variance - 1, 0))
-            own = cls(inner, scores, filled.mean(axis=0), loadings, float(variance**0.5))
-            # A draw given the rest is a free draw, corrected by what it fails to match.
-            free = rng.normal(size=(len(gaps), r)) @ loadings.T + rng.normal(size=gaps.shape)
-            filled = own._filled(filled - own.noise * free, gaps) + own.noise * free
-        return own
+        scores = _scores_of(values)
+        return cls(inner, scores, Factors.fit(scores.clipped(values), gaps, rng))
 
     @property
     def name(self) -> str:
@@ -61,12 +53,26 @@ class Imputed:
     @property
     def names(self) -> list[str]:
         """What to call each of its numbers."""
-        return self.inner.names
+        if self._keeps_marks:
+            return self.inner.names
+        doubts = (f"doubt of factor {i + 1}" for i in range(N_MAIN))
+        return [*self.inner.names[: len(self.factors.mean)], "share missing", *doubts]
+
+    @property
+    def conditions(self) -> range:
+        """The places of the doubts, with which an estimate should lean on the prior."""
+        first = self.width - N_MAIN
+        return range(0) if self._keeps_marks else range(first, first + _N_CONDITIONS)
+
+    @property
+    def _keeps_marks(self) -> bool:
+        values = _gapped_values(self.inner)
+        return not (values and values.layout.missing.share) or len(self.factors.mean) <= N_MAIN + 1
 
     @property
     def width(self) -> int:
         """The number of statistics."""
-        return self.inner.width
+        return len(self.names)
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Flatten each data set, and fill it."""
@@ -75,38 +81,44 @@ class Imputed:
     def fill(self, table: Array) -> Array:
         """Fill ``(n, 2k)`` statistics."""
         values, marks = np.hsplit(table, 2)
-        scores = self.scores(np.ascontiguousarray(values))
+        scores, gaps = self.scores(np.ascontiguousarray(values)), marks == 1
         with one_blas_thread():
-            filled = self._filled(self.scores.clip(scores), marks == 1)
-        return np.hstack([np.where(marks == 1, filled, scores), marks])
+            filled, doubts = self.factors.fill(self.scores.clip(scores), gaps)
+        rest = [marks] if self._keeps_marks else [marks.mean(axis=1), np.log(doubts)]
+        return np.column_stack([np.where(gaps, filled, scores), *rest])
 
-    def _filled(self, scores: Array, gaps: Array) -> Array:
-        (k, r), seen = self.loadings.shape, 1.0 - gaps
-        products = (self.loadings[:, :, None] * self.loadings[:, None]).reshape(k, r * r)
-        precisions = (seen @ products).reshape(len(seen), r, r) + np.eye(r)
-        pulls = (seen * (scores - self.mean)) @ self.loadings
-        factors = np.linalg.solve(precisions, pulls[..., None])[..., 0]
-        return np.where(gaps, self.mean + factors @ self.loadings.T, scores)
+
+def _scores_of(values: Array) -> Scores:
+    """Only standardise, which keeps the points of a curve linear in one another, if tails allow."""
+    scores, centred = Scores.fit(values), values - values.mean(axis=0)
+    with np.errstate(all="ignore"):
+        sd = centred.std(axis=0)[:, None]
+        kurtosis = np.square(np.square(centred / sd.T)).mean(axis=0)
+    if scores.widths.any() or not (kurtosis < _MAX_KURTOSIS).all():
+        return scores
+    plain = (scores.knots - values.mean(axis=0)[:, None]) / sd
+    return replace(scores, scores=plain, slopes=np.tile(1 / sd, 2))
 
 
 def with_imputation(statistics: Statistics, table: Array) -> tuple[Statistics, Array]:
     """Have all raw values with gaps filled, as ``(n, d)`` simulations suggest. Fill those too."""
     members = list(statistics.members if isinstance(statistics, Joined) else [statistics])
-    if not any(map(_has_gaps, members)):
+    good = np.isfinite(table).all(axis=1)
+    if not any(map(_gapped_values, members)) or good.sum() < _LEAST_ROWS:
         return statistics, table
-    good, table, start = np.isfinite(table).all(axis=1), table.copy(), 0
-    for i, member in enumerate(members):
-        own = table[:, start : (start := start + member.width)]
-        if _has_gaps(member) and good.sum() >= _LEAST_ROWS:
+    tables = np.hsplit(table, np.cumsum([member.width for member in members])[:-1])
+    for i, (member, own) in enumerate(zip(members, tables, strict=True)):
+        if _gapped_values(member):
             with one_blas_thread():
                 members[i] = imputed = Imputed.fit(member, own[good])
+            tables[i] = np.full((len(own), imputed.width), np.nan)
             for rows in np.array_split(np.flatnonzero(good), len(own) // _MAX_ROWS + 1):
-                own[rows] = imputed.fill(own[rows])
-    if isinstance(statistics, Joined):
-        return replace(statistics, members=tuple(members)), table
-    return members[0], table
+                tables[i][rows] = imputed.fill(own[rows])
+    joined = Joined(tuple(members)) if isinstance(statistics, Joined) else members[0]
+    return joined, np.hstack(tables)
 
 
-def _has_gaps(member: Statistics) -> bool:
+def _gapped_values(member: Statistics) -> GappedValues | None:
+    """Return the raw values in a member, if their gaps vary."""
     own = member if isinstance(member, GappedValues) else getattr(member, "inner", None)
-    return isinstance(own, GappedValues) and not own.layout.missing.places
+    return own if isinstance(own, GappedValues) and not own.layout.missing.places else None

@@ -230,11 +230,11 @@ def moved_by_rounding(statistics: Statistics) -> Array:
 def as_summaries(statistics: Statistics, values: Array) -> Summaries:
     """Name the conditions among the ``(n, d)`` values that these statistics gave."""
     conditions, column = {}, 0
-    for member in statistics.members if isinstance(statistics, Joined) else ():
+    for member in statistics.members if isinstance(statistics, Joined) else [statistics]:
         if isinstance(member, Length):
             conditions[LOG_LENGTH] = column
-        elif getattr(member, "is_condition", False):
-            conditions |= {name: column + j for j, name in enumerate(member.names)}
+        for j in getattr(member, "conditions", ()):
+            conditions.setdefault(member.names[j], column + j)
         column += member.width
     return Summaries(values, conditions)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.missing import NO_GAPS, Missing
 from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.statistics.built_in import built_in, names_for_auto
@@ -68,9 +68,10 @@ class OfArrays:
         return len(self.names)
 
     @property
-    def is_condition(self) -> bool:
-        """Whether these are a few known values, such as a dose."""
-        return self.group[-1] < self.layout.n_inputs and self.width <= _MAX_CONDITIONS
+    def conditions(self) -> range:
+        """The places of all these statistics, if they are a few known values, such as a dose."""
+        known = self.group[-1] < self.layout.n_inputs and self.width <= _MAX_CONDITIONS
+        return range(self.width * known)
 
     @property
     def _subject(self) -> str:
@@ -110,8 +111,9 @@ def table_layout(layout: NamedLayout, group: Sequence[int]) -> Layout:
     low, high = arrays[0].rows(layout.min_rows), arrays[0].rows(layout.max_rows)
     if arrays[0].length == "random":
         low, high = 1, max(high, _LEAST_ROWS)
-    has_gaps = bool(layout.missing) and not arrays[-1].is_input
-    return Layout(tuple(parts), low, high, missing=Missing(simulated=has_gaps))
+    # Fixed gaps are counted over the whole data set, so here they are marked as if they varied.
+    missing = Missing(simulated=True) if layout.missing.places else layout.missing
+    return Layout(tuple(parts), low, high, missing=NO_GAPS if arrays[-1].is_input else missing)
 
 
 def groups_of(layout: NamedLayout, places: Sequence[int]) -> list[list[int]]:

@@ -9,6 +9,7 @@ from fastmeta._inference.data.arrays import LENGTHS, NamedArray
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.regression.factors import Factors
 from fastmeta._inference.regression.imputation import Imputed
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.statistics.built_in import built_in, newest_revision
@@ -56,12 +57,16 @@ def _of_arrays(stored: Stored, layout: NamedLayout) -> OfArrays:
     return OfArrays(layout, group, stored.part("inner", Statistics, table_layout(layout, group)))
 
 
-@kind("imputed", fields("inner", "scores", "mean", "loadings", "noise"), Imputed)
+@kind("factors", fields("mean", "loadings", "noise"), Factors)
+def _factors(stored: Stored, k: int) -> Factors:
+    mean, loadings = stored.array("mean", k), stored.array("loadings", k, None, empty=True)
+    return Factors(mean, loadings, float(stored.array("noise")))
+
+
+@kind("imputed", fields("inner", "scores", "factors"), Imputed)
 def _imputed(stored: Stored, layout: AnyLayout) -> Imputed:
     k = (inner := stored.part("inner", Statistics, layout)).width // 2
-    mean, loadings = stored.array("mean", k), stored.array("loadings", k, None, empty=True)
-    scores, noise = stored.part("scores", Scores, k), float(stored.array("noise"))
-    return Imputed(inner, scores, mean, loadings, noise)
+    return Imputed(inner, stored.part("scores", Scores, k), stored.part("factors", Factors, k))
 
 
 @kind(
