@@ -544,7 +544,7 @@ def require_model(model: Model | None, action: str) -> Model:
     """Refuse to simulate without a model."""
     if model is None:
         raise ValueError(
-            f"{action} runs new simulations, but there is no model. For a saved file, pass it: "
-            "load(path, model). Otherwise fit or train a Model."
+            f"{action} runs new simulations, but this result has no model. For a saved file, pass "
+            "it: load(path, model). Otherwise fit or train a Model."
         )
     return model

@@ -135,15 +135,21 @@ def _bends(features: Array, fits: Array) -> tuple[Array, Array, Array]:
 
 
 def _earning_a_place(features: Array, targets: Array) -> Array:
-    """Mark the features that forward selection takes for any target, each well beyond chance."""
+    """Mark the features that forward selection takes for any target, each well beyond chance.
+
+    Of features that chance cannot tell apart it takes the first, since the plain ones come first.
+    """
     (n, d), centred = features.shape, features - features.mean(axis=0)
     gram, chosen = centred.T @ centred / n, np.zeros(d, bool)
+    chance = (2 * np.log(d) + 2) / n
     for links in (centred.T @ targets / n).T:
         rows, spare, left = np.empty((0, d)), gram.diagonal().copy(), 1.0
         while len(rows) < n // _ROWS_PER_FEATURE:
             gains = np.where(spare > 1e-6, links**2 / np.maximum(spare, 1e-6), 0)
-            if n * gains[best := gains.argmax()] <= (2 * np.log(d) + 2) * max(left, 1e-12):
+            if not (earning := gains > chance * max(left, 1e-12)).any():
                 break
+            tied = gains >= gains.max() - chance * max(left - gains.max(), 0)
+            best = (earning & tied).argmax()
             row = (gram[best] - rows[:, best] @ rows) / np.sqrt(spare[best])
             links, left = links - row * links[best] / np.sqrt(spare[best]), left - gains[best]
             rows, spare, chosen[best] = np.vstack([rows, row]), spare - row**2, True
