@@ -86,7 +86,8 @@ def compress(
         # A first fit to all the statistics would bring their noise back in, through its powers.
         few = features[:, _earning_a_place(features[:-1], targets[:, :q])]
         if few.size:
-            bent = np.hstack([features, *_bends(few, ridge(few, targets[:, :q])[1])])
+            first = ridge(few, targets[:, :q])[1]
+            bent = np.hstack([features, *_bends(few, first), _surprises(features, first)])
             improve(bent[:, _earning_a_place(bent[:-1], targets[:, :q])], 1.01)
     # A square earns its place where the sign is lost, so that the mean tells little.
     signed = _errors_of(predictions[:-1, :q], standard)
@@ -132,6 +133,12 @@ def _bends(features: Array, fits: Array) -> tuple[Array, Array, Array]:
         _unit(guides**3),
         0.3 * _unit(mixed.reshape(len(mixed), -1)),
     )
+
+
+def _surprises(features: Array, fits: Array) -> Array:
+    """Return the square of each statistic's distance from what a first fit leads one to expect."""
+    basis = np.linalg.qr(np.hstack([np.ones((len(fits), 1)), fits, fits**2])).Q
+    return 0.3 * _unit(_unit(features - basis @ (basis.T @ features)).clip(-4, 4) ** 2)
 
 
 def _earning_a_place(features: Array, targets: Array) -> Array:
