@@ -64,6 +64,18 @@ def summed(theta, rng):
     return rng.normal([theta[0] + theta[1], theta[0]], [1e-3, 0.3])
 
 
+def curve(theta, rng):
+    return rng.normal(theta[0] + theta[1] * X[::4], 0.1)
+
+
+def catch(theta, rng):
+    weights = rng.normal(theta[1], 0.3, rng.poisson(20 * theta[0]))
+    late = rng.normal(theta[1], 0.3, 3)
+    return {"weights": weights, "late": np.where(late > 0.8, np.nan, late)}
+
+
+HIERARCHY = {"mu": (0, 1), "group": fm.Vector(lambda mu: stats.norm(mu, 0.2), ["x", "y"])}
+
 # A name maps to a model, a data set, and the way from both to an estimator.
 ESTIMATORS = {
     "linear": (fm.Model(noisy, BOX), [0.3, 0.6], lambda m, _: trained(m, method="linear")),
@@ -110,6 +122,17 @@ ESTIMATORS = {
             trained(m).estimate(data).with_prior(BOX | {"a": stats.beta(2, 3)}).estimator
         ),
     ),
+    "gaps": (
+        fm.Model(curve, BOX, missing=0.3),
+        [-0.7, np.nan, 0.3, 0.8, 1.2],
+        lambda m, _: trained(m),
+    ),
+    "named": (
+        fm.Model(catch, BOX, missing="simulated"),
+        {"weights": [0.2, 0.9, 0.5, 0.6, 0.4, 0.75], "late": [0.4, np.nan, 0.7]},
+        lambda m, _: trained(m, 1_000),
+    ),
+    "hierarchy": (fm.Model(noisy, HIERARCHY), [0.5, 0.3, 0.6], lambda m, _: trained(m)),
 }
 
 

@@ -64,6 +64,9 @@ def record(scratch):
         "table": str(fitted),
         "log_prob": fitted.log_prob(cases.FITTED_DATA),
     }
+    derived = fitted.derive(total=lambda a, k: a + k)
+    derived.save(scratch / "estimate-derived.zip")
+    figures["estimate-derived"] = cases.figures(derived)
     fitted.estimator.save(scratch / "estimator-thinned.zip")
     figures["estimator-thinned"] = cases.figures(fitted.estimator.estimate(cases.FITTED_DATA))
     with contextlib.suppress(KeyboardInterrupt):

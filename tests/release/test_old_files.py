@@ -88,6 +88,12 @@ def test_an_estimate_opens_whole(version, name, tmp_path):
         assert len(estimate.simulations) == estimate.n_simulations - 1
 
 
+@each("estimate", ["derived"])
+def test_a_derived_estimate_opens_whole(version, name, tmp_path):
+    path, recorded = unpack(version, f"estimate-{name}", tmp_path)
+    assert_figures(fm.load(path), recorded)
+
+
 @each("estimator", ["thinned"])
 def test_the_estimator_of_a_fit_opens_whole(version, name, tmp_path):
     path, recorded = unpack(version, f"estimator-{name}", tmp_path)
