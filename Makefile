@@ -1,11 +1,13 @@
 PYTHON ?= python3
+# Bytecode is written on import, which is far quicker than compiling every installed package.
+unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint bench bench-check bench-record bench-once docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m fastmeta
 
 test: .venv/installed
-	.venv/bin/python -m pytest --numprocesses 2 --dist worksteal
+	.venv/bin/python -m pytest --numprocesses 2 --dist worksteal --ignore tests/kernels
 	.venv/bin/python -m tests.kernels.widths
 
 lint: .venv/installed
@@ -31,11 +33,11 @@ docs: .venv/installed
 	.venv/bin/python docs/write_api.py
 
 .venv/bench-installed: .venv/installed
-	.venv/bin/python -m pip install --quiet --editable ".[bench]"
+	.venv/bin/python -m pip install --quiet --no-compile --editable ".[bench]"
 	touch $@
 
 .venv/installed: EXTRAS = [dev]
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	$*/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS)"
 	touch $@
