@@ -7,7 +7,7 @@ from scipy import stats
 
 import fastmeta as fm
 from bench import real_models
-from fastmeta._inference.posterior.decentred import Decentred
+from fastmeta._inference.posterior.decentred import Decentred, Pull
 from fastmeta._inference.prior.density import PriorDensity
 
 X = np.array([1.0, 2.0, 3.0])
@@ -96,11 +96,23 @@ def test_a_vector_follows_its_function_however_that_broadcasts(function, mean, n
 def test_decentring_has_its_inverse_and_its_slope(function):
     prior = fm.Model(noisy, {"a": (1, 3), "b": function})._prior
     theta = prior.sample(50, np.random.default_rng(0))
-    change = Decentred(prior.support, tuple(prior.dependents), 0.7)
+    change = Decentred(prior.support, tuple(prior.dependents), (Pull(0.4, 0.7),))
     moved, log_slopes = change.forward(theta)
     assert change.backward(moved)[0] == pytest.approx(theta)
     step = change.backward(moved + np.array([0, 1e-6]))[0] - theta
     assert np.log(step[:, 1] / 1e-6) == pytest.approx(log_slopes, abs=1e-4)
+
+
+def test_decentring_frees_groups_from_their_parents_however_much_data_each_has():
+    rng, noise = np.random.default_rng(0), np.geomspace(0.05, 50, 12)
+    mu, tau = rng.normal(size=(2, 4000, 1))
+    tau, data = np.exp(tau), rng.normal(0, np.hypot(1, noise))
+    share = tau**2 / (tau**2 + noise**2)
+    exact = rng.standard_normal(share.shape)
+    theta = np.hstack([mu, tau, mu + share * (data - mu) + np.sqrt(share) * noise * exact])
+    prior = real_models.hierarchy(noise)._prior
+    moved = Decentred.best(theta, prior.support, tuple(prior.dependents)).forward(theta)[0]
+    assert np.sqrt(np.square(moved[:, 2:] - exact).mean(axis=0)).max() < 0.15
 
 
 @pytest.mark.filterwarnings("ignore:These joint draws")
