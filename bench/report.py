@@ -1,22 +1,36 @@
-"""Printing figures beside their targets, and failing on a miss."""
+"""Printing figures beside their targets, keeping them, and failing on a miss."""
 
+import json
 import math
 import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding
 from threadpoolctl import threadpool_limits
+
+RESULTS = Path(__file__).parent / "results"
+PROCESSOR = binding.get_host_cpu_name()
+
+
+def read(name: str) -> Any:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def write(name: str, results: Any) -> None:
+    (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
 
 
 class Report:
     """A list of measurements, printed as they come."""
 
     def __init__(self) -> None:
-        self.n_missed = 0
+        self.n_missed, self.lines = 0, [f"Processor: {PROCESSOR}, {os.cpu_count()} cores"]
 
     def check(
         self, label: str, values: Any, low: float = -math.inf, high: float = math.inf
@@ -32,12 +46,16 @@ class Report:
 
     def show(self, label: str, values: Any, remark: str = "") -> None:
         """Print a figure that has no target."""
-        print(
-            f"{label:58}", *(f"{value:.4g}" for value in np.atleast_1d(values)), remark, flush=True
-        )
+        figures = (f"{value:.4g}" for value in np.atleast_1d(values))
+        self.lines.append(" ".join([f"{label:58}", *figures, remark]).rstrip())
+        print(self.lines[-1], flush=True)
 
-    def finish(self) -> None:
-        """Exit with an error if anything was missed."""
+    def finish(self, keep: bool = True) -> None:
+        """Keep the lines under the command's name, and exit with an error if any was missed."""
+        if keep:
+            words = Path(sys.argv[0]).stem, *(each for each in sys.argv[1:] if each[0] != "-")
+            path = RESULTS / f"{'-'.join(words)}.txt"
+            path.write_text("\n".join(self.lines) + "\n", encoding="utf-8")
         sys.exit(f"{self.n_missed} targets missed" if self.n_missed else 0)
 
 

@@ -88,7 +88,7 @@ def main() -> None:
     records = json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
     for action in parser.parse_args().actions:
         if action == "check":
-            check(run("one"), records).finish()
+            check(run("one"), records).finish(keep=False)
         elif action == "record":
             result = run("one")
             records[result["machine"]["processor"]] = baseline_ratios(result)

@@ -14,7 +14,7 @@ from fastmeta._kernels import mixture_net
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH, HIDDEN
 from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
-from fastmeta._kernels.simd_math import aligned_bytes
+from fastmeta._kernels.simd_math import aligned
 
 N_INPUTS, HEAD, N_STEPS, DECAY = 8, Head(4, 8, True), 100, 0.05
 N_OUTPUTS = count_outputs(*HEAD[:3])
@@ -57,7 +57,7 @@ def training_steps() -> Case:
     pick = np.eye(HEAD.d, dtype=np.float32)[:, _EARLIER], np.eye(HEAD.d, dtype=np.float32)[_LATER]
 
     def ours() -> Array:
-        state = aligned_bytes(20 * len(start)).view(np.float32).reshape(5, -1)
+        state = aligned(5 * len(start), np.float32).reshape(5, -1)
         state[:2] = start
         mixture_net.train_steps(state, shape, x, y, batches, settings, DECAY)
         return state[1]

@@ -24,7 +24,7 @@ def as_floats(values: Any, name: str) -> Array:
 def require_finite(values: Array, name: str) -> None:
     """Raise if there is a NaN or an infinity, and say where the first is."""
     finite = np.isfinite(values)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:
         place = np.argwhere(~finite)[0].tolist()
         raise ValueError(
             f"{name} must be finite, but holds NaN or inf in {(~finite).sum():,} of "

@@ -3,10 +3,13 @@
 import contextlib
 import hashlib
 import importlib.resources
+import os
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+
+from fastmeta._kernels.ahead import wait_for
 
 
 def _digest_of_kernels() -> str:
@@ -26,10 +29,16 @@ def enable_caching(dispatcher: Any) -> None:
     name, function.__qualname__ = function.__qualname__, f"{function.__qualname__}-{_DIGEST}"
     with contextlib.suppress(RuntimeError):
         cache = FunctionCache(function)
-        cache._cache_file = _CheckedFiles(cache._cache_file)
+        cache._cache_file = _CheckedFiles(cache._cache_file, function.__module__)
         cache._guard_against_spurious_io_errors = lambda: contextlib.suppress(OSError)
         dispatcher._cache = cache
     function.__qualname__ = name
+
+
+def is_missing(dispatcher: Any) -> bool:
+    """Tell whether a kernel could be kept on disk, but has never been compiled."""
+    files = getattr(dispatcher._cache, "_cache_file", None)
+    return not (files is None or dispatcher.overloads or os.path.exists(files.files._index_path))
 
 
 class _CheckedFiles:
@@ -39,8 +48,8 @@ class _CheckedFiles:
     for other types, or for another processor.
     """
 
-    def __init__(self, files: Any) -> None:
-        self.files, self.flush = files, files.flush
+    def __init__(self, files: Any, module: str) -> None:
+        self.files, self.flush, self.module = files, files.flush, module
 
     def save(self, key: Any, code: Any) -> None:
         try:
@@ -50,6 +59,7 @@ class _CheckedFiles:
         self.files.save(key, (numba.__version__, key, code))
 
     def load(self, key: Any) -> Any:
+        wait_for(self.module)
         with contextlib.suppress(Exception):  # Damage surfaces as any error of unpickling.
             version, own_key, code = self.files.load(key)
             return code if (version, own_key) == (numba.__version__, key) else None

@@ -1,11 +1,9 @@
 """Work that is shared out over the cells of a competitive net."""
 
-from typing import Any
-
 import numpy as np
-from numba import prange
 
-from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.compile import Array, kernel, square
+from fastmeta._kernels.parallel import Span, address_for, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, load_first, splat, total
 
 
@@ -40,33 +38,41 @@ def blend_experts(
     """
     out = np.empty((len(features), coef.shape[1]))
     n_blocks = count_blocks(len(features), 3 * coef.shape[1] * (coef.shape[2] + 20))
-    _blend_blocks(n_blocks, len(out), features, cells, weights, coef, intercept, out)
+    _blend_rows(n_blocks, len(out), features, cells, weights, coef, intercept, out)
     return out
 
 
+def address_of_blend() -> int:
+    """Let a kernel run `blend_experts`, into a last argument."""
+    table, coef = np.empty((0, 0)), np.empty((0, 0, 0))
+    return address_for(_blend_rows, table, table.astype(np.int64), table, coef, table, table)
+
+
 def cell_distances(
-    points: Array, cells: Array, weights: Array, means: Array, whiteners: Array
+    points: Array,
+    clipped: Array,
+    cells: Array,
+    weights: Array,
+    means: Array,
+    whiteners: Array,
+    excess_weight: float,
 ) -> Array:
-    """Average each point's squared Mahalanobis distances in its cells.
+    """Average each point's squared Mahalanobis distances in its cells, and add a charge.
 
     ``points`` is ``(n, d)``, ``means`` ``(k, d)``, and the upper triangular ``whiteners``
-    ``(k, d, d)``, which multiply a row from the right.
+    ``(k, d, d)``, which multiply a row from the right. The charge is ``excess_weight`` times the
+    squared distance from the ``clipped`` point.
     """
     out = np.empty(len(points))
     n_blocks = count_blocks(len(points), 3 * points.shape[1] * (points.shape[1] + 10))
-    _distance_blocks(n_blocks, len(out), points, cells, weights, means, whiteners, out)
+    arguments = points, clipped, cells, weights, means, whiteners, excess_weight
+    _distance_rows(n_blocks, len(out), *arguments, out)
     return out
 
 
 @parallel_kernel
-def _blend_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _blend_rows(block_range(block, n_blocks, n_rows), *arguments)
-
-
-@kernel
 def _blend_rows(
-    span: tuple[int, int],
+    span: Span,
     features: Array,
     cells: Array,
     weights: Array,
@@ -92,19 +98,15 @@ def _blend_rows(
 
 
 @parallel_kernel
-def _distance_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _distance_rows(block_range(block, n_blocks, n_rows), *arguments)
-
-
-@kernel
 def _distance_rows(
-    span: tuple[int, int],
+    span: Span,
     points: Array,
+    clipped: Array,
     cells: Array,
     weights: Array,
     means: Array,
     whiteners: Array,
+    excess_weight: float,
     out: Array,
 ) -> None:
     d = points.shape[1]
@@ -120,4 +122,7 @@ def _distance_rows(
                     gap = splat(points[row, j] - means[cell, j], zero)
                     white += gap * load_first(whiteners, (cell * d + j) * d + i, d - i)
                 squares += splat(weights[row, rank], zero) * white * white
-        out[row] = total(squares)
+        excess = 0.0
+        for j in range(d):
+            excess += square(points[row, j] - clipped[row, j])
+        out[row] = total(squares) + excess_weight * excess

@@ -14,7 +14,7 @@ from numba import uint64
 
 from fastmeta._kernels.compile import Array, inline, kernel, square
 from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, where_less
-from fastmeta._kernels.simd_math import aligned_bytes, if_equal, lowest, lowest_lane, sum_first
+from fastmeta._kernels.simd_math import aligned, if_equal, lowest, lowest_lane, sum_first
 
 _REGISTERS = 4
 
@@ -55,7 +55,7 @@ def train_online(
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    return aligned(math.prod(shape), dtype).reshape(shape)
 
 
 @kernel

@@ -7,9 +7,9 @@ read a scalar at a time through two strides, so it never needs transposing.
 
 from numba import uint64
 
-from fastmeta._kernels.compile import Array, kernel
-from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store
-from fastmeta._kernels.simd_math import sqrt, sum_lanes
+from fastmeta._kernels.compile import Array, helper
+from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, turn_square
+from fastmeta._kernels.simd_math import inverse_sqrt, sum_lanes
 
 BATCH = 128
 HIDDEN = 64
@@ -18,7 +18,7 @@ REGISTERS = 4 if REGISTER_BYTES == 64 else 2  # Its width, which leaves register
 TILE = REGISTERS * REGISTER_BYTES // 4
 
 
-@kernel
+@helper
 def multiply(
     left: Array, down: int, across: int, depth: int, right: Array, width: int, out: Array
 ) -> None:
@@ -41,20 +41,20 @@ def multiply(
             store(out, (row + 3) * width + first, sum3)
 
 
-@kernel
+@helper
 def activate(values: Array, biases: Array, slopes: Array) -> None:
     """Add the biases and apply x(1 + x / √(1 + x²)) / 2 in place. ``slopes`` gets its slope."""
     one = splat(1, load(values, 0, REGISTERS))
     half = splat(0.5, one)
     for at in range(0, len(values), TILE):
         x = load(values, at, one) + splat(biases[uint64(at // BATCH)], one)
-        inverse = one / sqrt(one + x * x)
+        inverse = inverse_sqrt(one + x * x)
         lean = half * x * inverse
         store(values, at, x * (half + lean))
         store(slopes, at, half + lean + lean * inverse * inverse)
 
 
-@kernel
+@helper
 def add_biases(values: Array, biases: Array) -> None:
     """Add a number to each feature."""
     for at in range(0, len(values), TILE):
@@ -62,7 +62,7 @@ def add_biases(values: Array, biases: Array) -> None:
         store(values, at, x + splat(biases[uint64(at // BATCH)], x))
 
 
-@kernel
+@helper
 def chain(errors: Array, slopes: Array, sums: Array) -> None:
     """Multiply by the slopes, unless there are none, and sum each feature over the batch."""
     for row in range(len(sums)):
@@ -76,11 +76,9 @@ def chain(errors: Array, slopes: Array, sums: Array) -> None:
         sums[row] = sum_lanes(running)
 
 
-@kernel
+@helper
 def transpose(hidden: Array, out: Array) -> None:
-    """Turn a hidden layer from (HIDDEN, BATCH) into (BATCH, HIDDEN), in squares of 8."""
-    for top in range(0, HIDDEN, 8):
-        for column in range(BATCH):
-            source, target = uint64(top * BATCH + column), uint64(column * HIDDEN + top)
-            for i in range(8):
-                out[target + uint64(i)] = hidden[source + uint64(i * BATCH)]
+    """Turn a hidden layer from (HIDDEN, BATCH) into (BATCH, HIDDEN)."""
+    for top in range(0, HIDDEN, REGISTER_BYTES // 4):
+        for left in range(0, BATCH, REGISTER_BYTES // 4):
+            turn_square(hidden, top * BATCH + left, BATCH, out, left * HIDDEN + top, HIDDEN)

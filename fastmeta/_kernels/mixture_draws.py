@@ -1,20 +1,12 @@
 """Draws from the mixtures of `mixture_head`, cut to a box, as functions of standard normals."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import prange
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    inline,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.compile import Array, inline
 from fastmeta._kernels.mixture_head import MAX_LOG_PRECISION, MAX_SKEW
+from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 
 # The two tables of the normal law: its lower tail at -x, and the x whose tail is exp(-x² / 2).
 TABLE_NODES = np.arange(2306) / 256
@@ -35,14 +27,8 @@ def draw_mixtures(
     (n, d), m = origins.shape, noise.shape[1]
     out = np.empty((n, m, d))
     arguments = mixtures, origins, box, whitener, noise, tables, out
-    _draw_blocks(count_blocks(n, m * d * (50 + d)), n, *arguments)
+    _draw_rows(count_blocks(n, m * d * (50 + d)), n, *arguments)
     return out
-
-
-@parallel_kernel
-def _draw_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _draw_rows(block_range(block, n_blocks, n_rows), *arguments)
 
 
 @inline
@@ -74,9 +60,9 @@ def _skewed(z: float, skew: float) -> float:
     return z + skew * (math.sqrt(1 + z * z) - 1)
 
 
-@kernel
+@parallel_kernel
 def _draw_rows(
-    span: tuple[int, int],
+    span: Span,
     mixtures: Array,
     origins: Array,
     box: Array,

@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, inline, kernel
-from fastmeta._kernels.dense import BATCH, REGISTERS, TILE
-from fastmeta._kernels.simd import load, splat, store, where_less
-from fastmeta._kernels.simd_math import exp, log, sqrt
+from fastmeta._kernels.compile import Array, helper, inline
+from fastmeta._kernels.dense import BATCH
+from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, where_less
+from fastmeta._kernels.simd_math import exp, inverse_sqrt, log, sqrt
 
+_REGISTERS = 2  # More would be no faster, and slower to compile.
+_TILE = _REGISTERS * REGISTER_BYTES // 4
 MAX_LOG_PRECISION = 12.0
 MAX_SKEW = 0.8
 LEAST_MASS = 1e-4  # It is added to the mass in a range, which rounding could bring to zero.
@@ -39,7 +41,7 @@ def count_notes(n_components: int, d: int) -> int:
 
 @inline
 def _row(table: Array, row: int, lane: int) -> Any:
-    return load(table, row * BATCH + lane, REGISTERS)
+    return load(table, row * BATCH + lane, _REGISTERS)
 
 
 @inline
@@ -70,10 +72,10 @@ def _below(z: Any, skew: Any) -> tuple[Any, Any, Any]:
     return mass, height * (one + skew * z / root), height * (root - one)
 
 
-@kernel
+@helper
 def prune(outputs: Array, n: int, size: int) -> None:
     """Fade out the components whose weight is too small for any simulations to vouch for it."""
-    for lane in range(0, BATCH, TILE):
+    for lane in range(0, BATCH, _TILE):
         top = _row(outputs, 0, lane)
         for k in range(1, n):
             top = _larger(top, _row(outputs, k * size, lane))
@@ -83,7 +85,7 @@ def prune(outputs: Array, n: int, size: int) -> None:
             _put(outputs, k * size, lane, logit - splat(PRUNING_SLOPE, top) * deficit)
 
 
-@kernel
+@helper
 def score(
     outputs: Array, targets: Array, n: int, d: int, coupled: int, cut: int, notes: Array
 ) -> None:
@@ -95,7 +97,7 @@ def score(
     size = count_outputs(1, d, coupled)
     zero = splat(0, _row(outputs, 0, 0))
     one, half, most = splat(1, zero), splat(0.5, zero), splat(MAX_LOG_PRECISION, zero)
-    for lane in range(0, BATCH, TILE):
+    for lane in range(0, BATCH, _TILE):
         top = top_logit = splat(-np.inf, zero)
         for k in range(n):
             own, kept = k * size + 1, 6 + k * (2 + 4 * d)
@@ -112,9 +114,10 @@ def score(
                 log_precision = _larger(zero - most, _row(outputs, own + d + i, lane))
                 log_precision = where_less(log_precision, most, log_precision, most)
                 precision, lean = exp(log_precision), _row(outputs, own + 2 * d + i, lane)
-                z, squash = precision * gap, one / sqrt(one + lean * lean)
-                skew, root = splat(MAX_SKEW, zero) * lean * squash, sqrt(one + z * z)
-                normal, inverse = z + skew * (root - one), one / root
+                z, squash = precision * gap, inverse_sqrt(one + lean * lean)
+                skew, inverse = splat(MAX_SKEW, zero) * lean * squash, inverse_sqrt(one + z * z)
+                root = (one + z * z) * inverse
+                normal = z + skew * (root - one)
                 slope = one + skew * z * inverse
                 bend = inverse / slope
                 pull = normal * slope - skew * bend * inverse * inverse
@@ -145,15 +148,15 @@ def score(
             _put(notes, row, lane, value)
 
 
-@kernel
+@helper
 def differentiate(outputs: Array, n: int, d: int, coupled: int, notes: Array) -> None:
     """Replace the outputs by the gradient of minus the batch's mean log density."""
     size = count_outputs(1, d, coupled)
     zero = splat(0, _row(outputs, 0, 0))
     unit, floor = splat(1 / BATCH, zero), splat(-19, zero)
-    for padding in range(n * size * BATCH, len(outputs), TILE):
+    for padding in range(n * size * BATCH, len(outputs), _TILE):
         store(outputs, padding, zero)
-    for lane in range(0, BATCH, TILE):
+    for lane in range(0, BATCH, _TILE):
         for k in range(n):
             own, kept = k * size + 1, 6 + k * (2 + 4 * d)
             lag = _row(notes, kept - 2, lane) - _row(notes, 0, lane)

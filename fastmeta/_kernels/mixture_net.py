@@ -7,24 +7,19 @@ So every gradient is HIDDEN wide, and a step allocates nothing.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
 from fastmeta._kernels import dense, mixture_head
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    inline,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.ahead import compile_ahead
+from fastmeta._kernels.cache import is_missing
+from fastmeta._kernels.compile import Array, helper, inline, kernel
 from fastmeta._kernels.dense import BATCH, HIDDEN, REGISTERS, TILE
 from fastmeta._kernels.mixture_head import count_notes
+from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import load, splat, store
-from fastmeta._kernels.simd_math import aligned_bytes, sqrt, sum_lanes
+from fastmeta._kernels.simd_math import align, inverse_sqrt, sum_lanes
 
 Shape = tuple[int, int, int, int, int, int, int]
 
@@ -44,6 +39,20 @@ def first_weight(n_inputs: int, layer: int) -> int:
     return (n_inputs + 1 + (layer - 1) * (HIDDEN + 1)) * HIDDEN if layer else 0
 
 
+def expect_nets() -> None:
+    """Say that a net will soon be trained. In a first run, its kernels then compile meanwhile."""
+    if is_missing(train_steps):
+        compile_ahead(run_kernels)
+
+
+def run_kernels() -> None:
+    """Run the kernels once, on a net of no use."""
+    shape, table = (4, 4, 1, 1, 0, 0, 0), np.zeros((BATCH, 1), np.float32)
+    state, rows = np.zeros((5, count_weights(shape)), np.float32), np.zeros((1, BATCH), np.int64)
+    log_densities(state[0], shape, table, table)
+    train_steps(state, np.array(shape), table, table, rows, np.ones((1, 4)), 0.0)
+
+
 def log_densities(weights: Array, shape: Shape, inputs: Array, targets: Array) -> Array:
     """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a constant."""
     return _evaluate(weights, shape, inputs, targets, 1)[:, 0]
@@ -59,53 +68,62 @@ def mixtures(weights: Array, shape: Shape, inputs: Array) -> Array:
 def _evaluate(weights: Array, shape: Shape, inputs: Array, targets: Array, width: int) -> Array:
     out, n_batches = np.empty((len(inputs), width)), -(-len(inputs) // BATCH)
     n_blocks = count_blocks(n_batches, BATCH * len(weights) // 2)
-    _density_blocks(n_blocks, n_batches, weights, np.array(shape), inputs, targets, out)
+    _density_rows(n_blocks, n_batches, weights, np.array(shape), inputs, targets, out)
     return out
 
 
 @parallel_kernel
-def _density_blocks(n_blocks: int, n_batches: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _density_rows(block_range(block, n_blocks, n_batches), *arguments)
-
-
-@kernel
 def _density_rows(
-    span: tuple[int, int], weights: Array, shape: Array, inputs: Array, targets: Array, out: Array
+    span: Span, weights: Array, shape: Array, inputs: Array, targets: Array, out: Array
 ) -> None:
-    x, y, hidden, slopes, outputs, notes = _workspace(shape)
+    x, y, hidden, slopes, outputs, notes, _ = _workspace(shape)
     rows = np.empty(BATCH, np.int64)
     for first in range(span[0] * BATCH, span[1] * BATCH, BATCH):
+        count = BATCH if first + BATCH < len(out) else len(out) - first
         for i in range(BATCH):
-            rows[i] = min(first + i, len(out) - 1)
-        _forward(weights, shape, inputs, targets, rows, x, y, hidden, slopes, outputs, notes)
-        for i in range(min(BATCH, len(out) - first)):
-            ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
-            out[first + i, 0] = notes[i] - notes[BATCH + i] + math.log(ratio)
-            for j in range(0 if targets.shape[1] else out.shape[1]):
-                out[first + i, j] = outputs[j * BATCH + i]
-
-
-@inline
-def _floats(n_features: int) -> Array:
-    return aligned_bytes(4 * n_features * BATCH).view(np.float32)
+            rows[i] = first + i if i < count else first
+        _forward(weights, shape, inputs, targets, rows, x, y, hidden, slopes, outputs)
+        if shape[5]:
+            mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
+        if targets.shape[1]:
+            mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
+            for i in range(count):
+                ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
+                out[first + i, 0] = notes[i] - notes[BATCH + i] + math.log(ratio)
+        else:
+            for i in range(count):
+                for j in range(out.shape[1]):
+                    out[first + i, j] = outputs[j * BATCH + i]
 
 
 @inline
 def _workspace(shape: Array) -> tuple[Array, ...]:
-    x, y, outputs = _floats(shape[0]), _floats(max(shape[2], 3 * shape[3])), _floats(shape[1])
-    notes = _floats(count_notes(shape[2], shape[3]))
-    return x, y, _floats(DEPTH * HIDDEN), _floats(DEPTH * HIDDEN), outputs, notes
+    """Cut one allocation into x, y, the hidden layers, their slopes, outputs, notes and a spare."""
+    y = shape[0] * BATCH
+    outputs = y + (shape[2] + 3 * shape[3]) * BATCH
+    notes = outputs + shape[1] * BATCH
+    hidden = notes + count_notes(shape[2], shape[3]) * BATCH
+    slopes, spare = hidden + DEPTH * _LAYER, hidden + 2 * DEPTH * _LAYER
+    memory = align(np.empty(spare + 3 * _LAYER + TILE, np.float32))
+    return (
+        memory[:y],
+        memory[y:outputs],
+        memory[hidden:slopes],
+        memory[slopes:spare],
+        memory[outputs:notes],
+        memory[notes:hidden],
+        memory[spare:],
+    )
 
 
-@kernel
+@helper
 def _gather(table: Array, rows: Array, out: Array) -> None:
     for i in range(BATCH):
         for j in range(table.shape[1]):
             out[uint64(j * BATCH + i)] = table[uint64(rows[i]), j]
 
 
-@kernel
+@helper
 def _forward(
     weights: Array,
     shape: Array,
@@ -117,23 +135,21 @@ def _forward(
     hidden: Array,
     slopes: Array,
     outputs: Array,
-    notes: Array,
 ) -> None:
+    for padding in range(inputs.shape[1] * BATCH, len(x)):
+        x[uint64(padding)] = 0
     _gather(inputs, rows, x)
     _gather(targets, rows, y)
-    below, one, wide, batch = x, np.int64(1), np.int64(HIDDEN), np.int64(BATCH)
+    below = x
     for layer in range(DEPTH):
         own, depth = weights[first_weight(shape[0], layer) :], len(below) // BATCH
         above = hidden[layer * _LAYER : (layer + 1) * _LAYER]
-        dense.multiply(own, one, wide, depth, below, batch, above)
+        dense.multiply(own, 1, HIDDEN, depth, below, BATCH, above)
         dense.activate(above, own[depth * HIDDEN :], slopes[layer * _LAYER :])
         below = above
     own = weights[first_weight(shape[0], DEPTH) :]
-    dense.multiply(own, wide, one, wide, below, batch, outputs)
+    dense.multiply(own, HIDDEN, 1, HIDDEN, below, BATCH, outputs)
     dense.add_biases(outputs, own[shape[1] * HIDDEN :])
-    if shape[5]:
-        mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
-    mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
 
 
 @kernel
@@ -152,36 +168,33 @@ def train_steps(
     gradient. ``schedule`` has four columns: the learning rate, the corrections of the two moments'
     bias, and the share that the average takes of the new weights.
     """
-    x, y, hidden, slopes, outputs, notes = _workspace(shape)
-    errors, earlier, turned = _floats(HIDDEN), _floats(HIDDEN), _floats(HIDDEN)
-    # Numba would compile a callee again for each constant that it is given.
-    one, wide, batch = np.int64(1), np.int64(HIDDEN), np.int64(BATCH)
+    x, y, hidden, slopes, outputs, notes, spare = _workspace(shape)
+    errors, earlier, turned = spare[:_LAYER], spare[_LAYER : 2 * _LAYER], spare[2 * _LAYER :]
     weights, gradient, n_outputs = state[0], state[4], shape[1]
     for step in range(len(batches)):
-        _forward(
-            weights, shape, inputs, targets, batches[step], x, y, hidden, slopes, outputs, notes
-        )
+        _forward(weights, shape, inputs, targets, batches[step], x, y, hidden, slopes, outputs)
+        mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
         mixture_head.differentiate(outputs, shape[2], shape[3], shape[4], notes)
         first = first_weight(shape[0], DEPTH)
         last = first + n_outputs * HIDDEN
         dense.chain(outputs, slopes[:0], gradient[last : last + n_outputs])
         dense.transpose(hidden[(DEPTH - 1) * _LAYER :], turned)
-        dense.multiply(outputs, batch, one, batch, turned, wide, gradient[first:last])
-        dense.multiply(weights[first:], one, wide, n_outputs, outputs, batch, errors)
+        dense.multiply(outputs, BATCH, 1, BATCH, turned, HIDDEN, gradient[first:last])
+        dense.multiply(weights[first:], 1, HIDDEN, n_outputs, outputs, BATCH, errors)
         for layer in range(DEPTH - 1, -1, -1):
             below = hidden[(layer - 1) * _LAYER : layer * _LAYER] if layer else x
             first = first_weight(shape[0], layer)
             last = first + len(below) // BATCH * HIDDEN
             dense.chain(errors, slopes[layer * _LAYER :], gradient[last : last + HIDDEN])
             dense.transpose(errors, turned)
-            dense.multiply(below, batch, one, batch, turned, wide, gradient[first:last])
+            dense.multiply(below, BATCH, 1, BATCH, turned, HIDDEN, gradient[first:last])
             if layer:
-                dense.multiply(weights[first:], wide, one, wide, errors, batch, earlier)
+                dense.multiply(weights[first:], HIDDEN, 1, HIDDEN, errors, BATCH, earlier)
                 errors, earlier = earlier, errors
         _update(state, schedule[step], decay)
 
 
-@kernel
+@helper
 def _update(state: Array, settings: Array, decay: float) -> None:
     n = state.shape[1]
     zero = squares = splat(0, load(state, 0, REGISTERS))
@@ -191,7 +204,7 @@ def _update(state: Array, settings: Array, decay: float) -> None:
     if not norm < np.inf:  # One wild batch must not ruin the weights.
         return
     clip, rate = (
-        splat(min(1.0, MAX_NORM / (norm + 1e-30)), zero),
+        splat(MAX_NORM / norm if norm > MAX_NORM else 1.0, zero),
         splat(settings[0] * settings[1], zero),
     )
     kept, unbias, share = (
@@ -206,7 +219,7 @@ def _update(state: Array, settings: Array, decay: float) -> None:
         # The tiny term also keeps the moments clear of subnormal numbers, which are slow.
         mean = mean + fast * (slope + tiny - mean)
         spread = spread + slow * (slope * slope + tiny - spread)
-        weight = kept * load(state, at, zero) - rate * mean / sqrt(unbias * spread)
+        weight = kept * load(state, at, zero) - rate * mean * inverse_sqrt(unbias * spread)
         average = load(state, n + at, zero)
         store(state, at, weight)
         store(state, n + at, average + share * (weight - average))

@@ -5,10 +5,11 @@ count. Rows are packed into a panel that stays in cache, padded to whole registe
 """
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
-from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.compile import Array, inline
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
+from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, load, load_first, prefetch, store
 
 _ROWS_AHEAD = 96
@@ -24,7 +25,11 @@ def shifted_gram(features: Array, targets: Array, shift: Array) -> Array:
     n_blocks = count_blocks(len(features), width * (width + 40) // 8)
     n_blocks = max(1, min(n_blocks, _MAX_SLOT_VALUES // width**2))
     slots = _empty_slots(n_blocks, width)
-    _sum_blocks(n_blocks, features, targets, shift, slots)
+    starts, shifts = (
+        np.arange(n_blocks + 1) * len(features) // n_blocks,
+        np.tile(shift, (n_blocks, 1)),
+    )
+    _sum_cells(n_blocks, n_blocks, features, targets, shifts, starts[:0], starts, slots)
     return symmetric(slots.sum(axis=0), width)
 
 
@@ -38,7 +43,7 @@ def cell_grams(
     n_cells, width = len(shifts), shifts.shape[1] + 1
     slots = _empty_slots(n_cells, width)
     n_blocks = count_blocks(n_cells, len(members) // n_cells * width * (width + 40) // 8)
-    _sum_cells(n_blocks, features, targets, shifts, members, starts, slots)
+    _sum_cells(n_blocks, n_cells, features, targets, shifts, members, starts, slots)
     return symmetric(slots, width)
 
 
@@ -48,16 +53,8 @@ def _empty_slots(n_slots: int, width: int) -> Array:
 
 
 @parallel_kernel
-def _sum_blocks(n_blocks: int, features: Array, targets: Array, shift: Array, slots: Array) -> None:
-    every_row = np.empty(0, np.int64)
-    for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(features))
-        _sum_rows(features, targets, shift, every_row, start, stop, slots[block])
-
-
-@parallel_kernel
 def _sum_cells(
-    n_blocks: int,
+    span: Span,
     features: Array,
     targets: Array,
     shifts: Array,
@@ -65,14 +62,12 @@ def _sum_cells(
     starts: Array,
     slots: Array,
 ) -> None:
-    for block in prange(n_blocks):
-        first, last = block_range(block, n_blocks, len(slots))
-        for cell in range(first, last):
-            start, stop = starts[cell], starts[cell + 1]
-            _sum_rows(features, targets, shifts[cell], members, start, stop, slots[cell])
+    for cell in range(*span):
+        start, stop = starts[cell], starts[cell + 1]
+        _sum_rows(features, targets, shifts[cell], members, start, stop, slots[cell])
 
 
-@kernel
+@inline
 def _sum_rows(
     features: Array, targets: Array, shift: Array, rows: Array, start: int, stop: int, gram: Array
 ) -> None:

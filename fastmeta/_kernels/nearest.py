@@ -7,20 +7,14 @@ The score ‖w‖² - 2x·w is the fastest, but cancels for a point that is much
 to the centre. Such points are gathered, and scored again by ‖x - w‖².
 """
 
+import functools
 from typing import Any
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    inline,
-    kernel,
-    parallel_kernel,
-    square,
-)
+from fastmeta._kernels.compile import Array, inline, square
+from fastmeta._kernels.parallel import Span, address_for, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, REGISTER_BYTES, load, splat, store, where_less
 
 N_NEIGHBOURS = 3
@@ -33,7 +27,7 @@ def nearest_unit(points: Array, units: Array) -> Array:
     labels = np.empty(len(points), np.int64)
     n_blocks = count_blocks(len(points), (n_units + 16) * (d + 3) // 4)
     if d == 1:
-        _line_blocks(n_blocks, len(points), points, *_borders(units[:, 0]), labels)
+        _line_rows(n_blocks, len(points), points, *_borders(units[:, 0]), labels)
         return labels
     some = units[:: -(-n_units // _UNITS_FOR_THE_CENTRE)]
     centre = np.sort(some, axis=0)[len(some) // 2]
@@ -42,7 +36,7 @@ def nearest_unit(points: Array, units: Array) -> Array:
     centred = units - centre
     norms = np.einsum("kd,kd->k", centred, centred)
     close = 4 * float(np.finfo(units.dtype).eps) ** 0.5
-    _label_blocks(n_blocks, len(points), points, units, centre, -2 * centred, norms, close, labels)
+    _label_rows(n_blocks, len(points), points, units, centre, -2 * centred, norms, close, labels)
     return labels
 
 
@@ -67,8 +61,15 @@ def neighbours(points: Array, units: Array) -> tuple[Array, Array]:
     cells = np.empty((len(points), N_NEIGHBOURS), np.int64)
     weights = np.empty((len(points), N_NEIGHBOURS))
     n_blocks = count_blocks(len(points), len(units) * (units.shape[1] + 12) // 4 + 40)
-    _neighbour_blocks(n_blocks, points, units, cells, weights)
+    _neighbour_rows(n_blocks, len(points), points, units, cells, weights)
     return cells, weights
+
+
+@functools.cache
+def address_of_neighbours() -> int:
+    """Let a kernel run `neighbours` on its points and units, into its cells and weights."""
+    table = np.empty((0, 0))
+    return address_for(_neighbour_rows, table, table, table.astype(np.int64), table)
 
 
 @inline
@@ -90,15 +91,7 @@ def _transpose(points: Array, first: int, count: int, tile: Array) -> None:
 
 
 @parallel_kernel
-def _line_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _line_rows(block_range(block, n_blocks, n_rows), *arguments)
-
-
-@kernel
-def _line_rows(
-    span: tuple[int, int], points: Array, borders: Array, order: Array, labels: Array
-) -> None:
+def _line_rows(span: Span, points: Array, borders: Array, order: Array, labels: Array) -> None:
     lanes = 3 * REGISTER_BYTES // points.itemsize
     tile, winners = np.zeros((1, lanes), points.dtype), np.empty(lanes, points.dtype)
     for first in range(span[0], span[1], lanes):
@@ -114,14 +107,8 @@ def _line_rows(
 
 
 @parallel_kernel
-def _label_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _label_rows(block_range(block, n_blocks, n_rows), *arguments)
-
-
-@kernel
 def _label_rows(
-    span: tuple[int, int],
+    span: Span,
     points: Array,
     units: Array,
     centre: Array,
@@ -218,18 +205,8 @@ def _order(held: Any, held_unit: Any, new: Any, new_unit: Any) -> tuple[Any, Any
 
 
 @parallel_kernel
-def _neighbour_blocks(
-    n_blocks: int, points: Array, units: Array, cells: Array, weights: Array
-) -> None:
-    for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(points))
-        _neighbour_rows(points, units, start, stop, cells, weights)
-
-
-@kernel
-def _neighbour_rows(
-    points: Array, units: Array, start: int, stop: int, cells: Array, weights: Array
-) -> None:
+def _neighbour_rows(span: Span, points: Array, units: Array, cells: Array, weights: Array) -> None:
+    start, stop = span
     d, lanes = points.shape[1], 2 * LANES
     tile = np.zeros((max(d, 1), lanes))  # A gate of one cell has no columns.
     distances = np.empty((N_NEIGHBOURS + 1, lanes))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmeta._kernels.compile import Array, kernel
 from fastmeta._kernels.simd import LANES, load, splat, store, where_less
-from fastmeta._kernels.simd_math import aligned, aligned_bytes, sqrt, sum_first
+from fastmeta._kernels.simd_math import aligned, sqrt, sum_first
 
 REGISTERS = 4
 TILE = REGISTERS * LANES
@@ -18,7 +18,7 @@ PADDING = 32  # A multiple of every processor's tile, since padded arrays travel
 def as_columns(points: Array) -> Array:
     """Turn ``(n, d)`` points into float64 ``(d, padded)``, where the last point repeats."""
     d, padded = points.shape[1], -(-len(points) // PADDING) * PADDING
-    columns = aligned_bytes(8 * d * padded).view(np.float64).reshape(d, padded)
+    columns = aligned(d * padded).reshape(d, padded)
     columns[:, : len(points)] = points.T
     columns[:, len(points) :] = points[-1:].T
     return columns

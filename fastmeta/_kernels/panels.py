@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.compile import Array, helper, inline
 from fastmeta._kernels.simd import LANES, add_outer, add_to_rows, load, zero_rows
-from fastmeta._kernels.simd_math import aligned_bytes
+from fastmeta._kernels.simd_math import aligned
 
 PADDING = max(LANES, 4)
 
@@ -30,10 +30,10 @@ def symmetric(padded: Array, width: int) -> Array:
 @inline
 def aligned_table(n_rows: int, n_columns: int) -> Array:
     """Allocate float64 zeros that start on a register's boundary."""
-    return aligned_bytes(8 * n_rows * n_columns).view(np.float64).reshape(n_rows, n_columns)
+    return aligned(n_rows * n_columns).reshape(n_rows, n_columns)
 
 
-@kernel
+@helper
 def add_panel(factors: Array, panel: Array, height: int, width: int, gram: Array) -> None:
     """Add ``factors[:height].T @ panel[:height]`` to the lower triangle's first ``width`` rows."""
     top = 0

@@ -1,78 +1,108 @@
 """The mean and standard deviation of posteriors that are given as tables of quantiles."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
-from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.compile import Array, inline, square
+from fastmeta._kernels.nearest import N_NEIGHBOURS, address_of_neighbours
+from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel, run_at
 from fastmeta._kernels.simd import LANES, load, splat, store, total, where_less
+
+_ROWS_AT_ONCE = 128
+
+
+class QuantileTables(NamedTuple):
+    """The cells of p parameters, end to end. Parameter j has ``starts[j]:starts[j + 1]``."""
+
+    starts: Array  # (p + 1,)
+    units: Array  # (k, 3): a location, a log scale and their `nearness`
+    table: Array  # (k, m): quantiles of the standardised error. m is a multiple of 8.
+    masses: Array  # (m,): the probability that each stands for
+    modes_above: Array  # (k,): the log scale over which a cell counts as multimodal
+    bounds: Array  # (p, 2), on the locations' scale
+    warps: Array  # (p, 7): a mean, an sd, two limits, whether it is bent, a centre and a width
+
+
+@inline
+def nearness(location: Any, scale: Any, low: float, high: float) -> Any:
+    """Tell how near a bound an estimate is, from 3 at the low one to -3 at the high one."""
+    below, above = location - low, high - location
+    below, above = (below + abs(below)) / (6 * scale), (above + abs(above)) / (6 * scale)
+    return 3 * (1 / (1 + square(below)) - 1 / (1 + square(above)))
 
 
 def quantile_moments(
-    location: Array,
-    scale: Array,
-    cells: Array,
-    weights: Array,
-    table: Array,
-    masses: Array,
-    bounds: tuple[float, float],
-    bent: bool,
-) -> Array:
-    """Integrate one parameter's quantile functions, and return ``(n, 2)`` means and sds.
+    tables: QuantileTables, location: Array, log_scale: Array
+) -> tuple[Array, Array, Array]:
+    """Return the means, the sds and the marks of several modes, for ``(n, p)`` estimates.
 
-    Row i's quantiles are ``location[i] + scale[i] * q``, held within ``bounds`` and then put
-    through sinh if ``bent``. q blends rows of the ``(k, m)`` table by ``(n, 3)`` cells and
-    weights, and ``masses`` is the probability that each of its m nodes stands for. m is a multiple
-    of 8.
+    A quantile is ``mean + sd * (location + scale * q)``, where q blends the tables of the nearest
+    cells. It is held to the limits, put through sinh if bent, and scaled by the centre and width.
     """
-    out = np.empty((len(location), 2))
-    n_blocks = count_blocks(len(location), len(masses) * (30 if bent else 2))
-    arguments = location, scale, cells, weights, table, masses, *bounds, bent, out
-    _moment_blocks(n_blocks, len(out), *arguments)
+    shape = location.shape
+    out = np.empty(shape), np.empty(shape), np.empty(shape, np.bool_)
+    n_blocks = count_blocks(shape[0], 4 * len(tables.units) + 500 * shape[1])
+    _moment_rows(n_blocks, shape[0], address_of_neighbours(), *tables, location, log_scale, *out)
     return out
 
 
 @parallel_kernel
-def _moment_blocks(n_blocks: int, n_rows: int, *arguments: Any) -> None:
-    for block in prange(n_blocks):
-        _moment_rows(block_range(block, n_blocks, n_rows), *arguments)
-
-
-@kernel
 def _moment_rows(
-    span: tuple[int, int],
-    location: Array,
-    scale: Array,
-    cells: Array,
-    weights: Array,
+    span: Span,
+    neighbours: int,
+    starts: Array,
+    units: Array,
     table: Array,
     masses: Array,
-    low: float,
-    high: float,
-    bent: bool,
-    out: Array,
+    modes_above: Array,
+    bounds: Array,
+    warps: Array,
+    location: Array,
+    log_scale: Array,
+    means: Array,
+    sds: Array,
+    multimodal: Array,
 ) -> None:
-    m = len(masses)
-    nodes, zero = np.empty(m), splat(0, load(masses, 0, 1))
-    lowest, highest = splat(low, zero), splat(high, zero)
-    for row in range(*span):
-        for j in range(0, m, LANES):
-            value = splat(location[row], zero)
-            for rank in range(3):
-                share = splat(scale[row] * weights[row, rank], zero)
-                value += share * load(table, max(cells[row, rank], 0) * m + j, 1)
-            value = where_less(value, lowest, lowest, value)
-            store(nodes, j, where_less(highest, value, highest, value))
-        if bent:
-            for j in range(m):
-                nodes[j] = math.sinh(nodes[j])
-        first = second = zero
-        for j in range(0, m, LANES):
-            first += load(masses, j, 1) * load(nodes, j, 1)
-        mean = total(first)
-        for j in range(0, m, LANES):
-            gap = load(nodes, j, 1) - splat(mean, zero)
-            second += load(masses, j, 1) * gap * gap
-        out[row, 0], out[row, 1] = mean, math.sqrt(total(second))
+    most, m = min(_ROWS_AT_ONCE, span[1] - span[0]), len(masses)
+    places, weights = np.empty((most, 3)), np.empty((most, N_NEIGHBOURS))
+    cells, nodes, scales = np.empty((most, N_NEIGHBOURS), np.int64), np.empty(m), np.empty(most)
+    zero = splat(0, load(masses, 0, 1))
+    for first in range(span[0], span[1], _ROWS_AT_ONCE):
+        n = min(most, span[1] - first)
+        for j in range(len(warps)):
+            for i in range(n):
+                places[i, 0], places[i, 1] = location[first + i, j], log_scale[first + i, j]
+                scales[i] = math.exp(places[i, 1])
+                places[i, 2] = nearness(places[i, 0], scales[i], bounds[j, 0], bounds[j, 1])
+            run_at(neighbours, n, (places, units[starts[j] : starts[j + 1]], cells, weights))
+            lowest, highest = splat(warps[j, 2], zero), splat(warps[j, 3], zero)
+            for i in range(n):
+                for node in range(0, m, LANES):
+                    value = splat(warps[j, 0] + warps[j, 1] * places[i, 0], zero)
+                    for rank in range(N_NEIGHBOURS):
+                        share = splat(warps[j, 1] * scales[i] * weights[i, rank], zero)
+                        cell = starts[j] + max(cells[i, rank], 0)
+                        value += share * load(table, cell * m + node, 1)
+                    value = where_less(value, lowest, lowest, value)
+                    store(nodes, node, where_less(highest, value, highest, value))
+                for node in range(m if warps[j, 4] else 0):
+                    nodes[node] = math.sinh(nodes[node])
+                mean, sd = _mean_and_sd(nodes, masses)
+                means[first + i, j] = warps[j, 5] + warps[j, 6] * mean
+                sds[first + i, j] = warps[j, 6] * sd
+                nearest = starts[j] + max(cells[i, 0], 0)
+                multimodal[first + i, j] = places[i, 1] > modes_above[nearest]
+
+
+@inline
+def _mean_and_sd(nodes: Array, masses: Array) -> tuple[float, float]:
+    first = second = splat(0, load(masses, 0, 1))
+    for j in range(0, len(masses), LANES):
+        first += load(masses, j, 1) * load(nodes, j, 1)
+    mean = total(first)
+    for j in range(0, len(masses), LANES):
+        gap = load(nodes, j, 1) - splat(mean, first)
+        second += load(masses, j, 1) * gap * gap
+    return mean, math.sqrt(total(second))

@@ -3,9 +3,10 @@
 from typing import Literal
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
-from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.parallel import Span, address_for, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import (
     REGISTER_BYTES,
     load,
@@ -17,7 +18,7 @@ from fastmeta._kernels.simd import (
 )
 
 Products = Literal["none", "squares", "unique", "all"]
-_KINDS = ("none", "squares", "unique", "all")
+KINDS = ("none", "squares", "unique", "all")
 _NONE, _SQUARES, _UNIQUE, _ALL = range(4)
 _AHEAD = 512  # Values. Asking for a line early hides the wait for it, which a store also has.
 
@@ -48,30 +49,27 @@ def expand_and_check(
     if out is None:  # NumPy asks for huge pages, which fill several times faster than Numba's.
         out = np.empty((len(inputs), n_terms), inputs.dtype)
     n_blocks = count_blocks(len(inputs), 4 * n_terms)
-    finite = np.empty(n_blocks, np.bool_)
-    _expand_blocks(n_blocks, inputs, _KINDS.index(products), first_column, out, finite)
-    return out, bool(finite.all())
+    finite = np.ones(1, np.bool_)
+    _expand_rows(n_blocks, len(inputs), inputs, KINDS.index(products), first_column, out, finite)
+    return out, bool(finite[0])
+
+
+def address_of_expand() -> int:
+    """Let a kernel run `expand` on float64 inputs."""
+    table = np.empty((0, 0))
+    return address_for(_expand_rows, table, 0, 0, table, np.empty(0, np.bool_))
 
 
 @parallel_kernel
-def _expand_blocks(
-    n_blocks: int, inputs: Array, kind: int, first_column: int, out: Array, finite: Array
-) -> None:
-    for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(inputs))
-        finite[block] = _expand_rows(inputs, kind, first_column, start, stop, out)
-
-
-@kernel
 def _expand_rows(
-    inputs: Array, kind: int, first_column: int, start: int, stop: int, out: Array
-) -> bool:
+    span: Span, inputs: Array, kind: int, first_column: int, out: Array, all_finite: Array
+) -> None:
     """Write each run of terms a register at a time.
 
     A run's last store spills into the next run, which then overwrites it. Only the end of a row
     needs single values. Rows that T(x) fills from the start may spill into the next row too.
     """
-    d, width = inputs.shape[1], out.shape[1]
+    (start, stop), d, width = span, inputs.shape[1], out.shape[1]
     lanes = REGISTER_BYTES // inputs.itemsize
     finite = True
     if first_column == 0 and kind != _SQUARES and inputs.size > 0:
@@ -113,4 +111,5 @@ def _expand_rows(
                 for j in range(length):
                     out[row, uint64(column + j)] = factor * inputs[row, uint64(first + j)]
             column += length
-    return finite
+    if not finite:
+        all_finite[0] = False

@@ -5,25 +5,17 @@ with the columns in the vector lanes. `batch_moments` serves many short and narr
 columns would not fill a register, so it puts the rows in the lanes.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
-from fastmeta._kernels.compile import (
-    Array,
-    block_range,
-    count_blocks,
-    inline,
-    kernel,
-    parallel_kernel,
-)
+from fastmeta._kernels.compile import Array, inline, kernel
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
+from fastmeta._kernels.parallel import Span, block_range, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, load, load_first, prefetch, splat, store, total
 
 _PANEL_VALUES = 1536  # Two panels of this size stay in the first-level cache.
 _MAX_SLOT_VALUES = 1 << 22
-_STRIP_ROWS = 256
+_STRIP_VALUES = 3000
 
 
 def weighted_grams(inputs: Array, weights: Array, shift: Array) -> Array:
@@ -37,7 +29,7 @@ def weighted_grams(inputs: Array, weights: Array, shift: Array) -> Array:
     n_blocks = count_blocks(n, d * (d + 40) // 8)
     n_blocks = max(1, min(n_blocks, _MAX_SLOT_VALUES // (k * padded**2 + 1)))
     slots = np.zeros((n_blocks, k, padded + 2, padded))
-    _weigh_blocks(n_blocks, inputs, weights, shift, slots)
+    _weigh_blocks(n_blocks, n_blocks, inputs, weights, shift, slots)
     sums = slots.sum(axis=0)
     grams = np.empty((k, d + 1, d + 1))
     grams[:, :d, :d] = symmetric(sums, d)
@@ -47,14 +39,14 @@ def weighted_grams(inputs: Array, weights: Array, shift: Array) -> Array:
 
 
 @parallel_kernel
-def _weigh_blocks(n_blocks: int, inputs: Array, weights: Array, shift: Array, slots: Array) -> None:
-    for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(inputs))
+def _weigh_blocks(span: Span, inputs: Array, weights: Array, shift: Array, slots: Array) -> None:
+    for block in range(*span):
+        start, stop = block_range(block, len(slots), len(inputs))
         for target in range(weights.shape[1]):
             _weigh_rows(inputs, weights, target, shift, start, stop, slots[block, target])
 
 
-@kernel
+@inline
 def _weigh_rows(
     inputs: Array, weights: Array, target: int, shift: Array, start: int, stop: int, sums: Array
 ) -> None:
@@ -88,38 +80,59 @@ def _weigh_rows(
         add_panel(plain, weighted, height, d, sums[:padded])
 
 
-@kernel
-def batch_moments(values: Array, lengths: Array, factors: Array, out: Array) -> None:
-    """Fill ``out``, of shape (n, m), with means of products of the columns of each data set.
+def batch_moments(values: Array, lengths: Array, pairs: Array, terms: Array) -> Array:
+    """Return ``(n, m)`` means of products of the columns of ``(n, rows, width)`` data sets.
 
-    ``values`` is ``(n, rows, width)``. Each row of ``factors``, of shape (m, 4), names the columns
-    to multiply: one at least, with ``width`` in the places that are not used.
+    The columns are followed by one of ones, and by the product of each of the ``(k, 2)`` pairs of
+    them. Each of the ``(m, 2)`` terms names two of all these.
     """
-    width = values.shape[2]
-    # A strip holds a column in each of its rows, and then ones to stand for a missing factor.
-    strip = aligned_table(width + 1, _STRIP_ROWS)
-    strip[width] = 1
+    n_columns = values.shape[2] + 1 + len(pairs)
+    # An odd number of registers spreads the columns over the cache's sets.
+    strip = aligned_table(n_columns, LANES * (max(_STRIP_VALUES // (n_columns * LANES), 4) | 1))
+    # Copies of the last term fill its group of four.
+    padded = terms.take(np.arange(-(-len(terms) // 4) * 4), axis=0, mode="clip")
+    out, step = np.zeros((len(values), len(padded))), strip.shape[1]
+    _sum_terms(values, lengths, pairs * step, padded * step, strip, out)
+    return out[:, : len(terms)] / np.maximum(lengths, 1)[:, None]
+
+
+@kernel
+def _sum_terms(
+    values: Array, lengths: Array, pairs: Array, terms: Array, strip: Array, out: Array
+) -> None:
+    """Each row of the strip holds a column. ``pairs`` and ``terms`` are flat indices into it."""
+    width, step = values.shape[2], strip.shape[1]
+    for row in range(step):
+        strip[width, row] = 1
     for index in range(len(values)):
-        out[index] = 0
-        for first in range(0, lengths[index], _STRIP_ROWS):
-            height = min(_STRIP_ROWS, lengths[index] - first)
+        for first in range(0, lengths[index], step):
+            height = min(step, lengths[index] - first)
             for column in range(width):
+                like = load(strip, 0, 1)
+                store(strip, column * step + (height - 1) // LANES * LANES, splat(0, like))
                 for row in range(height):
-                    strip[column, row] = values[index, uint64(first + row), column]
-                for row in range(height, -(-height // LANES) * LANES):
-                    strip[column, uint64(row)] = 0
-            for term in range(len(factors)):
-                out[index, term] += total(_sum_products(strip, factors, term, height))
-        for term in range(len(factors)):
-            out[index, term] /= max(lengths[index], 1)
+                    strip[column, uint64(row)] = values[index, uint64(first + row), column]
+            for k in range(len(pairs)):
+                a, b, product = pairs[k, 0], pairs[k, 1], (width + 1 + k) * step
+                for row in range(0, height, LANES):
+                    store(strip, product + row, load(strip, a + row, 1) * load(strip, b + row, 1))
+            for group in range(len(terms) // 4):
+                _add_four(strip, terms, uint64(4 * group), height, out, index)
 
 
 @inline
-def _sum_products(strip: Array, factors: Array, term: int, height: int) -> Any:
-    a, b = factors[term, 0] * _STRIP_ROWS, factors[term, 1] * _STRIP_ROWS
-    c, e = factors[term, 2] * _STRIP_ROWS, factors[term, 3] * _STRIP_ROWS
-    sums = splat(0.0, load(strip, 0, 1))
+def _add_four(strip: Array, terms: Array, k: int, height: int, out: Array, index: int) -> None:
+    """Four sums at once keep the processor from waiting for each."""
+    k1, k2, k3 = k + uint64(1), k + uint64(2), k + uint64(3)
+    a, b, c, d = terms[k, 0], terms[k1, 0], terms[k2, 0], terms[k3, 0]
+    e, f, g, h = terms[k, 1], terms[k1, 1], terms[k2, 1], terms[k3, 1]
+    first = second = third = fourth = splat(0, load(strip, 0, 1))
     for row in range(0, height, LANES):
-        left = load(strip, a + row, 1) * load(strip, b + row, 1)
-        sums += left * (load(strip, c + row, 1) * load(strip, e + row, 1))
-    return sums
+        first += load(strip, a + row, 1) * load(strip, e + row, 1)
+        second += load(strip, b + row, 1) * load(strip, f + row, 1)
+        third += load(strip, c + row, 1) * load(strip, g + row, 1)
+        fourth += load(strip, d + row, 1) * load(strip, h + row, 1)
+    out[index, k] += total(first)
+    out[index, k1] += total(second)
+    out[index, k2] += total(third)
+    out[index, k3] += total(fourth)

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
-from fastmeta._kernels.compile import Array, block_range, count_blocks, kernel, parallel_kernel
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, load_first, splat, total, where_less
 
 
@@ -17,25 +18,16 @@ def interpolate_scores(statistics: Array, knots: Array, scores: Array, slopes: A
     """
     out = np.empty(statistics.shape)
     n_blocks = count_blocks(len(statistics), 40 * statistics.shape[1])
-    _score_blocks(n_blocks, statistics, np.ascontiguousarray(knots), scores, slopes, out)
+    _score_rows(n_blocks, len(out), statistics, np.ascontiguousarray(knots), scores, slopes, out)
     return out
 
 
 @parallel_kernel
-def _score_blocks(
-    n_blocks: int, statistics: Array, knots: Array, scores: Array, slopes: Array, out: Array
-) -> None:
-    for block in prange(n_blocks):
-        start, stop = block_range(block, n_blocks, len(statistics))
-        _score_rows(statistics, knots, scores, slopes, start, stop, out)
-
-
-@kernel
 def _score_rows(
-    statistics: Array, knots: Array, scores: Array, slopes: Array, start: int, stop: int, out: Array
+    span: Span, statistics: Array, knots: Array, scores: Array, slopes: Array, out: Array
 ) -> None:
     m, last, ones = knots.shape[1], knots.shape[1] - 1, np.ones(LANES)
-    for row in range(start, stop):
+    for row in range(*span):
         for j in range(statistics.shape[1]):
             value = statistics[row, j]
             if knots[j, 0] <= value < knots[j, last]:

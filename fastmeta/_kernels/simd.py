@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
@@ -230,22 +230,45 @@ def add_to_rows(_typing: Any, array: Any, index: Any, stride: Any, tile: Any, li
     return types.void(array, types.intp, types.intp, tile, like), generate
 
 
+@intrinsic
+def turn_square(
+    _typing: Any, source: Any, index: Any, stride: Any, target: Any, place: Any, step: Any
+) -> Any:
+    """Transpose a square as wide as a register. Each side has a flat index and a rows' stride."""
+    vector, word = Vector(source.dtype, 1), types.intp
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def rows(first: int) -> list[Any]:
+            side, (array, start, gap) = types.void(*signature.args[first:]), values[first:][:3]
+            starts = (
+                builder.add(start, builder.mul(gap, gap.type(i))) for i in range(vector.lanes)
+            )
+            return [_pointers(context, builder, side, (array, at), vector)[0] for at in starts]
+
+        registers, half = [builder.load(at, align=1) for at in rows(0)], vector.lanes // 2
+        zipped = [i + side * vector.lanes for i in range(vector.lanes) for side in (0, 1)]
+        kind = ir.VectorType(ir.IntType(32), vector.lanes)
+        masks = kind(zipped[: vector.lanes]), kind(zipped[vector.lanes :])
+        for _ in range(half.bit_length()):  # Each round rotates the bits of (row, column) by one.
+            pairs = zip(registers[:half], registers[half:], strict=True)
+            registers = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in masks]
+        for register, at in zip(registers, rows(3), strict=True):
+            builder.store(register, at, align=1)
+
+    return types.void(source, word, word, target, word, word), generate
+
+
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(_typing: Any, left: Any, right: Any) -> Any:
-        def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-            emit = getattr(builder, instruction)
-            return per_register(builder, lambda a, b: emit(a, b, flags=("contract",)), values)
+    """Emit it in place. An ``overload`` would be compiled apart, for each type of vector."""
 
-        return left(left, right), generate
+    @type_callable(function)
+    def resolve(_typing: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) and left == right else None
 
-    # Numba requires the same annotations on an overload and on its implementation.
-    @overload(function)
-    def resolve(left: Any, right: Any) -> Any:
-        def implementation(left: Any, right: Any) -> Any:
-            return apply(left, right)
-
-        return implementation if isinstance(left, Vector) and left == right else None
+    @lower_builtin(function, Vector, Vector)
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        emit = getattr(builder, instruction)
+        return per_register(builder, lambda a, b: emit(a, b, flags=("contract",)), values)
 
 
 _define_operator(operator.add, "fadd")

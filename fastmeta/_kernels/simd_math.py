@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.compile import Array, inline
 from fastmeta._kernels.simd import (
     LANES,
     REGISTER_BYTES,
@@ -30,18 +30,16 @@ _EXP = {
 }
 
 
-@kernel
-def aligned_bytes(size: int) -> Array:
-    """Allocate zeros so that no register straddles two cache lines, which doubles its cost."""
-    spare = np.zeros(size + REGISTER_BYTES, np.uint8)
-    start = -np.int64(spare.ctypes.data) % REGISTER_BYTES
-    return spare[start : start + size]
+@inline
+def align(spare: Array) -> Array:
+    """Skip to a register's boundary. A register that straddles two cache lines costs double."""
+    return spare[-np.int64(spare.ctypes.data) % REGISTER_BYTES // spare.itemsize :]
 
 
 @inline
-def aligned(size: int) -> Array:
-    """Allocate aligned float64 zeros."""
-    return aligned_bytes(8 * size).view(np.float64)
+def aligned(size: int, dtype: Any = np.float64) -> Array:
+    """Allocate aligned zeros."""
+    return align(np.zeros(size + REGISTER_BYTES, dtype))[:size]
 
 
 def _least(builder: Any, vector: Any) -> Any:
@@ -129,18 +127,37 @@ def if_equal(_typing: Any, left: Any, right: Any, then: Any) -> Any:
     return then(left, right, then), generate
 
 
+def _root(builder: Any, vector: Any, register: Any, flags: tuple[str, ...] = ()) -> Any:
+    name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+    kind = ir.FunctionType(register.type, [register.type])
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [register], fastmath=flags)
+
+
 @intrinsic
 def sqrt(_typing: Any, vector: Any) -> Any:
     """Take the square root of each lane."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        register = values[0].type.element
-        function = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(register, [register]),
-            f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}",
-        )
-        return per_register(builder, lambda x: builder.call(function, [x]), values)
+        return per_register(builder, functools.partial(_root, builder, vector), values)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def inverse_sqrt(_typing: Any, vector: Any) -> Any:
+    """Return 1 / √x for finite, positive lanes, to within a few units of the last place.
+
+    The flags let LLVM refine the processor's estimate, which takes a third of the time of dividing.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        one, flags = values[0].type.element([1.0] * vector.lanes), ("fast",)
+
+        def inverse(x: Any) -> Any:
+            return builder.fdiv(one, _root(builder, vector, x, flags), flags=flags)
+
+        return per_register(builder, inverse, values)
 
     return vector(vector), generate
 

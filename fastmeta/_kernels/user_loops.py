@@ -12,9 +12,26 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types, uint64
+from numba.core import cgutils
+from numba.experimental.function_type import FunctionModel
+from numba.extending import NativeValue, overload, register_model, unbox
 
-from fastmeta._kernels.compile import Array, inline, kernel
+from fastmeta._kernels.compile import Array, address_of, helper, kernel
 from fastmeta._kernels.simd import LANES, load_first, splat, total
+
+
+class _Address(types.FunctionType):
+    """A function that Python passes as a number. Numba would look it up anew for each call."""
+
+
+register_model(_Address)(FunctionModel)
+
+
+@unbox(_Address)
+def _unbox_address(kind: _Address, number: Any, context: Any) -> Any:
+    function = cgutils.create_struct_proxy(kind)(context.context, context.builder)
+    function.jit_addr = context.pyapi.long_as_voidptr(number)
+    return NativeValue(function._getvalue())
 
 
 def is_compiled(function: Any) -> bool:
@@ -32,8 +49,15 @@ def link(loop: Any, calls: list[tuple[Any, tuple[Any, ...]]], *examples: Any) ->
     pointers = [_pointer_type(function, arguments) for function, arguments in calls]
     if None in pointers:
         loop, pointers = _uncached(loop), [numba.typeof(function) for function in functions]
+    else:
+        functions = [
+            f and address_of(f, kind.signature.args)
+            for f, kind in zip(functions, pointers, strict=True)
+        ]
     signature = (*pointers, *map(numba.typeof, examples))
-    return functools.partial(loop.compile(signature), *functions)
+    bound = functools.partial(loop.compile(signature), *functions)
+    vars(bound)["calls"] = calls  # An address does not keep its function alive.
+    return bound
 
 
 def result_type(function: Any, arguments: tuple[Any, ...]) -> Any:
@@ -53,7 +77,7 @@ def _pointer_type(function: Any, arguments: tuple[Any, ...]) -> Any:
     result_type(function, arguments)
     wanted = _types_of(arguments)
     matches = [known for known in function.nopython_signatures if known.args == wanted]
-    return types.FunctionType(matches[0]) if matches else None
+    return _Address(matches[0]) if matches else None
 
 
 @functools.cache
@@ -72,6 +96,8 @@ def simulate_rows(
     sizes: Array,
     theta: Array,
     rng: np.random.Generator,
+    states: Array,
+    words: Array,
     n_inputs: int,
     out: Array,
     cursor: Array,
@@ -81,25 +107,33 @@ def simulate_rows(
 
     One of the first three arguments is the simulator. The others are None, which makes Numba
     drop their branches. A supervised one gets its x from the function ``inputs``, or else from the
-    array ``given``, which has one for each row.
+    array ``given``, which has one for each row. If there are ``states``, each row's is put into the
+    ``words`` of the generator.
     """
     width = out.shape[2] - n_inputs
     for i in range(cursor[0], len(theta)):
         if stop[0]:
             break
         cursor[0] = i
-        n, own = sizes[i], theta[i].copy()
+        if len(states):
+            for j in range(len(words)):
+                words[j] = states[i, j] if j < states.shape[1] else uint64(0)
+        n, own = sizes[i], np.empty(theta.shape[1])  # The simulator may change it, or return it.
+        for j in range(len(own)):
+            own[j] = theta[i, j]
         if plain is not None:
-            fits = put_result(plain(own, rng), out[i], n, 0, width, cursor)
+            fits = put_values(_as_values(plain(own, rng)), out, i, n, 0, width, cursor)
         if sized is not None:
-            fits = put_result(sized(own, rng, n), out[i], n, 0, width, cursor)
+            fits = put_values(_as_values(sized(own, rng, n)), out, i, n, 0, width, cursor)
         if supervised is not None:
             if inputs is not None:
                 x = inputs(rng, n)
             if given is not None:
                 x = given[i].copy()
-            fits = put_result(x, out[i], n, 0, n_inputs, cursor)
-            fits = fits and put_result(supervised(own, rng, x), out[i], n, n_inputs, width, cursor)
+            fits = put_values(_as_values(x), out, i, n, 0, n_inputs, cursor)
+            if fits:
+                targets = _as_values(supervised(own, rng, x))
+                fits = put_values(targets, out, i, n, n_inputs, width, cursor)
         if not fits:
             return False
     return True
@@ -116,7 +150,7 @@ def summarise_rows(
         cursor[0] = i
         if lengths[i]:
             values = statistics(datasets[i, : lengths[i]].copy())
-            if not put_result(values, out[i], out.shape[1], 0, 1, cursor):
+            if not put_values(_as_values(values), out, i, out.shape[1], 0, 1, cursor):
                 return False
     return True
 
@@ -146,31 +180,39 @@ def accept_rows(constraint: Any, theta: Array, out: Array) -> None:
         out[i] = bool(constraint(own))
 
 
-@inline
-def put_result(result: Any, out: Array, rows: int, left: int, width: int, cursor: Array) -> bool:
-    """Copy a result into ``out`` from column ``left``, or return False if its shape is wrong."""
-    values = np.atleast_1d(np.asarray(result))
-    if len(values) == rows <= len(out) and values.size == rows * width:
-        _copy(values, out, left)
+def _as_values(result: Any) -> Array:
+    return np.atleast_1d(result)
+
+
+@overload(_as_values, inline="always")
+def _compile_as_values(result):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    if isinstance(result, types.Array) and result.ndim:
+        return lambda result: result
+    return lambda result: np.atleast_1d(np.asarray(result))
+
+
+@helper
+def put_values(
+    values: Array, out: Array, index: int, rows: int, left: int, width: int, cursor: Array
+) -> bool:
+    """Copy values into ``out[index]`` from column ``left``, unless their shape is wrong."""
+    own, first = uint64(index), uint64(left)  # With no sign, an index cannot count from the end.
+    if len(values) == rows <= out.shape[1] and values.size == rows * width:
+        if values.ndim == 1:
+            for row in range(rows):
+                out[own, uint64(row), first] = values[uint64(row)]
+        else:
+            for column in range(width):
+                for row in range(rows):
+                    value = values[uint64(row), uint64(column)]
+                    out[own, uint64(row), first + uint64(column)] = value
         return True
     for value in values.flat:
         if np.isfinite(value):
             cursor[1], cursor[2] = len(values), values.size // len(values)
             return False
-    out[0, 0] = np.inf  # Nothing finite, of whatever shape, is a failure. NaN could be data.
+    out[own, 0, 0] = np.inf  # Nothing finite, of whatever shape, is a failure. NaN could be data.
     return True
-
-
-@inline
-def _copy(values: Array, out: Array, left: int) -> None:
-    first = uint64(left)  # An unsigned index needs no check for counting from the end.
-    if values.ndim == 1:
-        for row in range(len(values)):
-            out[row, first] = values[row]
-    else:
-        for column in range(values.shape[1]):
-            for row in range(len(values)):
-                out[row, first + uint64(column)] = values[row, column]
 
 
 @kernel

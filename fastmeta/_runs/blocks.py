@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from fastmeta._kernels.compile import Array
@@ -18,6 +19,8 @@ from fastmeta._runs.turns import InTurns
 _WORK_PER_BLOCK = 2**27
 _MAX_BLOCK = 2**12
 _MIN_BLOCKS = 8
+
+_BLOCKS_LEFT_PER_WORKER = 3
 
 
 class Block(NamedTuple):
@@ -46,6 +49,15 @@ def cut(n_rows: int, size: int, start: int = 0) -> Iterable[Block]:
     return (Block(first, min(first + size, n_rows)) for first in range(start, n_rows, size))
 
 
+def cut_to_suit(
+    n_rows: int, most: int, start: int, count_workers: Callable[[], int]
+) -> Iterable[Block]:
+    """Cut ever smaller blocks, so that the workers that there are finish together."""
+    while start < n_rows:
+        size = min(-(-(n_rows - start) // (_BLOCKS_LEFT_PER_WORKER * count_workers())), most)
+        yield Block(start, start := start + size)
+
+
 @dataclass
 class Runner:
     """Where blocks run, and where they are saved."""
@@ -62,17 +74,24 @@ class Runner:
         size: int,
         *,
         threaded: bool = True,
+        any_cut: bool = False,
         task_of: Callable[[Block], Any] = lambda block: block,
         rows_of: Callable[[Any], Array] = lambda result: result,
     ) -> Array:
         """Stack the results of ``work`` over blocks of ``size`` rows, after those that were saved.
 
         Only ``work`` and the tasks travel to an executor. ``task_of`` and ``rows_of`` run here.
+        With ``any_cut`` a row does not depend on its block, and blocks may be smaller.
         """
-        out, saved = np.empty(shape), self.saved(name, shape, size)
+        out, saved = np.empty(shape), self.saved(name, shape, 1 if any_cut else size)
         done = len(saved)
         out[:done] = saved
-        tasks = map(task_of, cut(len(out), size, done))
+
+        def tasks(count_workers: Callable[[], int]) -> Iterable[Any]:
+            if any_cut:
+                return map(task_of, cut_to_suit(len(out), size, len(saved), count_workers))
+            return map(task_of, cut(len(out), size, len(saved)))
+
         bar = progress_bar(len(out), name, self.progress, unit="")
         checkpoint = self.checkpoint if self.checkpoint and self.checkpoint.path else None
         with bar, self.map(work, tasks, threaded=threaded) as results:
@@ -91,11 +110,13 @@ class Runner:
         return out
 
     def map(
-        self, work: Work, tasks: Iterable[Any], *, threaded: bool
+        self, work: Work, tasks: Any, *, threaded: bool
     ) -> contextlib.closing[Generator[Any, None, None]]:
-        """Open the results of the tasks, in order. Leaving the context stops the rest."""
+        """Open the results of tasks, given as to `map_tasks`. Leaving the context ends them."""
         work = InTurns(work) if threaded or self.executor else work
         if self.executor is None:
+            if callable(tasks):
+                tasks = tasks(numba.get_num_threads if threaded else lambda: 1)
             return contextlib.closing(iterate_blocks(work, tasks, threaded=threaded))
         return contextlib.closing(map_tasks(_run_to_end, work, tasks, self.executor))
 

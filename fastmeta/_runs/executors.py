@@ -2,18 +2,20 @@
 
 import functools
 import os
-import uuid
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 import cloudpickle
 
+from fastmeta._runs.in_flight import LEAST_PER_WORKER, Pool, in_order
 from fastmeta._runs.pickling import dumps
-from fastmeta._runs.threads import as_worker, in_order
+from fastmeta._runs.threads import as_worker
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_MOST_PER_WORKER = 32
 
 
 def check_executor(executor: Any) -> None:
@@ -26,33 +28,35 @@ def check_executor(executor: Any) -> None:
 
 
 def map_tasks(
-    work: Callable[[Shared, Task], Result], shared: Shared, tasks: Iterable[Task], executor: Any
+    work: Callable[[Shared, Task], Result],
+    shared: Shared,
+    tasks: Iterable[Task] | Callable[[Callable[[], int]], Iterable[Task]],
+    executor: Any,
 ) -> Generator[Result, None, None]:
     """Yield ``work(shared, task)`` for each task, in order, with a bounded number in flight.
 
     ``shared`` may hold lambdas and compiled functions. A worker unpickles it once, so it compiles
-    once. Scheduling and retries are left to the executor.
+    once. Scheduling and retries are left to the executor. ``tasks`` may be a function, which cuts
+    small ones to suit a count of the workers.
     """
     check_executor(executor)
     if executor is None:
-        yield from (work(shared, task) for task in tasks)
-        return
-    payload: Any = dumps((work, shared))
-    submit = executor.submit
-    is_dask = hasattr(executor, "scheduler_info")
-    if is_dask:
-        submit = functools.partial(executor.submit, pure=False)
-        # As a task's result it is sent once per worker, and unlike scattered data it can be
-        # made again when a worker dies.
-        payload = executor.submit(bytes, payload, key=f"fastmeta-job-{uuid.uuid4().hex}")
-    futures = (submit(_run_task, payload, task) for task in tasks)
-    yield from in_order(futures, lambda: _count_workers(executor, is_dask))
+        yield from (work(shared, task) for task in _cut(tasks, lambda: 1))
+    elif hasattr(getattr(executor, "_client", executor), "scheduler_info"):
+        from fastmeta._runs.dask_pool import DaskPool
+
+        with (cluster := DaskPool(executor)).serving(functools.partial(work, shared)):
+            yield from in_order(cluster, _cut(tasks, cluster.count_workers), _MOST_PER_WORKER)
+    else:
+        submit = functools.partial(executor.submit, _run_task, dumps((work, shared)))
+        pool = Pool(submit, getattr(executor, "_max_workers", None) or os.cpu_count() or 1)
+        # These results wait in the driver's memory, so only small ones may be many.
+        most = _MOST_PER_WORKER if callable(tasks) else LEAST_PER_WORKER
+        yield from in_order(pool, _cut(tasks, pool.count_workers), most)
 
 
-def _count_workers(executor: Any, is_dask: bool) -> int:
-    if is_dask:
-        return max(1, sum(executor.nthreads().values()))
-    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+def _cut(tasks: Any, count_workers: Callable[[], int]) -> Iterable[Any]:
+    return tasks(count_workers) if callable(tasks) else tasks
 
 
 @functools.lru_cache(maxsize=2)

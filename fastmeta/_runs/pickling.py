@@ -1,10 +1,14 @@
 """Pickling objects that hold a user's functions and distributions."""
 
+import hashlib
 import io
+import pickle
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+
+_LARGE = 1 << 16  # Bytes.
 
 
 def dumps(value: Any) -> bytes:
@@ -12,6 +16,35 @@ def dumps(value: Any) -> bytes:
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return buffer.getvalue()
+
+
+def dumps_in_parts(value: Any) -> tuple[str, dict[str, bytes]]:
+    """Pickle with each large string of bytes apart, such as a model, which may then be kept.
+
+    Return the digest of the outermost part, and all the parts by their digests.
+    """
+    parts, buffer = {}, io.BytesIO()
+
+    def set_apart(part: bytes) -> str:
+        parts[digest := hashlib.sha256(part).hexdigest()] = part
+        return digest
+
+    class Pickler(_Pickler):
+        def persistent_id(self, part: Any) -> str | None:
+            return set_apart(part) if type(part) is bytes and len(part) > _LARGE else None
+
+    Pickler(buffer).dump(value)
+    return set_apart(buffer.getvalue()), parts
+
+
+def loads_in_parts(root: str, fetch: Callable[[str], bytes]) -> Any:
+    """Undo `dumps_in_parts`."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, digest: str) -> bytes:
+            return fetch(digest)
+
+    return Unpickler(io.BytesIO(fetch(root))).load()
 
 
 def reduce_by_value(build: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:

@@ -1,6 +1,5 @@
 """Threads: spreading GIL-free blocks over them, and holding BLAS to one."""
 
-import collections
 import contextlib
 import functools
 import os
@@ -14,12 +13,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.in_flight import Pool, in_order
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
-_IN_FLIGHT_PER_WORKER = 3
-_SECONDS_PER_WAIT = 0.25
 _this_thread = threading.local()
 
 
@@ -38,40 +36,10 @@ def iterate_blocks(
     n_threads = numba.get_num_threads()
     pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastmeta")
     try:
-        yield from in_order((pool.submit(work, block, stop) for block in blocks), lambda: n_threads)
+        yield from in_order(Pool(lambda block: pool.submit(work, block, stop), n_threads), blocks)
     finally:
         stop[0] = True
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def in_order(
-    futures: Iterator[Any], count_workers: Callable[[], int]
-) -> Generator[Any, None, None]:
-    """Yield the results of futures that are submitted as they are drawn, a few ahead per worker."""
-    pending: collections.deque[Any] = collections.deque()
-    window = 0
-    try:
-        for count, future in enumerate(futures):
-            pending.append(future)
-            if count % 16 == 0:  # A cluster may grow while it works.
-                window = _IN_FLIGHT_PER_WORKER * count_workers()
-            while len(pending) >= window:
-                yield _wait_for(pending.popleft())
-        while pending:
-            yield _wait_for(pending.popleft())
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def _wait_for(future: Any) -> Any:
-    """Wait in short spells, since on Windows a wait with no time-out cannot hear Ctrl-C."""
-    while True:
-        try:
-            return future.result(timeout=_SECONDS_PER_WAIT)
-        except TimeoutError:
-            if future.done():  # The task itself may have raised this.
-                return future.result()
 
 
 class _BlasLimit:

@@ -51,9 +51,10 @@ def blend_experts(features, cells, weights, coef, intercept):
     return (weights[..., None] * maps).sum(axis=1)
 
 
-def cell_distances(points, cells, weights, means, whiteners):
+def cell_distances(points, clipped, cells, weights, means, whiteners, excess_weight):
     white = np.einsum("nmji,nmj->nmi", whiteners[cells], points[:, None] - means[cells])
-    return (weights * (white**2).sum(axis=2)).sum(axis=1)
+    excess = excess_weight * ((points - clipped) ** 2).sum(axis=1)
+    return (weights * (white**2).sum(axis=2)).sum(axis=1) + excess
 
 
 def interpolate_scores(statistics, knots, scores, slopes):
@@ -65,12 +66,18 @@ def interpolate_scores(statistics, knots, scores, slopes):
     return out
 
 
-def quantile_moments(location, scale, cells, weights, table, masses, bounds, bent):
-    errors = (weights[..., None] * table[cells]).sum(axis=1)
-    nodes = np.clip(location[:, None] + scale[:, None] * errors, *bounds)
-    nodes = np.sinh(nodes) if bent else nodes
-    mean = nodes @ masses
-    return np.column_stack([mean, np.sqrt((nodes - mean[:, None]) ** 2 @ masses)])
+def quantile_moments(tables, location, log_scale, j):
+    own, scale = slice(*tables.starts[j : j + 2]), np.exp(log_scale)
+    gaps = np.maximum([location - tables.bounds[j, 0], tables.bounds[j, 1] - location], 0)
+    nearness = np.array([3, -3]) @ (1 / (1 + (gaps / (3 * scale)) ** 2))
+    cells, weights = neighbours(np.column_stack([location, log_scale, nearness]), tables.units[own])
+    errors = (weights[..., None] * tables.table[own][cells]).sum(axis=1)
+    shift, stretch, low, high, bent, centre, width = tables.warps[j]
+    nodes = np.clip(shift + stretch * (location[:, None] + scale[:, None] * errors), low, high)
+    nodes = centre + width * (np.sinh(nodes) if bent else nodes)
+    mean = nodes @ tables.masses
+    sd = np.sqrt((nodes - mean[:, None]) ** 2 @ tables.masses)
+    return mean, sd, log_scale > tables.modes_above[own][cells[:, 0]]
 
 
 def moments(row):

@@ -35,6 +35,8 @@ def test_no_result_is_written_past_the_buffer():
         np.array([30]),
         np.zeros((1, 1)),
         rng,
+        np.zeros((0, 4), np.uint64),
+        np.zeros(5, np.uint64),
         0,
         memory[:1],
         cursor,

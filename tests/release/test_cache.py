@@ -6,18 +6,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import fastmeta as fm
 
 
 def run(script, folder, cache):
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache)}
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), "NUMBA_NUM_THREADS": "2"}
     command = [sys.executable, "-Bc", script]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True).split()
 
 
-def test_an_upgrade_of_a_callee_reaches_its_callers(tmp_path):
-    package = tmp_path / "fastmeta"
-    shutil.copytree(Path(fm.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+@pytest.fixture
+def package(tmp_path):
+    skipped = shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(Path(fm.__file__).parent, tmp_path / "fastmeta", ignore=skipped)
+
+
+def test_an_upgrade_of_a_callee_reaches_its_callers(package, tmp_path):
     header = "from fastmeta._kernels.compile import kernel\n"
     (package / "_kernels/caller.py").write_text(
         header + "from fastmeta._kernels.callee import value\n@kernel\ndef call(): return value()"
@@ -42,3 +48,37 @@ print(standardise(values, np.full(50, 100))[1].tobytes().hex())
         for first in ("", "numba.njit(lambda x: x**2)(np.ones(2))")
     )
     assert alone == after
+
+
+def test_a_long_compile_is_announced_once_and_never_again(package, tmp_path):
+    (package / "_kernels/slow.py").write_text("""
+import time
+from numba import extending, types
+from fastmeta._kernels.compile import kernel
+
+@extending.intrinsic
+def pause(_typing):
+    return types.void(), lambda *_: time.sleep(2.2)
+
+@kernel
+def slow(x): pause()
+""")
+    script = "import sys; sys.stderr = sys.stdout; from fastmeta._kernels.slow import slow; "
+    script += "slow(1); slow(1.5)"
+    first, second = (" ".join(run(script, tmp_path, tmp_path / "cache")) for _ in range(2))
+    assert (first.count("This happens only once"), second) == (1, "")
+
+
+@pytest.mark.parametrize(("action", "n_hits"), [("double(1)", 1), ("1 / 0", 0)])
+def test_a_second_process_compiles_ahead_and_may_fail(package, tmp_path, action, n_hits):
+    (package / "_kernels/early.py").write_text(
+        "from fastmeta._kernels.compile import kernel\n"
+        f"@kernel\ndef double(x): return 2 * x\ndef run_kernels(): {action}"
+    )
+    script = """
+from fastmeta._kernels import ahead, cache, early
+print(cache.is_missing(early.double))
+ahead.compile_ahead(early.run_kernels)
+print(early.double(4), len(early.double.stats.cache_hits), cache.is_missing(early.double))
+"""
+    assert run(script, tmp_path, tmp_path / "cache") == ["True", "8", str(n_hits), "False"]

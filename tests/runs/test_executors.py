@@ -1,11 +1,13 @@
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from dask.distributed import Client, LocalCluster, get_worker
 from numba import njit
 from threadpoolctl import threadpool_info
 
@@ -164,3 +166,67 @@ def test_hierarchies_named_data_and_gaps_travel_to_workers(client):
         for executor in (None, client)
     )
     assert np.array_equal(here.interval(), there.interval())
+
+
+def test_a_model_with_large_data_reaches_each_worker_once(client, monkeypatch):
+    handlers, table, sizes = client.cluster.scheduler.handlers, np.ones(2_000_000), []
+
+    async def counted(send=handlers["variable_get"], **message):
+        record = await send(**message)
+        sizes.append(len(record["value"]))
+        return record
+
+    monkeypatch.setitem(handlers, "variable_get", counted)
+    model = fm.Model(lambda theta, rng: rng.normal(theta, table[0] / 10), UNIT)
+    fm.fit(model, [0.5], n_simulations=500, random_state=0, executor=client)  # Dask must not warn.
+    assert 1 <= sum(sizes) / table.nbytes < 2.1
+
+
+@pytest.mark.parametrize("wrap", [lambda client: client, Client.get_executor])
+def test_workers_that_join_late_get_work(wrap, tmp_path):
+    def meet(folder, task):
+        (folder / str(get_worker().name)).touch()
+        while len(os.listdir(folder)) < 8 and time.time() < deadline:
+            time.sleep(0.02)
+        return task
+
+    deadline, places = time.time() + 60, {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=0, threads_per_worker=1, processes=False, protocol="tcp", **places
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        threading.Timer(0.3, cluster.scale, [8]).start()
+        assert list(map_tasks(meet, tmp_path, range(100), wrap(client))) == list(range(100))
+    assert len(os.listdir(tmp_path)) == 8
+
+
+def test_a_slow_task_leaves_no_worker_idle():
+    done = []
+
+    def work(_shared, task):
+        deadline = time.time() + 60
+        while task == 0 and len(done) < 20 and time.time() < deadline:
+            time.sleep(0.01)
+        return len(done) if task == 0 else done.append(task)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert next(map_tasks(work, None, lambda count_workers: range(100), pool)) >= 20
+
+
+def spare_bits(theta, rng):
+    return rng.normal(theta[0], 0.1, 2) + rng.random(1, np.float32)[0] / 100
+
+
+def test_the_rounds_of_fit_give_the_same_bits_however_they_are_cut():
+    def simulations(simulate, executor):
+        options = {"n_simulations": 400, "random_state": 0, "executor": executor}
+        bank = fm.fit(fm.Model(simulate, UNIT), [0.5, 0.5], **options).simulations
+        return np.column_stack([bank.theta, bank.statistics])
+
+    expected, compiled = simulations(spare_bits, None), njit(spare_bits)
+    assert len(np.unique(expected[:, 1] - expected[:, 0])) == len(expected)
+    with ThreadPoolExecutor(7) as pool:
+        assert np.array_equal(simulations(spare_bits, pool), expected)
+        assert np.array_equal(simulations(compiled, pool), simulations(compiled, None))

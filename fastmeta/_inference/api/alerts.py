@@ -69,9 +69,10 @@ def warn_about(
         datasets = count(np.asarray(marks.any(axis=1)))
         return f"{', '.join(np.array(names)[marks.any(axis=0)])} {trait}{datasets}"
 
-    if misfits.any() and isinstance(record, Direct) and record.many:
+    any_misfit = np.count_nonzero(misfits)  # Here and below, it is much quicker than any().
+    if any_misfit and isinstance(record, Direct) and record.many:
         _warn_of_many(record, misfits)
-    elif misfits.any():
+    elif any_misfit:
         warn(
             f"The data are unlike the model's simulations (fit_p_value = "
             f"{p_values[0]:.2g}), so the estimate may mean nothing. Check the model, the "
@@ -79,22 +80,26 @@ def warn_about(
             MisfitWarning,
         )
     unreached = np.array([isinstance(record, Rounds) and record.results[-1].doubt == UNREACHED])
-    if (
-        unreached := conditional.unreached if isinstance(conditional, Reweighted) else unreached
-    ).any():
+    if isinstance(conditional, Reweighted):
+        unreached = conditional.unreached
+    if np.count_nonzero(unreached):
         warn(
             f"The estimate cannot be trusted{count(unreached)}: {UNREACHED}, or past it. Simulate "
             "from the new prior; fit(model, data, simulations=...) can build on an earlier fit.",
             SimulationWarning,
         )
-    fits = ~misfits[:, None]
-    if (split := conditional.multimodal & fits).any():
+    split = conditional.multimodal
+    if np.count_nonzero(split) and (split := split & ~misfits[:, None]).any():
         warn(
             f"The posterior of {which(split, 'has several modes')}, so the mean may lie "
             "between them. Look at sample() or plot(), or cut the prior to one mode.",
             MultimodalWarning,
         )
-    if isinstance(record, Direct) and (wide := _lopsided(conditional, record.fitted) & fits).any():
+    if (
+        isinstance(record, Direct)
+        and np.count_nonzero(record.fitted.posterior.warp.bent)
+        and (wide := _lopsided(conditional, record.fitted) & ~misfits[:, None]).any()
+    ):
         warn(
             f"The posterior of {which(wide, 'spans many decades')}, so its mean and sd "
             "rest on a far tail and cannot be trusted. Use interval(), or put the prior on the "

@@ -23,6 +23,7 @@ from fastmeta._inference.simulation.bank import SimulationBank
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.checkpoints import Checkpoint, fingerprint
@@ -100,6 +101,7 @@ def fit(
             f"at least {2 * least - n_earlier:,}."
         )
     model._prior.check_range()
+    expect_nets()
     options = random_state, seed, executor, checkpoint, progress
     return Attempts.resuming(checkpoint, "fit").run(
         lambda attempts: _fit(model, data, n, simulations, attempts, *options)

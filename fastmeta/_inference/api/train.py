@@ -31,6 +31,7 @@ from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._inference.storage.training_checkpoint import TrainingCheckpoint
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
@@ -95,6 +96,8 @@ def train(
     require_choice(method, "method", METHODS)
     check_executor(executor)
     model._prior.check_range()
+    if method == "density":
+        expect_nets()
     options = random_state, executor, checkpoint, progress
     return Attempts.resuming(checkpoint, "training").run(
         lambda attempts: _train(model, n, method, attempts, *options)

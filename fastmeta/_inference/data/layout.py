@@ -1,5 +1,6 @@
 """The shape of a model's data sets, and their packing into one array."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -82,7 +83,7 @@ class Layout:
     shown: str = ""  # The shape for messages, where lengths are checked later.
     missing: Missing = NO_GAPS
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         """The number of columns of a packed data set."""
         return sum(part.width for part in self.parts)
@@ -92,7 +93,7 @@ class Layout:
         """Whether the length varies."""
         return self.min_rows < self.max_rows
 
-    @property
+    @functools.cached_property
     def n_inputs(self) -> int:
         """The number of those columns that hold inputs."""
         return self.width - self.parts[-1].width
@@ -142,14 +143,11 @@ class Layout:
         if len(self.parts) == 2 and not (isinstance(data, tuple | list) and len(data) == 2):
             raise ShapeError(f"{name} must be a pair (x, t), since the model has inputs.")
         arrays = data if len(self.parts) == 2 else [data]
-        tables = [
-            part.table(one, name, warned) for part, one in zip(self.parts, arrays, strict=True)
-        ]
-        rows = len(tables[0])
-        expected = [(rows, part.width) for part in self.parts]
-        if [
-            table.shape for table in tables
-        ] != expected or not self.min_rows <= rows <= self.max_rows:
+        tables, fits = [], True
+        for part, one in zip(self.parts, arrays, strict=True):
+            tables.append(part.table(one, name, warned))
+            fits &= tables[-1].shape == (len(tables[0]), part.width)
+        if not fits or not self.min_rows <= len(tables[0]) <= self.max_rows:
             shape = " and ".join(str(as_array(array).shape) for array in arrays)
             raise ShapeError(
                 f"{name} has shape {shape}, but the model's data sets have shape {self.describe()}."

@@ -32,13 +32,22 @@ class Stack:
     @classmethod
     def of(cls, tables: Sequence[Array], width: int) -> "Stack":
         """Join ``(rows, width)`` data sets."""
-        lengths = np.array([len(table) for table in tables], np.int64)
+        lengths = np.array(list(map(len, tables)), np.int64)
+        if len(tables) == 1:
+            return cls(tables[0].astype(float, order="C"), lengths)
         return cls(np.concatenate([np.empty((0, width)), *tables]), lengths)
 
     @functools.cached_property
     def starts(self) -> Array:
         """The first row of each data set."""
         return self.lengths.cumsum() - self.lengths
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest length."""
+        if len(self.lengths) == 1:  # Reducing an array would take a tenth of an estimate's time.
+            return len(self.rows), len(self.rows)
+        return (self.lengths.min(), self.lengths.max()) if len(self) else (np.inf, 0)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -61,7 +70,7 @@ class Stack:
 
     def summarise(self, function: Callable[[Batch], Array], chosen: Array | None = None) -> Array:
         """Return a row for each data set, or each chosen one. Like lengths are padded together."""
-        if chosen is None and len(self) and (self.lengths == self.lengths[0]).all():
+        if chosen is None and len(set(self.extremes)) == 1:
             return function(
                 Batch(self.rows.reshape(len(self), -1, self.rows.shape[1]), self.lengths)
             )

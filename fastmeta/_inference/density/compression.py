@@ -219,14 +219,14 @@ def _ridge(features: Array, targets: Array, twins: Array) -> tuple[Array, Array,
     allowed = (leverages.mean(axis=0) < _MAX_LEVERAGE) | (_PENALTIES[-1] == _PENALTIES)
     inverse, spare = inverse[:, allowed], np.maximum(1 - leverages[:, allowed], 1e-9)
     best, (errors, gains) = np.empty(targets.shape[1], int), np.empty((2, targets.shape[1]))
-    for j, target in enumerate(targets.T):
-        misses = (target[:, None] - turned[:n] @ (links[:, [j]] * inverse)) / spare
+    kept, columns = np.ascontiguousarray(1 / spare.T), np.ascontiguousarray(turned[:n].T)
+    for j, target in enumerate(np.ascontiguousarray(targets.T)):
+        held_out = target - (target - (links[:, j] * inverse.T) @ columns) * kept
         # A statistic's size does not matter, so a penalty is judged with its shrinkage undone.
-        held_out = target[:, None] - misses
-        link, size = np.maximum(target @ held_out, 0), np.einsum("ij,ij->j", held_out, held_out)
+        link, size = np.maximum(held_out @ target, 0), np.einsum("ij,ij->i", held_out, held_out)
         gain = link / (size + 1e-300)
-        misses = target[:, None] - gain * held_out
-        means = np.einsum("ij,ij->j", misses, misses) / n
+        misses = target - gain[:, None] * held_out
+        means = np.einsum("ij,ij->i", misses, misses) / n
         best[j], errors[j], gains[j] = means.argmin(), means.min(), gain[means.argmin()]
     fits = turned @ (links * inverse[:, best])
     fits[twins >= 0] = fits[twins[twins >= 0]]
@@ -234,13 +234,21 @@ def _ridge(features: Array, targets: Array, twins: Array) -> tuple[Array, Array,
     for fold in range(_N_FOLDS):
         rows = np.arange(fold, n, _N_FOLDS)
         own = turned[rows]
-        gram, link = own.T @ own / n, links - own.T @ targets[rows] / n
+        gram = own.T @ own / n if len(rows) > own.shape[1] else None
         for choice in np.unique(best[useful]):
-            columns = useful & (best == choice)
-            slopes = np.linalg.solve(np.diag(1 / inverse[:, choice]) - gram, link[:, columns])
-            predictions[np.ix_(rows, columns)] = own @ slopes
+            chosen = np.flatnonzero(useful & (best == choice))
+            link = links[:, chosen] - own.T @ targets[rows][:, chosen] / n
+            predictions[rows[:, None], chosen] = _without(own, gram, inverse[:, choice], link, n)
     predictions[twins >= 0] = fits[twins >= 0]  # Equal data get equal statistics.
     return predictions * gains, fits * gains, errors
+
+
+def _without(own: Array, gram: Array | None, inverse: Array, link: Array, n: int) -> Array:
+    """Predict some of n rows by a ridge fit to the others, through the smaller of two systems."""
+    if gram is not None:
+        return own @ np.linalg.solve(np.diag(1 / inverse) - gram, link)
+    scaled = own * inverse
+    return np.linalg.solve(np.eye(len(own)) - scaled @ own.T / n, scaled @ link)
 
 
 def _unit(columns: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.density.net import MixtureNet
+from fastmeta._inference.density.net import MixtureNet, single
 from fastmeta._inference.prior.cloud import Cloud, spread_of
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
@@ -114,6 +114,7 @@ class Likelihood:
             shared += _UNSEEN * (
                 len(set(categories[:, 0])) - self.features.indicators(points).sum(1)
             )
+        inputs, near = single(inputs), single(near)
         for net in self.success:
             shared += net(inputs, SUCCESS.repeat(len(points), axis=0), pruned=True) / len(
                 self.success

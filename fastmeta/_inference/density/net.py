@@ -10,7 +10,7 @@ from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH, HIDDEN, ROWS
 from fastmeta._kernels.mixture_head import count_outputs
 from fastmeta._kernels.mixture_net import DEPTH, count_weights, first_weight
-from fastmeta._kernels.simd_math import aligned_bytes
+from fastmeta._kernels.simd_math import aligned
 
 _LEARNING_RATE = 8e-3
 _WEIGHT_DECAY = 0.05
@@ -61,12 +61,12 @@ class MixtureNet:
         would spread draws over the whole prior. ``pruned`` leaves them out.
         """
         shape = self.head.shape(inputs.shape[1], pruned)
-        return mixture_net.log_densities(self.weights, shape, _single(inputs), _single(targets))
+        return mixture_net.log_densities(self.weights, shape, single(inputs), single(targets))
 
     def mixtures(self, inputs: Array, *, pruned: bool = False) -> Array:
         """Return the ``(n, k, size)`` components, as `mixture_head` describes them."""
         shape = self.head.shape(inputs.shape[1], pruned)
-        return mixture_net.mixtures(self.weights, shape, _single(inputs))
+        return mixture_net.mixtures(self.weights, shape, single(inputs))
 
     def attention(self, n_inputs: int) -> Array:
         """Return the length of each input's weights."""
@@ -89,11 +89,9 @@ class MixtureNet:
         decay: float = _WEIGHT_DECAY,
     ) -> tuple["MixtureNet", Array]:
         """Train without the ``held_out`` rows. Return the net that suits them, and their scores."""
-        inputs, targets, trainer = _single(inputs), _single(targets), Trainer.of(self, decay)
-        rows, tests = (
-            np.delete(np.arange(len(inputs)), held_out),
-            (inputs[held_out], targets[held_out]),
-        )
+        inputs, targets, trainer = single(inputs), single(targets), Trainer.of(self, decay)
+        rows = np.delete(np.arange(len(inputs)), held_out)
+        tests = inputs[held_out], targets[held_out]
         best, best_scores, n_idle = self, self(*tests), 0
         for part in np.array_split(schedule(n_steps), _N_CHECKS):
             net = trainer.run(inputs, targets, rng.choice(rows, (len(part), BATCH)), part)
@@ -115,7 +113,7 @@ class Trainer(NamedTuple):
     @classmethod
     def of(cls, net: MixtureNet, decay: float) -> "Trainer":
         """Begin at a net's weights."""
-        state = aligned_bytes(20 * len(net.weights)).view(np.float32).reshape(5, -1)
+        state = aligned(5 * len(net.weights), np.float32).reshape(5, -1)
         state[:2] = net.weights
         return cls(net.head, state, decay)
 
@@ -126,7 +124,7 @@ class Trainer(NamedTuple):
 
     def run(self, inputs: Array, targets: Array, batches: Array, settings: Array) -> MixtureNet:
         """Take a step on each of the ``(steps, BATCH)`` batches of rows."""
-        shape, tables = np.array(self.head.shape(inputs.shape[1])), map(_single, (inputs, targets))
+        shape, tables = np.array(self.head.shape(inputs.shape[1])), map(single, (inputs, targets))
         mixture_net.train_steps(self.state, shape, *tables, batches, settings, self.decay)
         return self.net
 
@@ -146,7 +144,8 @@ def schedule(n_steps: int, steps: range | None = None) -> Array:
     return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])
 
 
-def _single(table: Array) -> Array:
+def single(table: Array) -> Array:
+    """Convert a table as the nets take it, which several can then share."""
     if table.dtype == np.float32:
         return table
     return np.ascontiguousarray(table.clip(-1e6, 1e6), np.float32)

@@ -1,12 +1,8 @@
 """Making each statistic continuous, and about normal around its trend in θ."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fastmeta._kernels.compile import Array
-
-Scale = tuple[float | None, float]  # A power, or None for asinh; and a width.
 
 _PROBE_ROWS = 1500
 # Nats per simulation that a change of scale must gain. Taming tails costs more, since it also
@@ -14,6 +10,7 @@ _PROBE_ROWS = 1500
 _GAIN_FOR_POWER, _GAIN_FOR_TAMING = 0.02, 0.25
 _POWERS = 1 / 2, 1 / 3, 0.0
 _SHARE_OF_AN_ATOM = 0.02
+_COLUMNS_AT_ONCE = 16  # These stay in the cache.
 
 
 def transform(
@@ -26,21 +23,24 @@ def transform(
     rows = rng.permutation(len(values))[:_PROBE_ROWS]
     trend = np.linalg.qr(basis[rows]).Q
     out = np.empty(values.shape[::-1])
-    for column, own, seen in zip(out, values.T, observed, strict=True):
-        counts = not np.any(own % 1) and not seen % 1
-        gaps = own - seen
-        if counts:  # The observed count stands at the centre of its interval.
-            noise = rng.uniform(-0.5, 0.5, len(own))
-        else:
-            # Without noise the likelihood would narrow for ever, so rounding sets a floor.
-            floor = 3e-14 * abs(seen) + 1e-14 * np.abs(gaps).mean() + 1e-100
-            noise = floor * rng.standard_normal(len(own)) + _tie_noise(own, rng)
-        smooth = gaps + noise
-        scales = _scales(smooth, seen + 0.5 * counts, counts)
-        power, width = max(scales, key=lambda scale: _fit(smooth[rows], scale, trend))
-        column[:] = _rescale(smooth if spread_ties else gaps, power, width)[0]
-        column /= column.std() + 1e-300
+    for first in range(0, len(out), _COLUMNS_AT_ONCE):
+        some = slice(first, first + _COLUMNS_AT_ONCE)
+        own, seen = np.ascontiguousarray(values.T[some]), observed[some]
+        counts = (np.rint(own) == own).all(axis=1) & (np.rint(seen) == seen)
+        gaps = own - seen[:, None]
+        smooth = gaps + [_noise(*each, rng) for each in zip(own, seen, counts, strict=True)]
+        scales = _best_scales(smooth, rows, seen + 0.5 * counts, counts, trend)
+        out[some] = list(map(_rescale, smooth if spread_ties else gaps, *scales))
+    out /= out.std(axis=1, keepdims=True) + 1e-300
     return out.T
+
+
+def _noise(values: Array, seen: float, counts: bool, rng: np.random.Generator) -> Array:
+    if counts:  # The observed count stands at the centre of its interval.
+        return rng.uniform(-0.5, 0.5, len(values))
+    # Without noise the likelihood would narrow for ever, so rounding sets a floor.
+    floor = 3e-14 * abs(seen) + 1e-14 * np.abs(values - seen).mean() + 1e-100
+    return floor * rng.standard_normal(len(values)) + _tie_noise(values, rng)
 
 
 def _tie_noise(values: Array, rng: np.random.Generator) -> Array | float:
@@ -53,28 +53,47 @@ def _tie_noise(values: Array, rng: np.random.Generator) -> Array | float:
     return widths[index] * rng.uniform(-0.5, 0.5, len(values))
 
 
-def _scales(gaps: Array, observed: float, counts: bool) -> Iterator[Scale]:
-    yield 1.0, 1.0
-    if observed > 0 and gaps.min() >= -observed:
-        yield from ((power, observed + 0.5 * (1 - power) * counts) for power in _POWERS)
-    for width in np.quantile(np.abs(gaps[:_PROBE_ROWS]), [0.05, 0.5]):
-        yield None, width + 1e-300
+def _best_scales(
+    gaps: Array, rows: Array, observed: Array, counts: Array, trend: Array
+) -> tuple[Array, Array]:
+    """Give each of ``(d, n)`` statistics a power, or NaN for asinh, and a width.
+
+    A scale's score is the likelihood of a normal regression on it, as with Box and Cox.
+    """
+    probes, d = gaps[:, rows], len(gaps)
+
+    def score(values: Array, widths: Array) -> Array:
+        return -np.log((values - values @ trend @ trend.T).std(axis=1) + 1e-300) - np.log(widths)
+
+    sizes = np.abs(probes).max(axis=1) + 1e-300
+    options = [(1.0, np.ones(d), score(probes / sizes[:, None], sizes))]
+    positive = np.flatnonzero((observed > 0) & (gaps.min(axis=1) >= -observed))
+    for power in _POWERS:
+        widths, scores = observed + 0.5 * (1 - power) * counts, np.full(d, -np.inf)
+        logs = _log_ratios(probes[positive] / widths[positive, None])
+        squeeze = (1 - power) * logs.mean(axis=1)
+        scores[positive] = score(_raised(logs, power), widths[positive]) - squeeze
+        options.append((power, widths, scores - _GAIN_FOR_POWER))
+    for widths in np.quantile(np.abs(gaps[:, :_PROBE_ROWS]), [0.05, 0.5], axis=1) + 1e-300:
+        tamed = np.arcsinh(probes / widths[:, None])
+        squeeze = np.log(np.cosh(tamed)).mean(axis=1)
+        options.append((np.nan, widths, score(tamed, widths) - squeeze - _GAIN_FOR_TAMING))
+    powers, widths, scores = map(np.array, zip(*options, strict=True))
+    best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
+    return powers[best], widths[best, np.arange(d)]
 
 
-def _rescale(gaps: Array, power: float | None, width: float) -> tuple[Array, Array, float]:
-    """Return the new values, how much each is squeezed, and the gain that this must bring."""
-    x = gaps / width
-    if power is None:
-        return np.arcsinh(x), np.hypot(1, x), _GAIN_FOR_TAMING
+def _rescale(gaps: Array, power: float, width: float) -> Array:
     if power == 1:
-        return x / max(np.abs(x).max(), 1e-300), np.abs(x).max(keepdims=True), 0.0
-    logs = np.log1p(np.maximum(x, -1 + 1e-16))
-    values = np.expm1(power * logs) / power if power else logs
-    return values, np.exp((1 - power) * logs), _GAIN_FOR_POWER
+        return gaps / max(np.abs(gaps).max(), 1e-300)
+    return (
+        np.arcsinh(gaps / width) if np.isnan(power) else _raised(_log_ratios(gaps / width), power)
+    )
 
 
-def _fit(gaps: Array, scale: Scale, trend: Array) -> float:
-    """Score a scale by the likelihood of a normal regression on it, as Box and Cox do."""
-    values, squeeze, cost = _rescale(gaps, *scale)
-    left = values - trend @ (values @ trend)
-    return float(-np.log(left.std() + 1e-300) - np.log(scale[1] * squeeze + 1e-300).mean() - cost)
+def _log_ratios(shares: Array) -> Array:
+    return np.log1p(np.maximum(shares, -1 + 1e-16))
+
+
+def _raised(logs: Array, power: float) -> Array:
+    return np.expm1(power * logs) / power if power else logs

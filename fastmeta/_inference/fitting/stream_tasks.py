@@ -54,7 +54,7 @@ class Stream(NamedTuple):
                     tick(min(TASK_SIMULATIONS, n - int(counts[0]) * TASK_SIMULATIONS))
                 absorb(int(counts[0]), part)
                 counts = counts + np.array([1, n_failed])
-                if saved:
+                if saved and saved.path:
                     saved.state |= {name: each.copy() for name, each in state.items()} | {
                         "counts": counts
                     }

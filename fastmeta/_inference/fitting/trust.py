@@ -5,7 +5,6 @@ not there. Its posteriors are then too narrow on simulations too, where that can
 """
 
 import numpy as np
-from scipy.special import log_softmax
 
 from fastmeta._inference.density.net import MixtureNet
 from fastmeta._kernels.compile import Array
@@ -31,7 +30,8 @@ def earned_trust(nets: list[MixtureNet], inputs: Array, residuals: Array, centre
     table = np.nan_to_num(np.mean(logs, axis=0), nan=-1e30, neginf=-1e30).reshape(rivals.shape)
     if np.count_nonzero(table.argmax(axis=1)) < _LEAST_MISTAKES:
         return 1.0
-    own = log_softmax(_POWERS[:, None, None] * table, axis=2)[..., 0]
+    lags = np.maximum(table - table.max(axis=1, keepdims=True), -300)  # Underflow is slow.
+    own = np.array([p * lags[:, 0] - np.log(np.exp(p * lags).sum(axis=1)) for p in _POWERS])
     scores = np.logaddexp(own, np.log(_SHARE_OF_OUTLIERS / rivals.shape[1]))
     best = scores.mean(axis=1).argmax()
     gain = scores[best] - scores[0]

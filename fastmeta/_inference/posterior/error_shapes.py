@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from fastmeta._inference.regression.gate import Cells, Gate
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.posterior import nearness
 
 # A table holds the quantiles at these normal scores. A Gaussian is linear between them.
 NODES = np.linspace(-3.6, 3.6, 96)
@@ -88,12 +89,7 @@ def _smoothed(row: Array) -> Array:
 
 def _places(location: Array, log_scale: Array, bounds: Array) -> Array:
     """List what shapes the errors: the estimate, its scale, and how near a bound it is."""
-    places = np.empty((len(location), 3))
-    places[:, 0], places[:, 1] = location, log_scale
-    scale = np.exp(log_scale)
-    below, above = np.maximum(location - bounds[0], 0), np.maximum(bounds[1] - location, 0)
-    places[:, 2] = 3 * (1 / (1 + (below / (3 * scale)) ** 2) - 1 / (1 + (above / (3 * scale)) ** 2))
-    return places
+    return np.column_stack([location, log_scale, nearness(location, np.exp(log_scale), *bounds)])
 
 
 def _quantiles(ordered: Array) -> Array:

@@ -19,7 +19,7 @@ from fastmeta._inference.regression.gate import Cells
 from fastmeta._inference.regression.location import LinearLocation
 from fastmeta._inference.regression.location_scale import Regression
 from fastmeta._kernels.compile import Array
-from fastmeta._kernels.posterior import quantile_moments
+from fastmeta._kernels.posterior import QuantileTables, quantile_moments
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
@@ -67,28 +67,12 @@ class QuantileCopula:
     def condition(self, summaries: Summaries, support: Support) -> tuple["Located", Array]:
         """Find each data set's posterior, and its distance from the simulations."""
         location, log_scale, distance = self.regression(summaries.values)
-        warp = self.warp
-        moments = np.empty((*location.shape, 2))
-        multimodal = np.empty(location.shape, bool)
-        for j, marginal in enumerate(self.marginals):
-            cells = marginal.cells(location[:, j], log_scale[:, j])
-            low, high = warp.mean[j] + warp.sd[j] * marginal.bounds
-            moments[:, j] = quantile_moments(
-                warp.mean[j] + warp.sd[j] * location[:, j],
-                warp.sd[j] * np.exp(log_scale[:, j]),
-                *cells,
-                marginal.table,
-                MASSES,
-                (max(low, -MAX_BENT), min(high, MAX_BENT)) if warp.bent[j] else (low, high),
-                bool(warp.bent[j]),
-            )
-            multimodal[:, j] = marginal.multimodal[cells.unit[:, 0]]
+        mean, sd, multimodal = quantile_moments(self._tables, location, log_scale)
         if isinstance(self.regression.location, LinearLocation):
-            mean = warp.inverse(location)  # The paper's estimate is the map's own output.
-        else:
-            mean = warp.centre + warp.width * moments[..., 0]
-        multimodal &= ~support.discrete & (log_scale > _LOG_SCALE_OF_ROUNDING)
-        mean, sd = support.project(mean, whole=False), warp.width * moments[..., 1]
+            mean = self.warp.inverse(location)  # The paper's estimate is the map's own output.
+        if np.count_nonzero(multimodal):
+            multimodal &= ~support.discrete
+        mean = support.project(mean, whole=False)
         located = Located(
             self, support, summaries.values, location, log_scale, mean, sd, multimodal
         )
@@ -99,6 +83,23 @@ class QuantileCopula:
     def tail_chances(self, summaries: Summaries, n_fitted: int) -> Array:
         """Bound the chance that a simulation has a statistic as far out as each data set's."""
         return self.regression.scores.tail_chances(summaries.values, n_fitted)
+
+    @functools.cached_property
+    def _tables(self) -> QuantileTables:
+        warp, own = self.warp, self.marginals
+        bounds = np.array([each.bounds for each in own])
+        ends = warp.mean + warp.sd * bounds.T
+        ends = np.where(warp.bent, ends.clip(-MAX_BENT, MAX_BENT), ends)
+        valleys = np.concatenate([each.multimodal for each in own])
+        return QuantileTables(
+            np.cumsum([0, *(len(each.table) for each in own)]),
+            np.ascontiguousarray(np.concatenate([each.gate.units for each in own])),
+            np.ascontiguousarray(np.concatenate([each.table for each in own])),
+            MASSES,
+            np.where(valleys, _LOG_SCALE_OF_ROUNDING, np.inf),
+            bounds,
+            np.column_stack([warp.mean, warp.sd, *ends, warp.bent, warp.centre, warp.width]),
+        )
 
 
 @dataclass
@@ -132,8 +133,10 @@ class Located:
 
         They are moved out of the gaps as draws are, so that all summaries describe one law.
         """
-        columns, chosen = list(self.support.gaps_of), np.arange(len(self.location))[rows]
-        for start in range(0, len(chosen) if columns else 0, _ROWS_PER_INTEGRAL):
+        if not (columns := list(self.support.gaps_of)):
+            return
+        chosen = np.arange(len(self.location))[rows]
+        for start in range(0, len(chosen), _ROWS_PER_INTEGRAL):
             some = slice(start, start + _ROWS_PER_INTEGRAL)
             values = self._at_levels(_EVEN_LEVELS, chosen[some])
             moved = self.support.reflect(np.concatenate(values))

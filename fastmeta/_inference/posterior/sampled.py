@@ -15,7 +15,7 @@ from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
-_FINAL_DRAWS = 8000
+_FINAL_DRAWS = 16_000
 _MEMORY_OF_DRAWS = 0.05
 _DRAWS_FOR_MODES = 2000
 

@@ -12,6 +12,7 @@ from fastmeta._inference.prior.density import NOTHING, PriorDensity
 from fastmeta._inference.prior.dependent import Dependent
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.gaussians import propose_steps
 
 _WALL = 3.0  # How much faster than the cloud's own density the target falls outside its reach.
 _PAST_THE_WALL = 1.0
@@ -203,6 +204,7 @@ def move(
     shares, height = cloud.shares(white)
     excess = terms @ weights - height - cloud.warp.log_slope(points)
     recall, reach, fresh_share = np.ones(len(points)), 0.7, _FRESH_SHARE
+    mixture, shares = (cloud.weights, cloud.means, cloud.factors), np.ascontiguousarray(shares)
     for sweep in range(4 * _MAX_SWEEPS):
         rows = np.arange(len(points))
         if recall.mean() <= memory or sweep >= _MAX_SWEEPS:
@@ -210,12 +212,12 @@ def move(
             if memory >= 0.2 or not len(rows):
                 break
         n = len(rows)
-        fresh = rng.random(n) < fresh_share
-        chances = np.where(fresh, cloud.weights[:, None], shares[:, rows])
-        components = (chances.cumsum(axis=0)[:-1] < rng.random(n)).sum(axis=0)
+        fresh, picks = rng.random(n) < fresh_share, rng.random(n)
         size = np.where(fresh, 1, np.minimum(reach * np.exp(rng.uniform(-0.7, 0.7, n)), 1))
-        kept, means = np.sqrt(1 - size**2), cloud.means[components].T
-        trial = means + kept * (white[:, rows] - means) + size * cloud.noise(components, rng)
+        own = (white, shares) if n == len(points) else (white[:, rows], shares[:, rows])
+        trial = propose_steps(
+            *own, mixture, fresh, size, picks, rng.standard_normal((n, len(white)))
+        )
         tried, (trial_shares, height) = cloud.restore(trial), cloud.shares(trial)
         trial_terms = terms_at(tried)
         trial_excess = trial_terms @ weights - height - cloud.warp.log_slope(tried)
@@ -227,7 +229,7 @@ def move(
             trial_excess[taken],
         )
         white[:, rows], shares[:, rows] = trial[:, taken], trial_shares[:, taken]
-        recall[rows] *= np.minimum(kept[taken], 1 - 1e-12)
+        recall[rows] *= np.minimum(np.sqrt(1 - size[taken] ** 2), 1 - 1e-12)
         rates = [(taken[kind].sum() + 0.35) / (kind.sum() + 1) for kind in (fresh, ~fresh)]
         reach = min(reach * np.exp(2 * (rates[1] - _WANTED_ACCEPTANCE)), 2.0)
         fresh_share = float(np.clip(4 * rates[0], 0.15, 0.9))

@@ -8,6 +8,7 @@ import numpy as np
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.gaussians import shares_of
 
 _MAX_COMPONENTS = 12
 _MAX_POINTS = 4000
@@ -82,13 +83,7 @@ class Cloud:
 
     def shares(self, white: Array) -> tuple[Array, Array]:
         """Return the components' ``(k, n)`` shares of each point, and the log density there."""
-        _, inverses, heights = self._inverses
-        scaled = inverses @ (white - self.means[:, :, None])
-        logs = heights[:, None] - np.einsum("kqn,kqn->kn", scaled, scaled) / 2
-        top = logs.max(axis=0)
-        shares = np.exp(np.maximum(logs - top, -100))
-        total = shares.sum(axis=0)
-        return shares / total, top + np.log(total)
+        return shares_of(white, self.means, *self._inverses[1:])
 
     def height(self, points: Array) -> Array:
         """Return the log density of ``(n, q)`` points on the warped scale."""

@@ -26,7 +26,7 @@ class Constraint:
 
     def __call__(self, theta: Array) -> Array:
         """Return which rows of ``(n, p)`` parameters pass."""
-        if not is_compiled(self.function) or len(theta) <= 1:
+        if len(theta) <= 1 or not is_compiled(self.function):
             return np.fromiter(map(self._verdict, theta.copy()), bool, len(theta))
         theta, out = np.require(theta, float, ["C", "W"]), np.empty(len(theta), bool)
         if self._loop is None:
@@ -162,7 +162,7 @@ class Support:
 
     def clip(self, theta: Array, *, whole: bool) -> Array:
         """Hold each value to its range. A draw must be ``whole``: possible, not just between."""
-        theta = theta.clip(self.low, self.high)
+        theta = np.minimum(np.maximum(theta, self.low), self.high)
         if whole:
             theta = self._out_of_gaps(theta)
             return np.where(self.discrete, np.rint(theta), theta)
@@ -177,7 +177,7 @@ class Support:
     def snap(self, theta: Array, *, whole: bool) -> Array:
         """Enforce all but the constraint."""
         theta = self.clip(theta, whole=whole)
-        for shares in self.simplexes:
+        for shares in self.simplexes if len(self.simplexes) else ():  # Even no turn is slow.
             positive = np.maximum(theta[:, shares], 1e-300)
             theta[:, shares] = positive / positive.sum(axis=1, keepdims=True)
         return theta
@@ -188,8 +188,7 @@ class Support:
         A point that breaks the constraint moves towards the nearest anchor until it passes.
         """
         theta = self.snap(theta, whole=whole)
-        broken = ~self.allows(theta)
-        if broken.any():
+        if self.constraint and np.count_nonzero(broken := ~self.constraint(theta)):
             outside = theta[broken]
             scale = self.anchors.std(axis=0) + 1e-300
             inside = self.anchors[nearest_unit(outside / scale, self.anchors / scale)]

@@ -1,5 +1,6 @@
 """The scale on which parameters are regressed."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,13 +43,14 @@ class Warp:
     def __call__(self, theta: Array) -> Array:
         """Map ``(..., p)`` parameters to the regression's scale."""
         scaled = (theta - self.centre) / self.width
-        np.arcsinh(scaled, out=scaled, where=self.bent)
+        if self.bent.any():
+            scaled[..., self.bent] = np.arcsinh(scaled[..., self.bent])
         return (scaled - self.mean) / self.sd
 
     def log_slope(self, theta: Array) -> Array:
         """Return the log Jacobian at ``(n, p)`` parameters, less a constant."""
-        scaled = (theta[:, self.bent] - self.centre[self.bent]) / self.width[self.bent]
-        return -np.log(np.hypot(1, scaled)).sum(axis=1)
+        sizes = np.abs((theta[:, self.bent] - self.centre[self.bent]) / self.width[self.bent])
+        return -np.log(np.maximum(np.sqrt(1 + np.minimum(sizes, 1e100) ** 2), sizes)).sum(axis=1)
 
     def log_slopes(self, theta: Array) -> Array:
         """Return the logarithm of each parameter's own slope, in full, as ``(..., p)``."""
@@ -63,7 +65,7 @@ class Warp:
         """Map ``(..., p)`` values back to parameters."""
         scaled = self.mean + self.sd * values
         if self.bent.any():
-            np.sinh(np.clip(scaled, -MAX_BENT, MAX_BENT), out=scaled, where=self.bent)
+            scaled[..., self.bent] = np.sinh(scaled[..., self.bent].clip(-MAX_BENT, MAX_BENT))
         return self.centre + self.width * scaled
 
 
@@ -84,5 +86,11 @@ def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bo
 
 def _normality(ordered: Array) -> float:
     """Correlate sorted values with normal quantiles. A uniform sample has 0.977."""
-    normal = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-    return float((ordered * normal).mean() / (ordered.std() * normal.std()))
+    centred = ordered - ordered.sum() / len(ordered)
+    return float(centred @ _unit_normal(len(ordered)) / np.sqrt(centred @ centred))
+
+
+@functools.lru_cache(maxsize=4)
+def _unit_normal(n: int) -> Array:
+    normal = ndtri((np.arange(n) + 0.5) / n)
+    return normal / np.linalg.norm(normal)

@@ -120,7 +120,13 @@ class Loop:
         inputs = given_inputs(self.model, bank._layout, bank._data)
         self.n_simulated += len(theta)
         summaries, error = Simulator(self.model, bank._layout, bank._kind, inputs).run(
-            theta, child(seed, "simulate"), self.runner, self.tick, size=bank._size, name=name
+            theta,
+            child(seed, "simulate"),
+            self.runner,
+            self.tick,
+            size=bank._size,
+            name=name,
+            own_streams=True,
         )
         self.bank = bank._extended(theta, summaries.values)
         self._first_error = self._first_error or error

@@ -8,6 +8,7 @@ import numpy as np
 from fastmeta._inference.regression.gate import Cells, Gate
 from fastmeta._kernels.cells import blend_experts
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.layers import PackedLayer
 from fastmeta._kernels.moments import cell_grams
 from fastmeta._kernels.nearest import N_NEIGHBOURS
 from fastmeta._kernels.quadratic import Products, count_terms, expand
@@ -93,3 +94,12 @@ class Layer:
     def __call__(self, placed: Placed) -> Array:
         """Predict ``(n, t)`` targets."""
         return blend_experts(placed.features, *placed.cells, self.coef, self.intercept)
+
+    def packed(self, conditions: tuple[int, ...], limits: Array) -> PackedLayer:
+        """Prepare it for `add_layer`, which needs no `Placed` rows."""
+        design, width = self.design, self.coef.shape[2]
+        kind = _guide_products(g := len(design.stretch))
+        arrays = design.stretch, design.gate.units, self.coef, self.intercept, limits
+        return PackedLayer.of(
+            (design.products, kind), width - count_terms(g, kind), conditions, *arrays
+        )

@@ -1,5 +1,6 @@
 """Point estimates from statistics: the default local regression, and the paper's linear map."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from fastmeta._inference.regression.gate import Gate
 from fastmeta._inference.regression.layers import Design, Layer, count_cells, count_features
 from fastmeta._kernels.cells import blend_experts
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.layers import PackedLayer, add_layer
 from fastmeta._kernels.quadratic import Products, count_terms
 from fastmeta._linear.moments import Moments
 
@@ -83,14 +85,9 @@ class LocalLocation:
             estimate = (estimate + location.layers[-1](placed)).clip(*limits)
         return location, estimate
 
-    def guide(self, estimate: Array, scores: Array, depth: int | None = None) -> Array:
-        """Return the guide of the layer at ``depth``, or of a next layer. The pilot has none."""
-        has_guide = len(self.layers) if depth is None else depth
-        return (
-            guide_from(estimate, scores, self.conditions)
-            if has_guide
-            else np.empty((len(scores), 0))
-        )
+    def guide(self, estimate: Array, scores: Array) -> Array:
+        """Return the guide of a next layer. The pilot has none."""
+        return guide_from(estimate, scores, self.conditions) if self.layers else estimate[:, :0]
 
     def extended(self, design: Design, grams: Array) -> "LocalLocation":
         """Add a layer, solved from the moments of what the present ones leave."""
@@ -101,12 +98,13 @@ class LocalLocation:
     def __call__(self, statistics: Array, scores: Array) -> Array:
         """Return ``(n, p)`` estimates."""
         estimate = np.zeros((len(scores), self.limits.shape[1]))
-        for depth, layer in enumerate(self.layers):
-            estimate += layer(layer.design(scores, self.guide(estimate, scores, depth)))
-            np.minimum(
-                np.maximum(estimate, self.limits[0], out=estimate), self.limits[1], out=estimate
-            )
+        for layer in self._packed:
+            add_layer(layer, scores, estimate, estimate)
         return estimate
+
+    @functools.cached_property
+    def _packed(self) -> list[PackedLayer]:
+        return [layer.packed(self.conditions, self.limits) for layer in self.layers]
 
 
 def design_layer(

@@ -1,15 +1,18 @@
 """From statistics to a location, a local scale and a misfit distance, all before calibration."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._inference.regression.gate import Cells
 from fastmeta._inference.regression.layers import Design, Layer, count_cells, count_features
 from fastmeta._inference.regression.location import LinearLocation, LocalLocation, Plan, guide_from
 from fastmeta._inference.regression.misfit import Misfit
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._kernels.compile import Array
+from fastmeta._kernels.layers import PackedLayer, add_layer
 
 _ROWS_PER_SCALE_COEFFICIENT = 80
 _VALUES_PER_CHUNK = 1 << 20
@@ -88,15 +91,20 @@ class Regression:
     def __call__(self, statistics: Array) -> LocationScale:
         """Predict from ``(n, d)`` statistics, a cache-sized chunk at a time."""
         step = max(256, _VALUES_PER_CHUNK // self.spread.coef.shape[2])
-        starts = range(0, len(statistics) or 1, step)
-        return LocationScale.join(
-            [self._predict(statistics[start : start + step]) for start in starts]
-        )
+        if len(statistics) <= step:
+            return self._predict(statistics)
+        starts = range(0, len(statistics), step)
+        return LocationScale.join([self._predict(statistics[i : i + step]) for i in starts])
 
     def _predict(self, statistics: Array) -> LocationScale:
         unclipped = self.scores(statistics)
         scores = self.scores.clip(unclipped)
         location = self.location(statistics, scores)
-        placed = self.spread.design(scores, guide_from(location, scores, self.conditions))
-        log_scale = self.typical_log_scale + self.spread(placed).clip(*self.spread_limits)
-        return LocationScale(location, log_scale, self.misfit(unclipped, scores, placed.cells))
+        spread = np.zeros(location.shape)
+        cells = Cells(*add_layer(self._spread, scores, location, spread))
+        distance = self.misfit(unclipped, scores, cells)
+        return LocationScale(location, self.typical_log_scale + spread, distance)
+
+    @functools.cached_property
+    def _spread(self) -> PackedLayer:
+        return self.spread.packed(self.conditions, self.spread_limits)

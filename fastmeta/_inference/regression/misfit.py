@@ -1,5 +1,6 @@
 """How far data lie from the simulations that gave a like estimate."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,9 +45,9 @@ class Misfit:
         Among many statistics, one beyond its simulated range would add little to the distance. So
         it is charged apart, and more heavily the rarer that is: about 2d times in n by chance.
         """
-        excess = scores - clipped
-        beyond = self.excess_weight * np.einsum("nd,nd->n", excess, excess)
-        return beyond + cell_distances(scores, *cells, self.means, self.whiteners)
+        return cell_distances(
+            scores, clipped, *cells, self.means, self.whiteners, self.excess_weight
+        )
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,17 @@ class NullDistances:
 
     def p_values(self, distances: Array, log_lengths: Array | None) -> Array:
         """Return the share of simulations that lie as far out or further, counting the data too."""
+        if log_lengths is None or not len(self.edges):
+            return self._levels.take(self.distances[0].searchsorted(distances))
+        group, nearer = self.edges.searchsorted(log_lengths), np.empty(len(distances), int)
+        for i in set(group.tolist()):
+            nearer[group == i] = self.distances[i].searchsorted(distances[group == i])
+        return self._levels.take(nearer)
+
+    @functools.cached_property
+    def _levels(self) -> Array:
         m = self.distances.shape[1]
-        group = 0 if log_lengths is None else self.edges.searchsorted(log_lengths)
-        nearer = np.empty(len(distances))
-        for i, null in enumerate(self.distances):
-            rows = group == i if len(self.edges) else slice(None)
-            nearer[rows] = null.searchsorted(distances[rows])
-        return (1 + m - nearer) / (1 + m)
+        return (1 + m - np.arange(m + 1)) / (1 + m)
 
     def far_beyond(self, distances: Array, n: int) -> Array:
         """Mark the distances that not even the furthest of ``n`` good data sets would reach."""

@@ -1,5 +1,6 @@
 """Normal scores, which tame heavy-tailed statistics before any regression."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,8 +49,13 @@ class Scores:
 
     def clip(self, scores: Array, out: Array | None = None) -> Array:
         """Hold scores to the simulated range, where a regression on them can be trusted."""
-        out = np.maximum(scores, self.scores[:, 0].copy(), out=out)
-        return np.minimum(out, self.scores[:, -1].copy(), out=out)
+        low, high = self._ends
+        out = np.maximum(scores, low, out=out)
+        return np.minimum(out, high, out=out)
+
+    @functools.cached_property
+    def _ends(self) -> tuple[Array, Array]:
+        return self.scores[None, :, 0].copy(), self.scores[None, :, -1].copy()
 
     def tail_chances(self, statistics: Array, n_fitted: int) -> Array:
         """Bound the chance that a simulation has a statistic as far out as each of n rows.
@@ -96,7 +102,7 @@ def _width_to_bend(ordered: Array) -> float:
 
 
 def _bent(statistics: Array, widths: Array) -> Array:
-    if not widths.any():
+    if not np.count_nonzero(widths):
         return statistics
     out, wide = statistics.copy(order="K"), widths > 0
     with np.errstate(over="ignore"):

@@ -1,8 +1,9 @@
 """The ways to call a simulator for a batch: plain, compiled and vectorised."""
 
+import ctypes
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,8 @@ class Job:
     stop: Array
     fail: Callable[[int, Exception, Callable[[], Call]], None]
     tick: Callable[[int], Any]
+    # The generator's state for each row, if the rows do not share one stream.
+    states: Array = field(default_factory=lambda: np.empty((0, 4), np.uint64))
 
 
 class PlainCaller:
@@ -47,6 +50,8 @@ class PlainCaller:
     def fill(self, job: Job) -> None:
         """Write a data set, or a NaN, for each row of the job."""
         for row in range(len(job.sizes)):
+            if len(job.states):
+                _words_of(job.rng)[:] = *job.states[row], 0
             state = job.rng.bit_generator.state
             try:
                 result = self._call(job, row, job.rng).using(job.rng)
@@ -94,6 +99,12 @@ def changed_shape(model: Model, theta: Array, detail: str) -> str:
     return f"The simulator's output changed shape at {model._prior.describe(theta)}. {detail}"
 
 
+def _words_of(rng: np.random.Generator) -> Array:
+    """View the four words of an SFC64's state, and a fifth that holds its spare 32 bits."""
+    words = (ctypes.c_uint64 * 5).from_address(rng.bit_generator.ctypes.state_address)
+    return np.frombuffer(memoryview(words), np.uint64)
+
+
 def _generator_at(state: Any) -> np.random.Generator:
     bits = np.random.SFC64(0)
     bits.state = state
@@ -120,7 +131,7 @@ class CompiledCaller(PlainCaller):
         self._loop = link(
             simulate_rows,
             calls,
-            *(given, counts, theta[None], rng, 0),
+            *(given, counts, theta[None], rng, np.zeros((0, 4), np.uint64), _words_of(rng), 0),
             *(np.zeros((1, 1, 1)), counts, np.zeros(1, np.bool_)),
         )
 
@@ -130,8 +141,9 @@ class CompiledCaller(PlainCaller):
 
         def run(cursor: Array, rng: np.random.Generator = job.rng, last: int | None = None) -> None:
             theta, n_inputs = job.theta[:last], self.layout.n_inputs
+            streams = rng, job.states, _words_of(rng) if len(job.states) else np.empty(0, np.uint64)
             if not self._loop(
-                job.given, job.sizes, theta, rng, n_inputs, job.out, cursor, job.stop
+                job.given, job.sizes, theta, *streams, n_inputs, job.out, cursor, job.stop
             ):
                 shape = (int(cursor[1]), int(cursor[2]))[: self.layout.parts[-1].ndim]
                 expected = self.layout.of_length(job.sizes[cursor[0]]).describe()
@@ -143,6 +155,8 @@ class CompiledCaller(PlainCaller):
             # The loop keeps no states, so run it again up to the call that raised.
             rng = _generator_at(state)
             run(np.zeros(3, np.int64), rng, row)
+            if len(job.states):
+                _words_of(rng)[:] = *job.states[row], 0
             return self._call(job, row, rng)
 
         run_resuming(

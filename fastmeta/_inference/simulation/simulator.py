@@ -30,11 +30,12 @@ _MIN_BLOCKS = 64
 
 
 class Task(NamedTuple):
-    """Simulations that share one random stream. Which they are depends on the run's size alone."""
+    """Simulations that share one random stream, unless each call has its own generator's state."""
 
     theta: Array
     sizes: Array
     seed: SeedSequence
+    states: Array | None = None  # (n, calls, 4)
 
 
 class Simulator:
@@ -65,11 +66,13 @@ class Simulator:
         size: int | None = None,
         name: str = "",
         few_blocks: bool = False,
+        own_streams: bool = False,
     ) -> tuple[Summaries, str]:
         """Return the statistics for ``(n, p)`` parameters, NaN for failures, and the first error.
 
         ``tick`` is told of finished simulations, and a checkpoint keeps them under ``name``.
-        ``few_blocks`` suits a run that is short and often repeated.
+        ``few_blocks`` suits a run that is short and often repeated. With ``own_streams`` each
+        simulation has a random stream, so that a short run can be cut to suit any workers.
         """
         n, runner, errors = len(theta), runner or Runner(), [""]
         size = self.inputs.length if self.inputs else size
@@ -78,22 +81,43 @@ class Simulator:
         step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
         step = self.layout.batch_size if few_blocks else step
         shape, here = (n, self.statistics.width), runner.executor is None
+        states = self._states(n, seed) if own_streams else None
+        if states is not None and here and not runner.checkpoint:
+            step = _MAX_BLOCK
 
         def task_of(block: Block) -> Task:
-            return Task(theta[slice(*block)], sizes[slice(*block)], child(seed, block.start))
+            rows = slice(*block)
+            own = None if states is None else states[rows]
+            return Task(theta[rows], sizes[rows], child(seed, block.start), own)
 
         def rows_of(result: tuple[Array, str]) -> Array:
             tick(0 if here else len(result[0]))
             errors[0] = errors[0] or result[1]
             return result[0]
 
-        tick(len(runner.saved(name, shape, step)))
+        tick(len(runner.saved(name, shape, step if states is None else 1)))
         work = functools.partial(self.run_task, tick=tick if here else int)
         with one_blas_thread():
             values = runner.fill(
-                name, work, shape, step, threaded=self.threaded, task_of=task_of, rows_of=rows_of
+                name,
+                work,
+                shape,
+                step,
+                threaded=self.threaded,
+                any_cut=states is not None,
+                task_of=task_of,
+                rows_of=rows_of,
             )
         return as_summaries(self.statistics, values), errors[0]
+
+    def _states(self, n: int, seed: SeedSequence) -> Array | None:
+        """Draw a generator's state for each call, unless a block's rows must share their draws."""
+        inputs = self.inputs
+        if self.model.batched or self.layout.missing.share or (inputs and inputs.resampled):
+            return None
+        return stream(seed, "states").bit_generator.random_raw(
+            (n, inputs.n_calls if inputs else 1, 4)
+        )
 
     def draw_sizes(self, n: int, rng: np.random.Generator) -> Array:
         """Spread lengths evenly in the logarithm, as errors fall with a power of the length."""
@@ -137,6 +161,8 @@ class Simulator:
                 sizes = np.full(len(given), n_rows)
             own_tick = tick if n_calls == 1 else int
             job = Job(theta, sizes, given, None, rng, stop, simulator_failed, own_tick)
+            if task.states is not None:
+                job.states = task.states[start:end].reshape(-1, 4).copy()
             batch = self._fill(job, layout, n_rows, lengths)
             tick((end - start) * (n_calls > 1))
             out[start:end] = summarise_simulations(
@@ -151,7 +177,10 @@ class Simulator:
             self._caller.fill(job)
             require_memory(3 * len(lengths) * max(map(len, job.out)), "Data sets this long")
             return Stack.of(job.out, 1).batch(np.arange(len(lengths)))
-        job.out = values = np.zeros((len(job.theta), n_rows, layout.width))
+        # The rows of failures are cleared later.
+        is_padded = job.sizes.min(initial=n_rows) < n_rows
+        shape = len(job.theta), n_rows, layout.width
+        job.out = values = np.zeros(shape) if is_padded else np.empty(shape)
         self._caller.fill(job)
         if self.inputs:
             values = values.reshape(len(lengths), -1, layout.width)[:, : self.inputs.length]

@@ -1,5 +1,6 @@
 """Statistics of independent draws: each column's distribution, and the columns' dependence."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -87,19 +88,23 @@ def quantile_block(ordered: Array, lengths: Array, n_quantiles: int) -> NamedCol
 
     A quantile is a short average of sorted values, so it moves smoothly for counts too.
     """
-    half = max(n_quantiles // 2, 1)
-    reach = min(2.6, 0.8 + 0.18 * half)
-    scores = np.linspace(-reach, reach, 2 * half + 1)
-    windows = ndtr(scores[:, None] + reach / half * np.array([-0.25, 0.25]))
+    windows, names = _quantile_windows(half := max(n_quantiles // 2, 1))
     quantiles = window_means(ordered, lengths, windows)
     gaps = np.maximum(np.diff(quantiles), 0)
     # Tied values leave gaps of zero. The floor scales with the data, but not with their tails.
     floor = 0.1 * gaps.min(axis=1, where=gaps > 0, initial=np.inf)
     floor[floor == np.inf] = TINY
-    names = [f"log gap {low:.1%} to {high:.1%}" for low, high in itertools.pairwise(ndtr(scores))]
     return NamedColumns(
         ["median", *names], np.column_stack([quantiles[:, half], np.log(gaps + floor[:, None])])
     )
+
+
+@functools.cache
+def _quantile_windows(half: int) -> tuple[Array, list[str]]:
+    reach = min(2.6, 0.8 + 0.18 * half)
+    scores = np.linspace(-reach, reach, 2 * half + 1)
+    names = [f"log gap {low:.1%} to {high:.1%}" for low, high in itertools.pairwise(ndtr(scores))]
+    return ndtr(scores[:, None] + reach / half * np.array([-0.25, 0.25])), names
 
 
 class _Column(NamedTuple):

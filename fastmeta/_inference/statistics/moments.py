@@ -45,7 +45,7 @@ class MomentStatistics:
         """What to call each, such as ``mean t0·x1``."""
         labels = [f"x{i}" for i in range(self.n_inputs)] + [f"t{i}" for i in range(self.n_targets)]
         terms = _factors(self.n_inputs, self.n_targets, self.products)
-        return ["mean " + "·".join(labels[i] for i in term if i < len(labels)) for term in terms]
+        return ["mean " + "·".join(labels[i] for i in term) for term in terms]
 
     @property
     def degrees(self) -> tuple[int, ...]:
@@ -60,15 +60,30 @@ class MomentStatistics:
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Return ``(n, width)`` moments, each over its own data set's length."""
-        out = np.empty((len(batch.values), self.width))
         values = np.require(batch.values, requirements=["C", "W"])
-        factors = _factors(self.n_inputs, self.n_targets, self.products)
-        batch_moments(values, batch.lengths, factors, out)
-        return out
+        halves = _halves(self.n_inputs, self.n_targets, self.products)
+        return batch_moments(values, batch.lengths, *halves)
 
 
 @functools.lru_cache(maxsize=16)
-def _factors(n_inputs: int, n_targets: int, products: bool) -> Array:
+def _halves(n_inputs: int, n_targets: int, products: bool) -> tuple[Array, Array]:
+    """Write each statistic as a product of two: of columns, of ones or of pairs of columns."""
+    width = n_inputs + n_targets
+    pairs: dict[tuple[int, ...], int] = {}
+
+    def place(half: tuple[int, ...]) -> int:
+        if len(half) == 2:
+            return pairs.setdefault(half, width + 1 + len(pairs))
+        return half[0] if half else width
+
+    halves = [
+        (place(term[: len(term) // 2]), place(term[len(term) // 2 :]))
+        for term in _factors(n_inputs, n_targets, products)
+    ]
+    return np.array(list(pairs), np.int64).reshape(-1, 2), np.array(halves, np.int64)
+
+
+def _factors(n_inputs: int, n_targets: int, products: bool) -> list[tuple[int, ...]]:
     """List the columns of ``[x, t]`` whose product is each statistic, lowest degree in x first."""
     width = n_inputs + n_targets
     x, t = ([(i,) for i in columns] for columns in (range(n_inputs), range(n_inputs, width)))
@@ -78,4 +93,4 @@ def _factors(n_inputs: int, n_targets: int, products: bool) -> Array:
     terms += [*x, *pairs]
     terms += [target * power for target in t for power in (2, 3, 4)]
     terms += [column * power for column in x for power in (3, 4) if products]
-    return np.array([term + (width,) * (4 - len(term)) for term in terms], np.int64)
+    return terms

@@ -32,8 +32,7 @@ def summarise_observed(
     stack: Stack, layout: AnyLayout, statistics: Statistics, *, many: bool, warns: bool
 ) -> Summaries:
     """Return the statistics of what `read_observed` gave. ``warns`` is of other lengths."""
-    strays = (stack.lengths < layout.min_rows) | (stack.lengths > layout.max_rows)
-    if warns and isinstance(layout, Layout) and strays.any():
+    if warns and isinstance(layout, Layout) and _has_strays(stack, layout):
         warn(
             f"The data's length differs from the model's, {layout.describe()}. The mean still "
             "serves, but the sd, the intervals and the fit p-value are those of the model's size. "
@@ -42,7 +41,7 @@ def summarise_observed(
         )
     table = stack.summarise(statistics) if len(stack) else np.empty((0, statistics.width))
     require_finite(table if many else table[0], "The statistics of the data")
-    return as_summaries(statistics, np.require(table, requirements=["C", "W"]))
+    return as_summaries(statistics, table if table.flags.carray else table.copy())
 
 
 def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many: bool) -> Stack:
@@ -53,8 +52,8 @@ def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many:
     )
     # Gaps may shorten a sample into the range, so its length is checked once they are gone.
     stack = _packed(data, layout, many, independent or _serves_any_length(layout, statistics))
-    finite = np.isfinite(stack.rows).all()
-    if independent:
+    finite = np.count_nonzero(np.isfinite(stack.rows)) == stack.rows.size
+    if independent and (not finite or _has_strays(stack, layout)):
         stack = _without_gaps(stack, layout, many, finite)
     if not finite or layout.missing.places:
         _check_gaps(stack, layout, many, allowed=bool(layout.missing))
@@ -84,9 +83,15 @@ def layout_like(layout: AnyLayout, table: Array) -> AnyLayout:
     return dataclasses.replace(layout.of_length(layout.length_of(table)), missing=missing)
 
 
+def _has_strays(stack: Stack, layout: AnyLayout) -> bool:
+    least, most = stack.extremes
+    return least < layout.min_rows or most > layout.max_rows
+
+
 def _serves_any_length(layout: AnyLayout, statistics: Statistics) -> bool:
-    cores = map(core_of, members_of(statistics))
-    return layout.n_inputs > 0 and all(isinstance(core, MomentStatistics) for core in cores)
+    return layout.n_inputs > 0 and all(
+        isinstance(core_of(member), MomentStatistics) for member in members_of(statistics)
+    )
 
 
 def _packed(data: Any, layout: AnyLayout, many: bool, any_length: bool) -> Stack:
@@ -173,7 +178,7 @@ def _compare_gaps(stack: Stack, layout: AnyLayout, many: bool) -> None:
             )
 
 
-def _without_gaps(stack: Stack, layout: AnyLayout, many: bool, finite: np.bool_) -> Stack:
+def _without_gaps(stack: Stack, layout: AnyLayout, many: bool, finite: bool) -> Stack:
     gaps = np.zeros(0, bool) if finite else np.asarray(np.isnan(stack.rows).any(axis=1))
     counts = np.zeros(len(stack), int) if finite else stack.count(gaps)
     lengths = stack.lengths - counts

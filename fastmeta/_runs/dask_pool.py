@@ -1,0 +1,103 @@
+"""A Dask cluster, whose workers come and go, and where every message has a price."""
+
+import contextlib
+import functools
+import itertools
+import pickle
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from dask import distributed
+
+from fastmeta._runs.in_flight import SECONDS_PER_WAIT, Pool
+from fastmeta._runs.pickling import dumps, dumps_in_parts, loads_in_parts
+from fastmeta._runs.threads import as_worker
+
+_MAX_RESULTS_AT_ONCE = 32
+_PARTS_KEPT = 4
+_parts: dict[str, bytes] = {}  # A worker's, from the least recently used on.
+_opening = threading.Lock()
+
+
+class DaskPool(Pool):
+    """It sends tasks and fetches results in batches. ``executor`` is a client, or made by one."""
+
+    def __init__(self, executor: Any) -> None:
+        self._client = getattr(executor, "_client", executor)
+        self._options = {**getattr(executor, "_kwargs", {}), "pure": False}
+        self._n_workers, self._counted = 1, -SECONDS_PER_WAIT
+
+    @contextlib.contextmanager
+    def serving(self, work: Callable[[Any], Any]) -> Iterator[None]:
+        """Leave the work with the scheduler, from which each worker fetches what it lacks.
+
+        Unlike scattered data, it needs no worker yet and outlives them all.
+        """
+        self._job, (self._root, parts) = f"fastmeta-{uuid.uuid4().hex}", dumps_in_parts(work)
+        with contextlib.ExitStack() as stack:
+            for digest, part in parts.items():
+                variable = distributed.Variable(f"{self._job}-{digest}", self._client)
+                variable.set(part)
+                stack.callback(variable.delete)
+            yield
+
+    def count_workers(self) -> int:
+        """Ask the scheduler, at most once a spell."""
+        if time.monotonic() >= self._counted + SECONDS_PER_WAIT:
+            self._n_workers = max(1, sum(self._client.nthreads().values()))
+            self._counted = time.monotonic()
+        return self._n_workers
+
+    def submit(self, tasks: list[Any]) -> Iterable[Any]:
+        """Send tasks as bytes, which Dask does not search for other tasks."""
+        if not tasks:
+            return []
+        run = functools.partial(_run_task, self._job, self._root)
+        return self._client.map(run, list(map(dumps, tasks)), key="fastmeta", **self._options)
+
+    def take(self, pending: Sequence[Any]) -> list[Any]:
+        """Wait for a third of the tasks, which leaves the workers enough, and take what is done."""
+        with contextlib.suppress(TimeoutError, distributed.CancelledError):
+            last = min(len(pending) // 3, _MAX_RESULTS_AT_ONCE - 1)
+            awaited = pending[0] if pending[last].done() else pending[last]
+            if not awaited.done():
+                distributed.wait([awaited], SECONDS_PER_WAIT)
+        first = itertools.islice(pending, _MAX_RESULTS_AT_ONCE)
+        finished = list(itertools.takewhile(lambda each: each.status == "finished", first))
+        if not finished and not pending[0].done():
+            return []
+        results = self._client.gather(finished) if finished else [pending[0].result()]
+        for future in finished:  # Or the loss of a worker would have them computed again.
+            future.release()
+        return list(map(pickle.loads, results))
+
+    def cancel(self, pending: Sequence[Any]) -> None:
+        """Cancel them in one message."""
+        if pending:
+            self._client.cancel(list(pending))
+
+
+@functools.lru_cache(maxsize=2)
+def _open(job: str, root: str) -> Any:
+    def fetch(digest: str) -> bytes:
+        part = _parts.pop(digest, None)
+        if part is None:
+            variable = distributed.Variable(f"{job}-{digest}", distributed.get_client())
+            # It is set before any task is sent. If it is gone, so is the job, and waiting is idle.
+            part = bytes(variable.get(timeout="100 ms"))
+        _parts[digest] = part
+        for old in list(_parts)[:-_PARTS_KEPT]:
+            del _parts[old]
+        return part
+
+    return loads_in_parts(root, fetch)
+
+
+def _run_task(job: str, root: str, task: bytes) -> bytes:
+    with _opening:
+        work = _open(job, root)
+    with as_worker():
+        return dumps(work(pickle.loads(task)))
