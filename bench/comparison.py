@@ -1,18 +1,17 @@
 """fastmeta beside sbi's NPE, an MLP and local-linear ABC, on the same simulations and test sets.
 
-sbi needs PyTorch and minutes, so it runs only with ``--sbi``. Results go to bench/results/.
+With ``--sbi`` it times sbi again, which needs sbi and PyTorch and takes about five minutes.
+Otherwise it keeps sbi's stored figures, which must be from the same kind of processor.
 """
 
 import argparse
 import contextlib
 import importlib.metadata
 import io
-import json
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -24,13 +23,12 @@ from sklearn.preprocessing import QuantileTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fastmeta as fm
-from bench.report import Report
+from bench.report import PROCESSOR, Report, read, write
 from bench.tasks import TASKS, simulate_statistics
 
 Array = np.ndarray
 Predict = Callable[[Array], tuple[Array, Array | None]]  # Means, and (n, p, 2) intervals.
 
-RESULTS = Path(__file__).parent / "results" / "comparison.json"
 MAX_FITS, ENOUGH_SECONDS = 9, 10  # A short fit is repeated, since one timing of it is noisy.
 
 
@@ -146,18 +144,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sbi", action="store_true")
     methods = {"fastmeta": fit_fastmeta, "MLP": fit_mlp, "local-linear ABC": fit_abc}
+    results: dict[str, dict] = {task: {} for task in TASKS}
     if parser.parse_args().sbi:
         importlib.import_module("sbi.inference")  # Importing is no part of the fit.
         methods[f"sbi {importlib.metadata.version('sbi')} NPE"] = fit_sbi
+    elif (stored := read("comparison"))["processor"] == PROCESSOR:
+        results = stored["tasks"]
+    else:
+        raise SystemExit(f"sbi was timed on a {stored['processor']}. Run this with --sbi.")
     warnings.simplefilter("ignore")
     threadpool_limits(1)
     numba.set_num_threads(1)
-    report, results = Report(), {}
+    report = Report()
     for task, build in TASKS.items():
         model = build()
         train, test = simulate_statistics(model, 10_000, 0), simulate_statistics(model, 2_000, 1)
         measure(fit_fastmeta, model, train, test)  # Compiles.
-        results[task] = {name: measure(fit, model, train, test) for name, fit in methods.items()}
+        results[task] |= {name: measure(fit, model, train, test) for name, fit in methods.items()}
         ours = results[task]["fastmeta"]
         for name, peer in results[task].items():
             if factor := {"MLP": 10, "sbi": 500}.get(name[:3]):
@@ -169,7 +172,7 @@ def main() -> None:
                 report.check(
                     f"{task}: error above that of {name}", ours["error"] - peer["error"], high=0.01
                 )
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    write("comparison", {"processor": PROCESSOR, "tasks": results})
     report.finish()
 
 

@@ -9,24 +9,20 @@ import argparse
 import contextlib
 import functools
 import io
-import json
 import os
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import numba
 import numpy as np
-from llvmlite import binding
 
 import fastmeta as fm
-from bench.report import Report
+from bench.report import PROCESSOR, Report, read, write
 from bench.sbibm_tasks import MODELS, c2st, observation
 from bench.tasks import simulate
 
-RESULTS = Path(__file__).parent / "results" / "density-speed.json"
 TASKS = "two_moons", "slcp"
 N_DATASETS, N_DRAWS = 10_000, 1_000
 # sbi is timed on a part, and scaled up. The quickest of these sizes of batch counts.
@@ -87,12 +83,12 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     warnings.simplefilter("ignore", UserWarning)
     numba.set_num_threads(1)
-    report, processor = Report(), binding.get_host_cpu_name()
+    report = Report()
     if parser.parse_args().sbi:
         figures = {task: measure(task, train_sbi, SBI_DATASETS, 0) for task in TASKS}
-        RESULTS.write_text(json.dumps({"processor": processor, "sbi": figures}, indent=1) + "\n")
-    results = json.loads(RESULTS.read_text())
-    if results["processor"] != processor:
+        write("density-speed", {"processor": PROCESSOR, "sbi": figures})
+    results = read("density-speed")
+    if results["processor"] != PROCESSOR:
         raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
     results["fastmeta"] = {}
     for task, theirs in results["sbi"].items():
@@ -103,7 +99,7 @@ def main() -> None:
         for stage, least in ("training", 50), ("drawing", 20):
             report.check(f"{task}: sbi's {stage} over ours", theirs[stage] / ours[stage], least)
         report.check(f"{task}: our C2ST", ours["c2st"], high=theirs["c2st"] + 0.02)
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    write("density-speed", results)
     report.finish()
 
 

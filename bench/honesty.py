@@ -3,14 +3,13 @@
 The second part also reads the runs that ``python -m bench.sbibm`` stored.
 """
 
-import json
 import warnings
 
 import numpy as np
 
 import fastmeta as fm
 from bench import influenza, sbibm
-from bench.report import Report, on_every_core
+from bench.report import Report, on_every_core, read
 from bench.tasks import simulate
 
 MODELS = {
@@ -51,9 +50,7 @@ def main() -> None:
         pooled += rates
     report.check("pooled coverage of 90% intervals", np.mean(pooled), 0.87, 0.93)
 
-    runs = [
-        (r["shift"], r["stretch"], r["converged"]) for r in json.loads(sbibm.RESULTS.read_text())
-    ]
+    runs = [(r["shift"], r["stretch"], r["converged"]) for r in read("sbibm")]
     runs += on_every_core(
         starved, [(t, n, k) for t in sbibm.MODELS for n in STARVED for k in (1, 2, 3)]
     )

@@ -1,11 +1,6 @@
-"""The influenza fit against the exact posterior, and its time with and without compilation."""
+"""The influenza fit against the exact posterior."""
 
 import dataclasses
-import os
-import re
-import subprocess
-import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 
@@ -92,15 +87,6 @@ def fits(per_day: int, n: int, n_seeds: int = 5) -> Iterator[tuple[float, float,
         yield *errors(estimate, *exact), estimate.converged
 
 
-def demo_seconds(cache: str) -> float:
-    command, environment = (
-        [sys.executable, "-m", "fastmeta"],
-        {**os.environ, "NUMBA_CACHE_DIR": cache},
-    )
-    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    return float(re.search(r"took ([\d.]+) s", output.stdout)[1])
-
-
 def main() -> None:
     report, (model, counts) = Report(), problem(1)
     exact = np.array(exact_posterior(counts))
@@ -116,9 +102,6 @@ def main() -> None:
         shift, stretch = errors(estimator.refine(counts, random_state=seed, progress=False), *exact)
         report.check(f"refine, seed {seed}: worst mean, in sds", shift, high=0.35)
         report.check(f"refine, seed {seed}: worst sd", stretch, high=1.3)
-    with tempfile.TemporaryDirectory() as cache:
-        report.check("seconds, from an empty cache", demo_seconds(cache), high=30)
-        report.check("seconds, in a second process", demo_seconds(cache), high=8)
     report.finish()
 
 

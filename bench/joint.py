@@ -1,21 +1,18 @@
 """The joint posteriors of `train`: sbibm, the textbook tasks, other priors and designs, memory."""
 
-import json
 import time
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
 from numba import njit
 from scipy import stats
 
 import fastmeta as fm
-from bench.report import Report, on_every_core
+from bench.report import Report, on_every_core, write
 from bench.sbibm_tasks import MODELS, c2st, observation
 from bench.tasks import TASKS, cheap_model
 
-RESULTS = Path(__file__).parent / "results" / "joint.json"
 # NPE with 100,000 simulations in the paper, as means over observations 1 to 3.
 PUBLISHED = {
     "slcp_distractors": 0.865,
@@ -55,7 +52,7 @@ def score(task: str, method: str) -> dict:
 def on_sbibm(report: Report) -> None:
     jobs = [(task, "density") for task in PUBLISHED] + [(task, "local") for task in DEFAULT_TARGETS]
     runs = on_every_core(score, jobs)
-    RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n")
+    write("joint", runs)
     means = [np.mean(run["c2st"]) for run in runs]
     for (task, method), mean in zip(jobs, means, strict=True):
         most = PUBLISHED[task] + 0.02 if method == "density" else DEFAULT_TARGETS[task]

@@ -1,12 +1,13 @@
 """Memory and time of long runs, scaling over cores and workers, and the driver's cost per task."""
 
 import argparse
+import contextlib
 import gc
 import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -42,6 +43,13 @@ def seconds_to_train(model: fm.Model, n: int, executor: Any = None) -> float:
     start = time.perf_counter()
     fm.train(model, n_simulations=n, random_state=0, executor=executor, progress=False)
     return time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def local_cluster(n_workers: int) -> Iterator[Client]:
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
+        yield client
 
 
 def busy_for_5_ms(theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,37 +93,62 @@ def check_leaks(report: Report) -> None:
 
 
 def check_scaling(report: Report) -> None:
-    model, seconds = fm.examples.ma2(), []
-    for n_threads in (1, 2):
+    model, turns = fm.examples.ma2(), []
+    seconds_to_train(model, 300_000)
+    for n_threads in (1, 2) * 2:
         numba.set_num_threads(n_threads)
-        seconds.append(min(seconds_to_train(model, 5_000_000) for _ in range(2)))
-    report.check("two threads / one, @njit MA(2)", seconds[0] / seconds[1], 1.8)
+        turns.append(seconds_to_train(model, 10_000_000))
+    report.check("two threads / one, @njit MA(2)", min(turns[::2]) / min(turns[1::2]), 1.85)
 
     slow, seconds = fm.Model(busy_for_5_ms, {"a": (0, 1)}), []
     for n_workers in (1, 2):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
+        with local_cluster(n_workers) as client:
             seconds_to_train(slow, 100, client)
             seconds.append(seconds_to_train(slow, 3_000, client))
-            if n_workers == 2:
-                cpu = []
-                for n_tasks in (2, 2, 202):  # The scheduler runs in this process, so it counts too.
-                    start = time.process_time()
-                    seconds_to_train(model, 200_000 + 32_768 * n_tasks, client)
-                    cpu.append(time.process_time() - start)
-                report.show("driver and scheduler, CPU ms per task", 1e3 * (cpu[2] - cpu[1]) / 200)
     report.check("two Dask workers / one, 5 ms Python simulator", seconds[0] / seconds[1], 1.8)
 
 
+def check_driver(report: Report) -> None:
+    model, cpu = fm.examples.ma2(), []
+    with local_cluster(2) as client:
+        for n_tasks in (2, 2, 402):  # The scheduler runs in this process, so it counts too.
+            start = time.process_time()
+            seconds_to_train(model, 200_000 + 32_768 * n_tasks, client)
+            cpu.append(time.process_time() - start)
+    report.check("driver and scheduler, CPU ms per task", 1e3 * (cpu[2] - cpu[1]) / 400, high=3)
+
+
+def check_busy_workers(report: Report, n_workers: int = 32, n: int = 5_000) -> None:
+    def sleepy(theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        time.sleep(1.0 if rng.random() < 0.1 else 0.2)
+        return rng.normal(theta, 0.1)
+
+    model, data = fm.Model(sleepy, {"a": (-3, 3), "b": (-3, 3)}), [0.5, 1.0]
+    with local_cluster(n_workers) as client:
+        options = {"random_state": 0, "executor": client, "progress": False}
+        fm.fit(model, data, n_simulations=300, **options)  # Every process loads its kernels.
+        start = time.perf_counter()
+        fm.fit(model, data, n_simulations=n, **options)
+        seconds = time.perf_counter() - start
+    ideal = n * (0.9 * 0.2 + 0.1 * 1.0) / n_workers
+    report.check(f"fit on {n_workers} workers, share of the ideal rate", ideal / seconds, 0.75)
+
+
 def main() -> None:
-    checks = {"length": check_length, "leaks": check_leaks, "scaling": check_scaling}
+    checks = {
+        "length": check_length,
+        "leaks": check_leaks,
+        "scaling": check_scaling,
+        "driver": check_driver,
+        "busy": check_busy_workers,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=checks)
     only, report = parser.parse_args().only, Report()
     warnings.simplefilter("ignore")
     for name in [only] if only else checks:
         checks[name](report)
-    report.finish()
+    report.finish(keep=not only)
 
 
 if __name__ == "__main__":

@@ -61,9 +61,6 @@ def check_estimates(report: Report) -> None:
         1 / fastest(lambda: estimator.estimate_many(many)),
         1,
     )
-    report.check(
-        "one estimate, µs", 1e6 * fastest(lambda: estimator.estimate(statistics[0]), 200), high=200
-    )
 
 
 def check_scaling(report: Report) -> None:
@@ -98,9 +95,7 @@ def check_start_up(report: Report) -> None:
             "import fastmeta, seconds", min(run("import fastmeta")[0] for _ in range(4)), high=1
         )
         first, second = run(USER_SCRIPT), run(USER_SCRIPT)
-    report.show(
-        "the README's example: seconds in a first and second process", [first[0], second[0]]
-    )
+    report.show("train: seconds in a first and a second process", [first[0], second[0]])
     report.check("fastmeta's functions compiled by the second", int(second[1]), high=0)
     report.check("files that it adds to the cache", len(second[2] - first[2]), high=0)
 

@@ -23,7 +23,10 @@ def read(name: str) -> Any:
 
 
 def write(name: str, results: Any) -> None:
-    (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+    text = json.dumps(results, indent=1)
+    if isinstance(results, list):  # A line for each run.
+        text = "[\n" + ",\n".join(map(json.dumps, results)) + "\n]"
+    (RESULTS / f"{name}.json").write_text(text + "\n")
 
 
 class Report:

@@ -1,18 +1,15 @@
 """`fit` on the ten tasks of sbibm, with default arguments, against the best published results."""
 
-import json
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 
 import fastmeta as fm
 from bench.influenza import errors
-from bench.report import Report, on_every_core
+from bench.report import Report, on_every_core, write
 from bench.sbibm_tasks import MODELS, c2st, observation
 
-RESULTS = Path(__file__).parent / "results" / "sbibm.json"
 MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
 NOISE = 0.015
 # The best of the paper's eight methods, as means over observations 1 to 3, for each budget.
@@ -63,7 +60,7 @@ def means(runs: list[dict], n: int) -> np.ndarray:
 def main() -> None:
     jobs = [(task, n, number) for n in MEAN_TARGETS for task in PUBLISHED for number in (1, 2, 3)]
     report, runs = Report(), on_every_core(run, jobs)
-    RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n")
+    write("sbibm", runs)
     for (n, target), best in zip(
         MEAN_TARGETS.items(), np.array([*PUBLISHED.values()]).T, strict=True
     ):

@@ -7,22 +7,18 @@ Otherwise it keeps sbi's stored figures, which must be from the same kind of pro
 import argparse
 import contextlib
 import io
-import json
 import os
 import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import numba
 import numpy as np
-from llvmlite import binding
 
 import fastmeta as fm
-from bench.report import Report
+from bench.report import PROCESSOR, Report, read, write
 from bench.sbibm_tasks import MODELS, c2st, observation
 
-RESULTS = Path(__file__).parent / "results" / "sbibm-speed.json"
 TASKS = "two_moons", "slcp"
 
 
@@ -68,24 +64,24 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     warnings.simplefilter("ignore", fm.MultimodalWarning)
     numba.set_num_threads(1)
-    report, processor = Report(), binding.get_host_cpu_name()
+    report = Report()
     if parser.parse_args().sbi:
         results = {
-            "processor": processor,
+            "processor": PROCESSOR,
             "sbi": {task: measure(task, sbi_draws) for task in TASKS},
         }
-        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    results = json.loads(RESULTS.read_text())
-    if results["processor"] != processor:
+        write("sbibm-speed", results)
+    results = read("sbibm-speed")
+    if results["processor"] != PROCESSOR:
         raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
     results["fastmeta"] = {}
     for task, theirs in results["sbi"].items():
         our_draws(MODELS[task], observation(task, 1)[0], 3)  # Compiles.
         runs = [measure(task, our_draws, seed) for seed in range(3)]
         ours = results["fastmeta"][task] = {key: np.mean([r[key] for r in runs]) for key in theirs}
-        report.check(f"{task}: sbi's time over ours", theirs["seconds"] / ours["seconds"], 100)
+        report.check(f"{task}: sbi's time over ours", theirs["seconds"] / ours["seconds"], 200)
         report.check(f"{task}: our C2ST", ours["c2st"], high=theirs["c2st"] + 0.02)
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    write("sbibm-speed", results)
     report.finish()
 
 

@@ -1,34 +1,33 @@
-"""Write the tables of docs/performance.md from bench/results/."""
+"""Write the tables of docs/performance.md, and the README's plot, from bench/results/."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from bench.joint import PUBLISHED as NPE
+from bench.plot import plot_accuracy
+from bench.report import RESULTS, read
 from bench.sbibm import MEAN_TARGETS, PUBLISHED, means
+from bench.speed.targets import progress, ratio, share
 
 ROOT = Path(__file__).parents[1]
 COLUMNS = {"one": "One core", "all": "All cores", "avx2": "AVX2"}
-LIMITS = {"bytes_read": "reads", "bytes_written": "writes", "multiply_adds": "arithmetic"}
 
 
-def read(name: str) -> Any:
-    return json.loads((ROOT / "bench" / "results" / f"{name}.json").read_text())
+def speed_runs() -> dict[str, Any]:
+    """Read each column's run. A processor without AVX-512 has no need of the last."""
+    names = {column: f"speed-{setting}" for setting, column in COLUMNS.items()}
+    return {key: read(name) for key, name in names.items() if (RESULTS / f"{name}.json").exists()}
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
 
 
-def ratio(case: dict[str, Any]) -> float:
-    return min(case["peers"].values()) / case["ours"]
-
-
 def machine() -> str:
     runs: dict[str, list[str]] = {}
-    for setting, column in COLUMNS.items():
-        facts = read(f"speed-{setting}")["machine"]
+    for column, run in speed_runs().items():
+        facts = run["machine"]
         versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
         text = f"{facts['processor']}, OpenBLAS kernel {facts['blas_kernel']}; {versions}"
         runs.setdefault(text, []).append(column)
@@ -41,37 +40,25 @@ def machine() -> str:
 
 
 def kernels() -> str:
-    one, every, avx2 = (read(f"speed-{setting}") for setting in COLUMNS)
-    rows = []
-    for name, case in one["cases"].items():
-        bound, limit = max(
-            (case[key] / one["machine"][key], label) for key, label in LIMITS.items()
-        )
-        rows.append(
-            [
-                name,
-                f"{1e3 * case['ours']:.3g}",
-                min(case["peers"], key=case["peers"].get),
-                f"{ratio(case):.2f}" + " (missed)" * (ratio(case) < case["target"]),
-                f"{case['target']:g}",
-                f"{ratio(every['cases'][name]):.2f}",
-                f"{ratio(avx2['cases'][name]):.2f}",
-                f"{bound / case['ours']:.0%} of {limit}" if bound else "",
-                f"{max(case['first_call'] - case['ours'], 0):.1f}",
-            ]
-        )
-    header = [
-        "Case",
-        "ms",
-        "Fastest peer",
-        "One core",
-        "Target",
-        "All cores",
-        "AVX2",
-        "Limit",
-        "Compile, s",
+    def cell(name: str, run: dict[str, Any]) -> str:
+        case, facts = run["cases"][name], run["machine"]
+        reached, limit = share(case, facts)
+        text = f"{ratio(case):.2f}" + f"; {reached:.0%} of {limit}" * (reached > 0)
+        return text + " (missed)" * (progress(case, facts)[0] < 1)
+
+    runs, one = speed_runs(), read("speed-one")
+    rows = [
+        [
+            name,
+            f"{1e3 * case['ours']:.3g}",
+            min(case["peers"], key=case["peers"].get),
+            progress(case, one["machine"])[1],
+            *(cell(name, run) for run in runs.values()),
+            f"{max(case['first_call'] - case['ours'], 0):.1f}",
+        ]
+        for name, case in one["cases"].items()
     ]
-    return table(header, rows)
+    return table(["Case", "ms", "Fastest peer", "Target, one core", *runs, "Compile, s"], rows)
 
 
 def comparison() -> str:
@@ -84,7 +71,7 @@ def comparison() -> str:
             f"{result['fit_seconds']:.3g}",
             f"{1e6 * result['predict_seconds']:,.0f}",
         ]
-        for task, methods in read("comparison").items()
+        for task, methods in read("comparison")["tasks"].items()
         for method, result in methods.items()
     ]
     return table(["Task", "Method", "Error", "90% coverage", "Fit, CPU s", "µs per data set"], rows)
@@ -156,6 +143,7 @@ def main() -> None:
         start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
         text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")
+    plot_accuracy(ROOT / "docs" / "accuracy.png")
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from bench.report import Report
+from bench.report import RESULTS, Report, read, write
+from bench.speed.targets import progress
+from fastmeta._kernels.simd import REGISTER_BYTES
 
-RESULTS = Path(__file__).parents[1] / "results"
-RECORDS = RESULTS / "records.json"
 ALLOWED_LOSS = 0.3
 
 _ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -32,14 +32,18 @@ SETTINGS = {
 }
 
 
-def run(setting: str) -> dict[str, Any]:
-    """Time every case in a new process, from an empty Numba cache."""
+def _launcher(setting: str) -> tuple[list[str], dict[str, str]]:
+    """Return the start of a command that runs a module, and its environment."""
     slowing = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"
-    environment = {
-        key: value for key, value in os.environ.items() if key not in slowing
-    } | SETTINGS[setting]
+    environment = {key: value for key, value in os.environ.items() if key not in slowing}
     # JAX has no setting for its threads, so one core is enforced by affinity.
     python = [*["taskset", "-c", "0"] * (setting != "all"), sys.executable, "-m"]
+    return python, environment | SETTINGS[setting]
+
+
+def run(setting: str) -> dict[str, Any]:
+    """Time every case in a new process, from an empty Numba cache."""
+    python, environment = _launcher(setting)
     machine = json.loads(subprocess.check_output([*python, "bench.speed.machine"], env=environment))
     # The OpenBLAS inside faiss is too old to know newer processors by itself.
     environment.setdefault("OPENBLAS_CORETYPE", machine["blas_kernel"])
@@ -59,6 +63,21 @@ def run(setting: str) -> dict[str, Any]:
         "machine": machine,
         "cases": {case["params"]["name"]: case["extra_info"] for case in cases},
     }
+
+
+def with_compiling(result: dict[str, Any]) -> dict[str, Any]:
+    """Add the first run's compiling to the cases."""
+    python, environment = _launcher("one")
+    with tempfile.TemporaryDirectory() as cache:
+        environment["NUMBA_CACHE_DIR"] = cache
+        output = subprocess.check_output([*python, "bench.speed.compiling"], env=environment)
+    return result | {"cases": result["cases"] | {"Compiling for the README": json.loads(output)}}
+
+
+def judge(report: Report, setting: str, result: dict[str, Any]) -> None:
+    for name, case in result["cases"].items():
+        reached, target = progress(case, result["machine"])
+        report.check(f"{setting}: {name}, over {target}", reached, 1)
 
 
 def baseline_ratios(result: dict[str, Any]) -> dict[str, float]:
@@ -85,16 +104,20 @@ def check(result: dict[str, Any], records: dict[str, dict[str, float]]) -> Repor
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("actions", nargs="+", choices=[*SETTINGS, "check", "record"])
-    records = json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
-    for action in parser.parse_args().actions:
-        if action == "check":
-            check(run("one"), records).finish(keep=False)
-        elif action == "record":
-            result = run("one")
-            records[result["machine"]["processor"]] = baseline_ratios(result)
-            RECORDS.write_text(json.dumps(records, indent=1) + "\n")
+    actions, report = parser.parse_args().actions, Report()
+    if actions == ["check"]:
+        check(with_compiling(run("one")), read("records")).finish(keep=False)
+    for action in actions:
+        if action == "record":
+            result = with_compiling(read("speed-one") if "one" in actions else run("one"))
+            ratios = {result["machine"]["processor"]: baseline_ratios(result)}
+            write("records", read("records") | ratios)
+        elif action == "avx2" and REGISTER_BYTES <= 32:  # "one" has measured this.
+            (RESULTS / "speed-avx2.json").unlink(missing_ok=True)
         else:
-            (RESULTS / f"speed-{action}.json").write_text(json.dumps(run(action), indent=1) + "\n")
+            write(f"speed-{action}", result := run(action))
+            judge(report, action, result)
+    report.finish(keep=False)
 
 
 if __name__ == "__main__":

@@ -21,40 +21,42 @@ N_OUTPUTS = count_outputs(*HEAD[:3])
 # Three products for each layer, but the first needs no gradient for its inputs.
 MULTIPLY_ADDS = N_STEPS * BATCH * HIDDEN * (2 * N_INPUTS + 6 * HIDDEN + 3 * N_OUTPUTS)
 _LATER, _EARLIER = np.tril_indices(HEAD.d, -1)
+_PICK = np.eye(HEAD.d, dtype=np.float32)[:, _EARLIER], np.eye(HEAD.d, dtype=np.float32)[_LATER]
 
 
-def _layers(weights: Array) -> list[Array]:
+def layers_of(weights: Array) -> list[Array]:
     shapes = [(n, HIDDEN) for fan in (N_INPUTS, HIDDEN, HIDDEN) for n in (fan, 1)]
     shapes += [(N_OUTPUTS, HIDDEN), (1, N_OUTPUTS)]
     parts = np.split(weights, np.cumsum(np.prod(shapes, axis=1)))
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
 
 
-def _loss(xp: Any, log_sum: Callable[..., Any], layers: Any, pick: Any, x: Any, y: Any) -> Any:
-    """Write minus the mean log density once, for either library. ``pick`` has two 0/1 matrices."""
+def log_densities(
+    xp: Any, log_sum: Callable[..., Any], layers: Any, x: Any, y: Any, pick: Any = _PICK
+) -> Any:
+    """Write the net once, for any library. ``pick`` has two 0/1 matrices."""
     for weights, biases in zip(layers[0:6:2], layers[1:6:2], strict=True):
         x = x @ weights + biases
         x = x * (1 + x / xp.sqrt(1 + x * x)) / 2
-    parts, d = (x @ layers[6].T + layers[7]).reshape(BATCH, HEAD.n_components, -1), HEAD.d
+    parts, d = (x @ layers[6].T + layers[7]).reshape(len(x), HEAD.n_components, -1), HEAD.d
     means, log_precisions, lean = (parts[..., 1 + i * d : 1 + (i + 1) * d] for i in range(3))
     gaps = y[:, None] - means
     z = xp.exp(log_precisions) * (gaps + (parts[..., 1 + 3 * d :] * (gaps @ pick[0])) @ pick[1])
     skew, root = MAX_SKEW * lean / xp.sqrt(1 + lean * lean), xp.sqrt(1 + z * z)
     logs = log_precisions + xp.log(1 + skew * z / root) - (z + skew * (root - 1)) ** 2 / 2
-    return (log_sum(parts[..., 0], 1) - log_sum(parts[..., 0] + logs.sum(2), 1)).mean()
+    return log_sum(parts[..., 0] + logs.sum(2), 1) - log_sum(parts[..., 0], 1)
 
 
 def training_steps() -> Case:
     """Four components on eight statistics, with clipping, AdamW and the moving average.
 
-    Target: 2. PyTorch takes part if it is installed.
+    PyTorch takes part if it is installed.
     """
     rng = np.random.default_rng(0)
     x = rng.normal(size=(8_000, N_INPUTS)).astype(np.float32)
     y = np.float32(np.sin(x) + 0.5 * rng.normal(size=x.shape))
     start, settings = MixtureNet.start(HEAD, N_INPUTS, rng).weights, schedule(N_STEPS)
     batches, shape = rng.integers(len(x), size=(N_STEPS, BATCH)), np.array(HEAD.shape(N_INPUTS))
-    pick = np.eye(HEAD.d, dtype=np.float32)[:, _EARLIER], np.eye(HEAD.d, dtype=np.float32)[_LATER]
 
     def ours() -> Array:
         state = aligned(5 * len(start), np.float32).reshape(5, -1)
@@ -65,7 +67,9 @@ def training_steps() -> Case:
     def jax_step(state: Any, step: Any) -> Any:
         (rows, (rate, first, second, share)), layers = step, [part[0] for part in state]
         batch = jnp.asarray(x)[rows], jnp.asarray(y)[rows]
-        slopes = jax.grad(lambda own: _loss(jnp, jax.nn.logsumexp, own, pick, *batch))(layers)
+        slopes = jax.grad(lambda own: -log_densities(jnp, jax.nn.logsumexp, own, *batch).mean())(
+            layers
+        )
         clip = jnp.minimum(1, mixture_net.MAX_NORM / jnp.sqrt(sum((g * g).sum() for g in slopes)))
         updated = []
         for (weight, average, mean, spread), slope in zip(state, slopes, strict=True):
@@ -82,22 +86,23 @@ def training_steps() -> Case:
     scan = jax.jit(lambda state: jax.lax.scan(jax_step, state, (batches, np.float32(settings)))[0])
 
     def with_jax() -> Array:
-        state = scan([(w, w, 0 * w, 0 * w) for w in _layers(start)])
+        state = scan([(w, w, 0 * w, 0 * w) for w in layers_of(start)])
         return np.concatenate([np.ravel(part[1]) for part in state])
 
     def with_torch() -> Array:
         import torch
 
-        layers = [torch.tensor(w, requires_grad=True) for w in _layers(start)]
+        layers = [torch.tensor(w, requires_grad=True) for w in layers_of(start)]
         averages, optimiser = (
             [w.detach().clone() for w in layers],
             torch.optim.AdamW(layers, weight_decay=DECAY, fused=True),
         )
-        inputs, targets, *matrices = map(torch.from_numpy, (x, y, *pick))
+        inputs, targets, *matrices = map(torch.from_numpy, (x, y, *_PICK))
         for rows, (rate, _, _, share) in zip(torch.from_numpy(batches), settings, strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            _loss(torch, torch.logsumexp, layers, matrices, inputs[rows], targets[rows]).backward()
+            batch = inputs[rows], targets[rows]
+            (-log_densities(torch, torch.logsumexp, layers, *batch, matrices).mean()).backward()
             torch.nn.utils.clip_grad_norm_(layers, mixture_net.MAX_NORM)
             optimiser.step()
             with torch.no_grad():

@@ -32,20 +32,20 @@ def _polynomial_peers(x: Floats) -> dict[str, Callable[[], Floats]]:
 
 
 def expansion(n: int, d: int) -> Case:
-    """T(x) by the kernel. Target: 1.7 at 10⁶ × 8 and at 10⁵ × 32."""
+    """T(x) by the kernel."""
     x = np.random.default_rng(0).standard_normal((n, d))
     return lambda: expand(x, "unique"), _polynomial_peers(x), _same
 
 
 def quadratic_features(n: int, d: int) -> Case:
-    """T(x) through the public transformer, validation included. Target: 1.7 at both shapes."""
+    """T(x) through the public transformer, validation included."""
     x = np.random.default_rng(0).standard_normal((n, d))
     fitted = fm.QuadraticFeatures().fit(x)
     return lambda: fitted.transform(x), _polynomial_peers(x), _same
 
 
 def fused_statistics(n: int, d: int) -> Case:
-    """mean(t·T(x)) for real targets. Target: 4 at 10⁶ × 8, and 2 at 10⁵ × 32."""
+    """mean(t·T(x)) for real targets."""
     rng = np.random.default_rng(0)
     x, t, upper = rng.standard_normal((n, d)), rng.random(n), np.triu_indices(d)
 
@@ -75,7 +75,7 @@ def _fire(theta: Floats, rng: np.random.Generator, x: Floats) -> Floats:
 
 
 def simulate_and_accumulate(n_draws: int = 81_000, size: int = 100) -> Case:
-    """Algorithm 1's moments for the thresholded neuron on two normal inputs. Target: 2.2.
+    """Algorithm 1's moments for the thresholded neuron on two normal inputs.
 
     The peer computes only the paper's 11 statistics, where ours adds 7 higher moments.
     """

@@ -8,6 +8,7 @@ from bench.speed import cases_density as density
 from bench.speed import cases_engine as engine
 from bench.speed import cases_nets as nets
 from bench.speed import cases_neuron as neuron
+from bench.speed import cases_sampler as sampler
 
 
 class Entry(NamedTuple):
@@ -16,6 +17,8 @@ class Entry(NamedTuple):
     bytes_read: float = 0
     bytes_written: float = 0  # To new memory, which the system must first clear.
     multiply_adds: float = 0  # In float64; float32 counts half.
+    share: float = 0  # Of the machine's limit. If given, it is the target on any one core.
+    avx2_target: float = 0  # If given, it replaces the common target on one core without AVX-512.
 
 
 def _moments(n: int, d: int, t: int, target: float) -> Entry:
@@ -23,7 +26,7 @@ def _moments(n: int, d: int, t: int, target: float) -> Entry:
 
 
 def _expansion(case: Callable[..., engine.Case], n: int, d: int) -> Entry:
-    return Entry(partial(case, n, d), 1.7, 8 * n * d, 4 * n * d * (d + 3))
+    return Entry(partial(case, n, d), 1.25, 8 * n * d, 4 * n * d * (d + 3), share=0.85)
 
 
 def _fused(n: int, d: int, target: float) -> Entry:
@@ -44,7 +47,7 @@ def _training(d: int, k: int, target: float) -> Entry:
 
 
 CASES = {
-    "Moments, 1e6 x 8": _moments(10**6, 8, 1, 2.5),
+    "Moments, 1e6 x 8": _moments(10**6, 8, 1, 2.5)._replace(share=0.75),
     "Moments, 1e6 x 32": _moments(10**6, 32, 1, 1.8),
     "Moments, 1e5 x 166, 55 targets": _moments(10**5, 166, 55, 1.3),
     "T(x), 1e6 x 8": _expansion(neuron.expansion, 10**6, 8),
@@ -59,10 +62,14 @@ CASES = {
     "Nearest unit, d = 64, k = 256": _nearest(64, 256, 200_000, 1.3),
     "5,000 trainings": Entry(nets.many_trainings, 15, multiply_adds=5_000 * 1_000 * 20 * 4),
     "Mixture net, 100 training steps": Entry(
-        density.training_steps, 2, multiply_adds=density.MULTIPLY_ADDS / 2
+        density.training_steps, 2, multiply_adds=density.MULTIPLY_ADDS / 2, share=0.6
     ),
+    "Mixture net, 16,000 densities": Entry(
+        sampler.net_densities, 1.25, multiply_adds=sampler.NET_MULTIPLY_ADDS / 2
+    ),
+    "Gaussian mixture, 16,000 densities": Entry(sampler.mixture_shares, 1.25),
     "Error table and beta": Entry(nets.table_and_beta, 3.5),
-    "Simulate, summarise, accumulate": Entry(neuron.simulate_and_accumulate, 2.2),
+    "Simulate, summarise, accumulate": Entry(neuron.simulate_and_accumulate, 2.2, avx2_target=1.5),
     "Moments.update, 1e6 x 8": _moments(10**6, 8, 1, 2)._replace(build=engine.moments_update),
     "QuadraticFeatures, 1e6 x 8": _expansion(neuron.quadratic_features, 10**6, 8),
     "QuadraticFeatures, 1e5 x 32": _expansion(neuron.quadratic_features, 10**5, 32),

@@ -8,6 +8,7 @@ import numpy as np
 from numba import uint64
 
 from fastmeta._kernels.compile import Array, inline
+from fastmeta._kernels.narrow_moments import is_narrow, narrow_gram
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
 from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._kernels.simd import LANES, load, load_first, prefetch, store
@@ -21,6 +22,8 @@ def shifted_gram(features: Array, targets: Array, shift: Array) -> Array:
 
     Shapes are ``(n, d)``, ``(n, t)`` and ``(d + t,)``, and the result is ``(d + t + 1,) * 2``.
     """
+    if is_narrow(features, targets):
+        return narrow_gram(features, targets, shift)
     width = len(shift) + 1
     n_blocks = count_blocks(len(features), width * (width + 40) // 8)
     n_blocks = max(1, min(n_blocks, _MAX_SLOT_VALUES // width**2))

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from fastmeta._kernels.cells import group_rows
 from fastmeta._kernels.moments import cell_grams, shifted_gram
+from fastmeta._kernels.narrow_moments import is_narrow, narrow_gram
 from tests.kernels import naive
 from tests.kernels.strategies import generators
 
@@ -13,6 +14,21 @@ from tests.kernels.strategies import generators
 def test_gram_matches_its_twin(rng, n, d, t):
     arguments = rng.normal(size=(n, d)), rng.normal(size=(n, t)), rng.normal(size=d + t)
     assert_allclose(shifted_gram(*arguments), naive.gram(*arguments), atol=1e-10)
+
+
+@given(generators, st.integers(0, 300), st.integers(1, 8))
+def test_the_narrow_gram_matches_its_twin(rng, n, d):
+    arguments = rng.normal(size=(n, d)), rng.normal(size=(n, 1)), rng.normal(size=d + 1)
+    assert_allclose(narrow_gram(*arguments), naive.gram(*arguments), atol=1e-10)
+
+
+def test_a_long_narrow_table_keeps_its_digits_far_from_zero():
+    rows = np.random.default_rng(0).integers(-9, 10, (400_003, 7)).astype(float)
+    features, targets = rows[:, :6] + 1e12, rows[:, 6:] + 1e12
+    assert is_narrow(features, targets)
+    gram = shifted_gram(features, targets, np.full(7, 1e12))
+    rows = np.column_stack([rows, np.ones(len(rows))])
+    assert np.array_equal(gram, rows.T @ rows)
 
 
 def test_gram_of_many_blocks():

@@ -15,7 +15,7 @@ from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import iterate_blocks
 
 MAX_MIXED = 12  # More statistics than these get one Gaussian.
-_EPOCHS = 40
+_EPOCHS = 15
 _STEPS = 1200, 8000
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.

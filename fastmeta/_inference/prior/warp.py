@@ -44,7 +44,7 @@ class Warp:
         """Map ``(..., p)`` parameters to the regression's scale."""
         scaled = (theta - self.centre) / self.width
         if self.bent.any():
-            scaled[..., self.bent] = np.arcsinh(scaled[..., self.bent])
+            scaled[..., self._bent_columns] = np.arcsinh(scaled[..., self._bent_columns])
         return (scaled - self.mean) / self.sd
 
     def log_slope(self, theta: Array) -> Array:
@@ -65,8 +65,14 @@ class Warp:
         """Map ``(..., p)`` values back to parameters."""
         scaled = self.mean + self.sd * values
         if self.bent.any():
-            scaled[..., self.bent] = np.sinh(scaled[..., self.bent].clip(-MAX_BENT, MAX_BENT))
+            columns = self._bent_columns
+            scaled[..., columns] = np.sinh(scaled[..., columns].clip(-MAX_BENT, MAX_BENT))
         return self.centre + self.width * scaled
+
+    @property
+    def _bent_columns(self) -> Array | slice:
+        """The warp of one parameter broadcasts over any number of columns."""
+        return slice(None) if self.bent.all() else self.bent
 
 
 def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bool, float, float]:

@@ -1,0 +1,32 @@
+"""The README's plot of accuracy against simulations."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bench import joint, sbibm
+from bench.report import read
+
+# The best of the paper's eight methods with 100,000 simulations, in the order of `sbibm.PUBLISHED`.
+BEST_WITH_MOST = 0.512, 0.539, 0.582, 0.727, 0.534, 0.700, 0.505, 0.507, 0.524, 0.535
+BUDGETS = *sbibm.MEAN_TARGETS, 100_000
+
+
+def plot_accuracy(path: Path) -> None:
+    best = np.column_stack([list(sbibm.PUBLISHED.values()), BEST_WITH_MOST]).mean(axis=0)
+    fits = [sbibm.means(read("sbibm"), n).mean() for n in sbibm.MEAN_TARGETS]
+    density = np.mean([run["c2st"] for run in read("joint") if run["method"] == "density"])
+    npe = np.mean(list(joint.PUBLISHED.values()))
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(BUDGETS, best, "o-", color="0.45", label="Best of eight published methods")
+    axes.plot(BUDGETS[:2], fits, "o-", color="C0", label="fastmeta's fit")
+    axes.plot(BUDGETS[2], npe, "s", color="0.45", label="Published NPE, for any data set")
+    axes.plot(BUDGETS[2], density, "s", color="C0", label="fastmeta's train, for any data set")
+    axes.set(xscale="log", ylim=(0.5, 0.8), xlabel="Simulations")
+    axes.set(ylabel="Mean C2ST on sbibm (0.5 is exact)")
+    axes.set_xticks(BUDGETS, [f"{n:,}" for n in BUDGETS])
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=2, loc="upper right")
+    figure.savefig(path, dpi=110)
