@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+from numba import uint64
 
-from fastmeta._kernels.compile import Array, inline
+from fastmeta._kernels.compile import Array, helper, inline
 from fastmeta._kernels.mixture_head import MAX_LOG_PRECISION, MAX_SKEW
 from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 
@@ -12,6 +13,7 @@ from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
 TABLE_NODES = np.arange(2306) / 256
 _LAST_NODE = 9.0
 _FAR = 6.0  # In sds. An end beyond this cuts nothing off.
+_TILE = 64
 
 
 def draw_mixtures(
@@ -34,25 +36,33 @@ def draw_mixtures(
 @inline
 def _look_up(tables: Array, which: int, x: float) -> float:
     place = (x if x < _LAST_NODE else _LAST_NODE) * 256
-    left = int(place)
-    return tables[which, left] + (place - left) * (tables[which, left + 1] - tables[which, left])
+    left = uint64(int(place))
+    here = tables[which, left]
+    return here + (place - int(place)) * (tables[which, left + uint64(1)] - here)
 
 
 @inline
 def _mass_under(tables: Array, x: float) -> float:
     tail = _look_up(tables, 0, abs(x))
-    return tail if x < 0 else 1 - tail
+    return (math.copysign(0.5, x) + 0.5) - math.copysign(tail, x)  # With no branch.
 
 
 @inline
-def _cut(tables: Array, normal: float, low: float, high: float) -> float:
-    """Move a standard normal number to the same quantile of that law between two ends."""
-    side = -1.0 if low + high > 0 else 1.0  # The lower tail keeps its digits.
-    first, last = min(side * low, side * high), max(side * low, side * high)
-    under = _mass_under(tables, first)
-    level = under + _mass_under(tables, side * normal) * (_mass_under(tables, last) - under)
-    size = _look_up(tables, 1, math.sqrt(-2 * math.log(max(min(level, 1 - level), 1e-300))))
-    return side * min(max(size if level > 0.5 else -size, first), last)
+def _cut(tables: Array, n: int, normals: Array, lows: Array, highs: Array, tails: Array) -> None:
+    """Move standard normal numbers to the same quantiles of that law between two ends."""
+    for draw in range(n):
+        low, high, tails[draw] = lows[draw], highs[draw], 0.0
+        if low > -_FAR or high < _FAR:
+            side = math.copysign(1.0, -(low + high))  # The lower tail keeps its digits.
+            under = _mass_under(tables, min(side * low, side * high))
+            mass = _mass_under(tables, max(side * low, side * high)) - under
+            level = under + _mass_under(tables, side * normals[draw]) * mass
+            tail = max(min(level, 1 - level), 1e-300)
+            tails[draw] = math.copysign(tail, side * (level - 0.5))
+    for draw in range(n):
+        if tails[draw] != 0:
+            size = _look_up(tables, 1, math.sqrt(-2 * math.log(abs(tails[draw]))))
+            normals[draw] = min(max(math.copysign(size, tails[draw]), lows[draw]), highs[draw])
 
 
 @inline
@@ -72,8 +82,8 @@ def _draw_rows(
     out: Array,
 ) -> None:
     n_components, d = mixtures.shape[1], out.shape[2]
-    coupled = mixtures.shape[2] > 1 + 3 * d
-    edges, laws, work = np.empty(n_components), np.empty((n_components, d, 4)), np.empty((4, d))
+    edges, laws, ends = np.empty(n_components), np.empty((n_components, d, 4)), np.empty((2, d))
+    picks, work = np.empty(_TILE, np.uint64), np.empty((4 + 2 * d, _TILE))
     for row in range(*span):
         own, top, total = mixtures[row], -np.inf, 0.0
         for k in range(n_components):
@@ -90,26 +100,54 @@ def _draw_rows(
         for i in range(d):
             for end in range(2):
                 reach = whitener[i, i] * (box[end, i] - origins[row, i])
-                work[2 + end, i] = min(max(reach, -1e30), 1e30)
+                ends[end, i] = min(max(reach, -1e30), 1e30)
         numbers = noise[row if len(noise) > 1 else 0]
-        for draw in range(out.shape[1]):
-            k = 0
-            for edge in range(n_components - 1):
-                k += edges[edge] < numbers[draw, 0] * total
-            for i in range(d):
-                # What the earlier coordinates add to the target, and to the argument of its law.
-                carried = linked = 0.0
-                for j in range(i):
-                    carried += whitener[i, j] * work[0, j]
-                for j in range(i * coupled):
-                    linked += own[k, 1 + 3 * d + i * (i - 1) // 2 + j] * work[1, j]
-                offset, normal = carried - own[k, 1 + i] + linked, numbers[draw, 1 + i]
-                precision, skew = laws[k, i, 0], laws[k, i, 1]
-                low = _skewed(precision * (work[2, i] + offset), skew)
-                high = _skewed(precision * (work[3, i] + offset), skew)
-                if low > -_FAR or high < _FAR:
-                    normal = _cut(tables, normal, low, high)
-                y = normal + skew
-                gap = (y - skew * math.sqrt(y * y + 1 - skew * skew)) * laws[k, i, 2]
-                work[0, i], work[1, i] = (gap - offset) * laws[k, i, 3], gap - linked
-                out[row, draw, i] = origins[row, i] + work[0, i]
+        for first in range(0, out.shape[1], _TILE):
+            some, drawn = numbers[first : first + _TILE], out[row, first : first + _TILE]
+            for draw in range(len(drawn)):
+                k = 0
+                for edge in range(n_components - 1):
+                    k += edges[edge] < some[draw, 0] * total
+                picks[draw] = k
+            _draw_tile(own, laws, ends, whitener, tables, picks, some, origins[row], work, drawn)
+
+
+@helper
+def _draw_tile(
+    own: Array,
+    laws: Array,
+    ends: Array,
+    whitener: Array,
+    tables: Array,
+    picks: Array,
+    numbers: Array,
+    origin: Array,
+    work: Array,
+    out: Array,
+) -> None:
+    """A draw is one long chain of operations, so each link is made for many draws in turn."""
+    (n, d), offsets, normals, lows, highs = out.shape, work[0], work[1], work[2], work[3]
+    steps, gaps, coupled = work[4 : 4 + d], work[4 + d :], own.shape[1] > 1 + 3 * d
+    for i in range(d):
+        links = 1 + 3 * d + i * (i - 1) // 2
+        for draw in range(n):
+            # What the earlier coordinates add to the target, and to the argument of its law.
+            k, carried, linked = picks[draw], 0.0, 0.0
+            for j in range(i):
+                carried += whitener[i, j] * steps[j, draw]
+            for j in range(i * coupled):
+                linked += own[k, uint64(links + j)] * gaps[j, draw]
+            offset = offsets[draw] = carried - own[k, 1 + i] + linked
+            precision, skew = laws[k, i, 0], laws[k, i, 1]
+            lows[draw] = _skewed(precision * (ends[0, i] + offset), skew)
+            highs[draw] = _skewed(precision * (ends[1, i] + offset), skew)
+            normals[draw], gaps[i, draw] = numbers[draw, 1 + i], linked
+        _cut(tables, n, normals, lows, highs, steps[i])
+        for draw in range(n):
+            k = picks[draw]
+            skew = laws[k, i, 1]
+            y = normals[draw] + skew
+            gap = (y - skew * math.sqrt(y * y + 1 - skew * skew)) * laws[k, i, 2]
+            steps[i, draw] = (gap - offsets[draw]) * laws[k, i, 3]
+            gaps[i, draw] = gap - gaps[i, draw]
+            out[draw, i] = origin[i] + steps[i, draw]

@@ -17,13 +17,14 @@ from fastmeta._runs.threads import iterate_blocks
 MAX_MIXED = 12  # More statistics than these get one Gaussian.
 _EPOCHS = 15
 _STEPS = 1200, 8000
+_AMPLE_ROWS_PER_PARAMETER = 1000
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
 _ROUNDING = 1e-5  # An untrained net is the base, in single precision.
 _MAX_COUPLED = 30
 # Over all statistics: the variance of the trend's bends, in units of noise; the nets' gain in nats.
 _LITTLE_BEND, _LITTLE_GAIN = 0.15, 0.4
-_EARLY_EFFORT = 0.4  # The share of the training that is enough to guide the next round.
+_EARLY_EFFORT = 0.3  # The share of the training that is enough to guide the next round.
 
 
 class Learned(NamedTuple):
@@ -56,7 +57,8 @@ def fit_likelihood(
     rows = _held_out(len(points), seed, "density")
     centres = (columns[rows][:, pairs[used, 0]] * columns[rows][:, pairs[used, 1]]) @ coef[used]
     trust = earned_trust(nets, inputs[rows], residuals[rows], centres)
-    if nets and final:  # Two more, which hold out other rows, halve the variance of the result.
+    if nets and final and len(points) < _AMPLE_ROWS_PER_PARAMETER * points.shape[1]:
+        # Two more, which hold out other rows, halve the variance of the result.
         again = [nets[0].head, nets[-1].head]
         nets += _train(again, inputs, residuals, scores, effort, seed, "again")
     if nets:

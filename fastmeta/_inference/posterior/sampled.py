@@ -16,7 +16,7 @@ from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _FINAL_DRAWS = 16_000
-_MEMORY_OF_DRAWS = 0.05
+_MEMORY_OF_DRAWS, _MEMORY_OF_ONLY_CHILDREN = 0.05, 0.19
 _DRAWS_FOR_MODES = 2000
 
 
@@ -66,8 +66,10 @@ class Sampled:
         functions = self.target.prior.functions
         if functions and (n <= len(self.points) or isinstance(functions[0], Unsaved)):
             return self.theta[np.resize(rng.permutation(len(self.points)), n)][None]
+        # Draws that start from different stored ones are nearly independent already.
+        memory = _MEMORY_OF_ONLY_CHILDREN if n <= len(self.points) else _MEMORY_OF_DRAWS
         with one_blas_thread():
-            points = draw(self.points, self.target, powers(1), self.cloud, n, _MEMORY_OF_DRAWS, rng)
+            points = draw(self.points, self.target, powers(1), self.cloud, n, memory, rng)
         return self.target.support.parameters(points)[None]
 
     def log_prob(self, theta: Array) -> Array:

@@ -63,11 +63,14 @@ class Warp:
 
     def inverse(self, values: Array) -> Array:
         """Map ``(..., p)`` values back to parameters."""
-        scaled = self.mean + self.sd * values
+        scaled = self.sd * values
+        scaled += self.mean
         if self.bent.any():
             columns = self._bent_columns
             scaled[..., columns] = np.sinh(scaled[..., columns].clip(-MAX_BENT, MAX_BENT))
-        return self.centre + self.width * scaled
+        scaled *= self.width
+        scaled += self.centre
+        return scaled
 
     @property
     def _bent_columns(self) -> Array | slice:
