@@ -11,7 +11,8 @@ from fastmeta._inference.prior.prior import Prior
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
 
-_SHARE_KEPT = 0.25
+# It falls between these numbers of parameters. Among many, keeping half leaves too narrow a region.
+_SHARE_KEPT = (3, 6), (0.5, 0.25)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Thinned:
         # A simulation is kept at any level under its own limit.
         limits = ratios + rng.standard_exponential(len(theta))
         order, widest = np.argsort(-limits), np.quantile(ratios, 0.98, method="lower")
-        n_kept = max(least, int(_SHARE_KEPT * len(theta)), np.count_nonzero(limits > widest))
+        share = np.interp(points.shape[1], *_SHARE_KEPT)
+        n_kept = max(least, int(share * len(theta)), np.count_nonzero(limits > widest))
         rows = order[:n_kept]
         level = float(limits[rows[-1]])
         return cls(cloud, prior, support.free, level, support.closings), rng.permutation(rows)

@@ -15,8 +15,6 @@ from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import iterate_blocks
 
 MAX_MIXED = 12  # More statistics than these get one Gaussian.
-_EPOCHS = 15
-_STEPS = 1200, 8000
 _AMPLE_ROWS_PER_PARAMETER = 1000
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
@@ -24,7 +22,18 @@ _ROUNDING = 1e-5  # An untrained net is the base, in single precision.
 _MAX_COUPLED = 30
 # Over all statistics: the variance of the trend's bends, in units of noise; the nets' gain in nats.
 _LITTLE_BEND, _LITTLE_GAIN = 0.15, 0.4
-_EARLY_EFFORT = 0.3  # The share of the training that is enough to guide the next round.
+
+
+class Effort(NamedTuple):
+    """How long a net trains: for so many passes over its rows, within a range of steps."""
+
+    epochs: float
+    least_steps: int
+    most_steps: int
+
+
+# For a round that only guides the next, for one that may prove the last, and for the last.
+GUIDING, UNDECIDED, FINAL = Effort(5, 360, 2400), Effort(16, 480, 3200), Effort(15, 1200, 8000)
 
 
 class Learned(NamedTuple):
@@ -41,23 +50,23 @@ def fit_likelihood(
     values: Array,
     failed: Array,
     features: Features,
-    final: bool,
+    effort: Effort,
     earlier: list[Head],
     seed: SeedSequence,
 ) -> Learned:
     """Fit ``(n, d)`` statistics, less the observed ones, at ``(n, q)`` points.
 
-    ``failed`` holds the points whose simulation failed. A ``final`` fit trains longer.
+    ``failed`` holds the points whose simulation failed.
     """
     (columns, inputs), (pairs, n_linear) = features(points), features.pairs()
     residuals, coef = fit_base(columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]], n_linear, values)
     used, scores = coef.any(axis=1), -np.square(residuals).sum(axis=1) / 2
-    heads, effort = _heads(values.shape[1], earlier), 1.0 if final else _EARLY_EFFORT
+    heads = _heads(values.shape[1], earlier)
     nets = _train(heads, inputs, residuals, scores, effort, seed, "density")
     rows = _held_out(len(points), seed, "density")
     centres = (columns[rows][:, pairs[used, 0]] * columns[rows][:, pairs[used, 1]]) @ coef[used]
     trust = earned_trust(nets, inputs[rows], residuals[rows], centres)
-    if nets and final and len(points) < _AMPLE_ROWS_PER_PARAMETER * points.shape[1]:
+    if nets and effort is FINAL and len(points) < _AMPLE_ROWS_PER_PARAMETER * points.shape[1]:
         # Two more, which hold out other rows, halve the variance of the result.
         again = [nets[0].head, nets[-1].head]
         nets += _train(again, inputs, residuals, scores, effort, seed, "again")
@@ -103,14 +112,14 @@ def _train(
     inputs: Array,
     targets: Array,
     plain_scores: Array,
-    effort: float,
+    effort: Effort,
     seed: SeedSequence,
     purpose: str,
 ) -> list[MixtureNet]:
     """Train a net for each head. Keep the best, if held-out rows beat ``plain_scores``."""
     n = len(inputs)
     held_out = _held_out(n, seed, purpose)
-    n_steps = int(effort * np.clip(_EPOCHS * n / BATCH, *_STEPS))
+    n_steps = int(np.clip(effort.epochs * n / BATCH, effort.least_steps, effort.most_steps))
 
     def train(index: int, stop: Array) -> tuple[MixtureNet, Array]:
         rng = stream(seed, purpose, index)
