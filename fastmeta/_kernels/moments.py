@@ -7,7 +7,7 @@ count. Rows are packed into a panel that stays in cache, padded to whole registe
 import numpy as np
 from numba import uint64
 
-from fastmeta._kernels.compile import Array, inline
+from fastmeta._kernels.compile import Array, helper, inline
 from fastmeta._kernels.narrow_moments import is_narrow, narrow_gram
 from fastmeta._kernels.panels import add_panel, aligned_table, padded_width, symmetric
 from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
@@ -94,17 +94,32 @@ def _sum_rows(
         else:
             for i in range(height):
                 places[i] = first + i
-        for j in range(0, d, LANES):
-            centre = load(origin, j, 1)
+        whole = _pack_registers(features, places, height, shift, 0, panel)
+        if whole < d:
+            centre = load(origin, whole, 1)
             for i in range(height):
-                # Later rows arrive from memory while this panel is multiplied.
-                prefetch(features, (places[i] + _ROWS_AHEAD) * d + j)
-                store(
-                    panel, i * padded + j, load_first(features, places[i] * d + j, d - j) - centre
-                )
-        for j in range(n_targets):
+                place = places[i] * d + whole
+                prefetch(features, place + _ROWS_AHEAD * d)
+                store(panel, i * padded + whole, load_first(features, place, d - whole) - centre)
+        for j in range(_pack_registers(targets, places, height, shift, d, panel), n_targets):
             column, middle = uint64(d + j), shift[d + j]
             for i in range(height):
                 prefetch(targets, (places[i] + _ROWS_AHEAD) * n_targets + j)
                 panel[i, column] = targets[uint64(places[i]), j] - middle
         add_panel(panel, panel, height, d + n_targets + 1, gram)
+
+
+@helper
+def _pack_registers(
+    table: Array, places: Array, height: int, shift: Array, left: int, panel: Array
+) -> int:
+    """Pack the columns that fill whole registers, from column ``left`` on, and count them."""
+    width = table.shape[1]
+    whole = width - width % LANES
+    for i in range(height if whole else 0):
+        source, target = places[i] * width, i * panel.shape[1] + left
+        for j in range(0, whole, LANES):
+            # Later rows arrive from memory while this panel is multiplied.
+            prefetch(table, source + _ROWS_AHEAD * width + j)
+            store(panel, target + j, load(table, source + j, 1) - load(shift, left + j, 1))
+    return whole

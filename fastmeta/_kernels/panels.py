@@ -14,10 +14,14 @@ from fastmeta._kernels.simd import LANES, add_outer, add_to_rows, load, zero_row
 from fastmeta._kernels.simd_math import aligned
 
 PADDING = max(LANES, 4)
+_MAX_NARROW = 64  # A panel up to this wide lies in the first-level cache. Others go by strips.
+_LINE = 8  # float64 values in a cache line
 
 
 def padded_width(width: int) -> int:
     """Round a row's length up to what `add_panel` needs."""
+    if width > _MAX_NARROW:  # An odd number of lines spreads a strip over the cache's sets.
+        return (-(-width // _LINE) | 1) * _LINE
     return -(-width // PADDING) * PADDING
 
 
@@ -36,22 +40,30 @@ def aligned_table(n_rows: int, n_columns: int) -> Array:
 @helper
 def add_panel(factors: Array, panel: Array, height: int, width: int, gram: Array) -> None:
     """Add ``factors[:height].T @ panel[:height]`` to the lower triangle's first ``width`` rows."""
-    top = 0
-    while width - top > PADDING // 2:
-        _add_band(
-            factors, panel, height, top, top + PADDING, zero_rows(PADDING, load(gram, 0, 1)), gram
-        )
-        top += PADDING
-    while top < width:
-        _add_band(factors, panel, height, top, len(gram), zero_rows(2, load(gram, 0, 1)), gram)
-        top += 2
+    end, like = -(-width // PADDING) * PADDING, load(gram, 0, 1)
+    step = end if width <= _MAX_NARROW else 3 * PADDING
+    for left in range(0, end, step):
+        top, right = left, min(left + step, end)
+        while width - top > PADDING // 2:
+            last = min(top + PADDING, right)
+            _add_band(factors, panel, height, top, left, last, zero_rows(PADDING, like), gram)
+            top += PADDING
+        while top < width:
+            _add_band(factors, panel, height, top, left, right, zero_rows(2, like), gram)
+            top += 2
 
 
 @inline
 def _add_band(
-    factors: Array, panel: Array, height: int, top: int, right: int, rows: Any, gram: Array
+    factors: Array,
+    panel: Array,
+    height: int,
+    top: int,
+    left: int,
+    right: int,
+    rows: Any,
+    gram: Array,
 ) -> None:
-    left = 0
     while right - left >= 3 * LANES and right - left != 4 * LANES:
         _add_tile(factors, panel, height, top, left, rows, load(gram, left, 3), gram)
         left += 3 * LANES

@@ -78,6 +78,7 @@ def _expand_rows(
         for row in range(start, safe):
             source, target = row * d, row * width
             for j in range(0, d, lanes):
+                prefetch(inputs, source + j + _AHEAD)
                 values = load(inputs, source + j, 1)
                 store(out, target + j, values)
                 flaws += values * values * splat(0, values)  # 0 for a number, and NaN otherwise.

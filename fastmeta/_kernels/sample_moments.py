@@ -93,7 +93,7 @@ def batch_moments(values: Array, lengths: Array, pairs: Array, terms: Array) -> 
     padded = terms.take(np.arange(-(-len(terms) // 4) * 4), axis=0, mode="clip")
     out, step = np.zeros((len(values), len(padded))), strip.shape[1]
     _sum_terms(values, lengths, pairs * step, padded * step, strip, out)
-    return out[:, : len(terms)] / np.maximum(lengths, 1)[:, None]
+    return out[:, : len(terms)]
 
 
 @kernel
@@ -118,6 +118,8 @@ def _sum_terms(
                     store(strip, product + row, load(strip, a + row, 1) * load(strip, b + row, 1))
             for group in range(len(terms) // 4):
                 _add_four(strip, terms, uint64(4 * group), height, out, index)
+        for k in range(len(terms) if lengths[index] else 0):
+            out[index, k] /= lengths[index]
 
 
 @inline

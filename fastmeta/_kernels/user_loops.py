@@ -17,7 +17,7 @@ from numba.experimental.function_type import FunctionModel
 from numba.extending import NativeValue, overload, register_model, unbox
 
 from fastmeta._kernels.compile import Array, address_of, helper, kernel
-from fastmeta._kernels.simd import LANES, load_first, splat, total
+from fastmeta._kernels.simd import LANES, load, load_first, splat, total
 
 
 class _Address(types.FunctionType):
@@ -160,10 +160,14 @@ def drop_unless_finite(values: Array, lengths: Array) -> int:
     """Zero the length of each data set that has NaN or inf, and count the lengths of zero."""
     size, n_failed = values.shape[1] * values.shape[2], 0
     for i in range(len(values)):
-        flaws = splat(0, load_first(values, i * size, 1))
-        for j in range(0, size, LANES):
+        flaws, whole = splat(0, load_first(values, i * size, 1)), size - size % (4 * LANES)
+        for j in range(i * size, i * size + whole, 4 * LANES):
+            a, b = load(values, j, 1), load(values, j + LANES, 1)
+            c, d = load(values, j + 2 * LANES, 1), load(values, j + 3 * LANES, 1)
+            flaws += ((a - a) + (b - b)) + ((c - c) + (d - d))  # 0 for numbers, and else NaN.
+        for j in range(whole, size, LANES):
             some = load_first(values, i * size + j, size - j)
-            flaws += some - some  # 0 for a number, and NaN for anything else.
+            flaws += some - some
         if total(flaws) != 0:
             lengths[i] = 0
         n_failed += lengths[i] == 0

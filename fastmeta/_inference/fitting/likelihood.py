@@ -15,7 +15,7 @@ from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import iterate_blocks
 
 MAX_MIXED = 12  # More statistics than these get one Gaussian.
-_AMPLE_ROWS_PER_PARAMETER = 1000
+_AMPLE_ROWS_PER_PARAMETER = 2500
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
 _ROUNDING = 1e-5  # An untrained net is the base, in single precision.
@@ -32,8 +32,7 @@ class Effort(NamedTuple):
     most_steps: int
 
 
-# For a round that only guides the next, for one that may prove the last, and for the last.
-GUIDING, UNDECIDED, FINAL = Effort(5, 360, 2400), Effort(16, 480, 3200), Effort(15, 1200, 8000)
+BRIEF, USUAL, FINAL = Effort(5, 360, 2400), Effort(16, 480, 3200), Effort(15, 1200, 8000)
 
 
 class Learned(NamedTuple):
