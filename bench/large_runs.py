@@ -109,13 +109,19 @@ def check_scaling(report: Report) -> None:
 
 
 def check_driver(report: Report) -> None:
-    model, cpu = fm.examples.ma2(), []
+    """Time this process, which holds the scheduler too. An idle cluster also costs it some."""
+    model, n_tasks, runs = fm.examples.ma2(), 400, []
     with local_cluster(2) as client:
-        for n_tasks in (2, 2, 402):  # The scheduler runs in this process, so it counts too.
+        for n in (2, 2, 2 + n_tasks):
             start = time.process_time()
-            seconds_to_train(model, 200_000 + 32_768 * n_tasks, client)
-            cpu.append(time.process_time() - start)
-    report.check("driver and scheduler, CPU ms per task", 1e3 * (cpu[2] - cpu[1]) / 400, high=3)
+            seconds = seconds_to_train(model, 200_000 + 32_768 * n, client)
+            runs.append([time.process_time() - start, seconds])
+        start = time.process_time()
+        time.sleep(10)
+        idle = (time.process_time() - start) / 10
+    cpu, waiting = 1e3 * np.subtract(runs[2], runs[1]) / n_tasks
+    report.show("driver and scheduler, CPU ms per task with two workers", cpu)
+    report.check("the same, less what the idle cluster takes", cpu - idle * waiting, high=3)
 
 
 def check_busy_workers(report: Report, n_workers: int = 32, n: int = 5_000) -> None:
@@ -148,7 +154,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name in [only] if only else checks:
         checks[name](report)
-    report.finish(keep=not only)
+    report.finish()
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def main() -> None:
 
     counts = fm.examples.INFLUENZA_COUNTS
     print("Influenza in a boarding school, 1978. Boys in bed, of 763:", *counts)
-    print("Fitting an SIR model. The first run also compiles the kernels.\n", flush=True)
+    print("Fitting an SIR model.\n", flush=True)
     start = time.perf_counter()
     estimate = fm.fit(fm.examples.influenza(), counts, random_state=seed)
     beta, gamma, _ = estimate.sample(20_000, random_state=seed).T

@@ -1,6 +1,7 @@
 import pytest
 
 from bench.speed.__main__ import check
+from bench.speed.targets import progress
 
 RESULT = {
     "machine": {"processor": "x"},
@@ -20,3 +21,21 @@ def test_the_guard_fails_with_no_record():
 
 def test_a_case_with_no_record_is_held_to_its_target():
     assert check(RESULT, {"x": {}}).n_missed == 1
+
+
+@pytest.mark.parametrize(
+    ("cores", "bits", "case", "expected"),
+    [
+        (1, 512, {}, 1.1 / 3),
+        (1, 256, {}, 1.1 / 1.25),
+        (2, 512, {"bytes_read": 9}, 0.9 / 0.85),
+        (1, 256, {"avx2_target": 1.5}, 1.1 / 1.5),
+        (1, 512, {"bytes_written": 6, "share": 0.75}, 0.6 / 0.75),
+    ],
+)
+def test_each_setting_has_its_target(cores, bits, case, expected):
+    limits = "bytes_read", "bytes_written", "multiply_adds"
+    machine = dict.fromkeys(limits, 10) | {"cores": cores, "processor": f"x, {bits}-bit vectors"}
+    plain = dict.fromkeys([*limits, "share", "avx2_target"], 0) | {"target": 3}
+    timed = plain | {"ours": 1, "peers": {"NumPy": 2, "JAX": 1.1}} | case
+    assert progress(timed, machine)[0] == pytest.approx(expected)

@@ -59,6 +59,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_benchmarks_that_a_page_quotes_have_results(page):
+    names = re.findall(r"python -m bench\.(\w+)", page.read_text(encoding="utf-8"))
+    results = {path.stem.split("-")[0] for path in (ROOT / "bench" / "results").glob("*.txt")}
+    assert set(names) - results == set()
+
+
 def test_the_api_page_is_current():
     assert write_api.PAGE.read_text(encoding="utf-8") == write_api.render(), "Run `make docs`."
 

@@ -18,17 +18,28 @@ from fastmeta._runs.threads import as_worker
 
 _MAX_RESULTS_AT_ONCE = 32
 _PARTS_KEPT = 4
+_SECONDS_PER_BUNDLE, _BYTES_PER_BUNDLE, _MAX_BUNDLE = 1.0, 1 << 23, 16
 _parts: dict[str, bytes] = {}  # A worker's, from the least recently used on.
 _opening = threading.Lock()
 
 
 class DaskPool(Pool):
-    """It sends tasks and fetches results in batches. ``executor`` is a client, or made by one."""
+    """It takes `bundles` of tasks, and yields their results as lists.
+
+    ``executor`` is a client, or made by one.
+    """
 
     def __init__(self, executor: Any) -> None:
         self._client = getattr(executor, "_client", executor)
         self._options = {**getattr(executor, "_kwargs", {}), "pure": False}
         self._n_workers, self._counted = 1, -SECONDS_PER_WAIT
+        self._tasks_per_bundle = 1
+
+    def bundles(self, tasks: Iterable[Any], *, alone: bool) -> Iterator[list[Any]]:
+        """Group quick tasks with small results, since Dask charges milliseconds for each it runs."""
+        tasks = iter(tasks)
+        while bundle := list(itertools.islice(tasks, 1 if alone else self._tasks_per_bundle)):
+            yield bundle
 
     @contextlib.contextmanager
     def serving(self, work: Callable[[Any], Any]) -> Iterator[None]:
@@ -55,7 +66,7 @@ class DaskPool(Pool):
         """Send tasks as bytes, which Dask does not search for other tasks."""
         if not tasks:
             return []
-        run = functools.partial(_run_task, self._job, self._root)
+        run = functools.partial(_run_bundle, self._job, self._root)
         return self._client.map(run, list(map(dumps, tasks)), key="fastmeta", **self._options)
 
     def take(self, pending: Sequence[Any]) -> list[Any]:
@@ -72,7 +83,11 @@ class DaskPool(Pool):
         results = self._client.gather(finished) if finished else [pending[0].result()]
         for future in finished:  # Or the loss of a worker would have them computed again.
             future.release()
-        return list(map(pickle.loads, results))
+        timed = list(map(pickle.loads, results))
+        seconds, last = timed[-1]
+        fullness = max(seconds / _SECONDS_PER_BUNDLE, len(results[-1]) / _BYTES_PER_BUNDLE)
+        self._tasks_per_bundle = max(1, min(int(len(last) / fullness), 2 * len(last), _MAX_BUNDLE))
+        return [bundle for _, bundle in timed]
 
     def cancel(self, pending: Sequence[Any]) -> None:
         """Cancel them in one message."""
@@ -96,8 +111,10 @@ def _open(job: str, root: str) -> Any:
     return loads_in_parts(root, fetch)
 
 
-def _run_task(job: str, root: str, task: bytes) -> bytes:
+def _run_bundle(job: str, root: str, bundle: bytes) -> bytes:
     with _opening:
         work = _open(job, root)
     with as_worker():
-        return dumps(work(pickle.loads(task)))
+        start = time.perf_counter()
+        results = list(map(work, pickle.loads(bundle)))
+        return dumps((time.perf_counter() - start, results))

@@ -1,6 +1,8 @@
 """Running tasks in order: here, on a ``concurrent.futures`` executor, or on Dask."""
 
+import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
@@ -46,7 +48,9 @@ def map_tasks(
         from fastmeta._runs.dask_pool import DaskPool
 
         with (cluster := DaskPool(executor)).serving(functools.partial(work, shared)):
-            yield from in_order(cluster, _cut(tasks, cluster.count_workers), _MOST_PER_WORKER)
+            bundles = cluster.bundles(_cut(tasks, cluster.count_workers), alone=callable(tasks))
+            with contextlib.closing(in_order(cluster, bundles, _MOST_PER_WORKER)) as results:
+                yield from itertools.chain.from_iterable(results)
     else:
         submit = functools.partial(executor.submit, _run_task, dumps((work, shared)))
         pool = Pool(submit, getattr(executor, "_max_workers", None) or os.cpu_count() or 1)

@@ -202,6 +202,17 @@ def test_workers_that_join_late_get_work(wrap, tmp_path):
     assert len(os.listdir(tmp_path)) == 8
 
 
+@pytest.mark.parametrize(("n_bytes", "is_bundled"), [(0, True), (1 << 23, False)])
+def test_quick_tasks_share_a_dask_task_unless_their_results_are_large(client, n_bytes, is_bundled):
+    def work(_shared, task):
+        return task, get_worker().get_current_task(), bytes(n_bytes)
+
+    results = [each[:2] for each in map_tasks(work, None, range(40 if n_bytes else 400), client)]
+    tasks, keys = zip(*results, strict=True)
+    assert tasks == tuple(range(len(tasks)))
+    assert (len(set(keys)) < len(tasks)) == is_bundled
+
+
 def test_a_slow_task_leaves_no_worker_idle():
     done = []
 
