@@ -36,7 +36,7 @@ class DaskPool(Pool):
         self._tasks_per_bundle = 1
 
     def bundles(self, tasks: Iterable[Any], *, alone: bool) -> Iterator[list[Any]]:
-        """Group quick tasks with small results, since Dask charges milliseconds for each it runs."""
+        """Group quick tasks with small results, since Dask spends milliseconds on each."""
         tasks = iter(tasks)
         while bundle := list(itertools.islice(tasks, 1 if alone else self._tasks_per_bundle)):
             yield bundle
