@@ -1,5 +1,6 @@
 """The joint posteriors of `train`: sbibm, the textbook tasks, other priors and designs, memory."""
 
+import argparse
 import time
 import tracemalloc
 import warnings
@@ -134,11 +135,19 @@ def of_memory(report: Report) -> None:
     report.check("density: peak memory at ten times the simulations", peaks[1] / peaks[0], high=1.2)
 
 
+PARTS = {
+    "checks": (on_textbook_tasks, of_the_warning, of_other_priors, of_memory),
+    "sbibm": (on_sbibm,),
+}
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.joint", description=__doc__)
+    parser.add_argument("part", choices=PARTS)
     report = Report()
     warnings.simplefilter("ignore", fm.MultimodalWarning)
-    for part in on_textbook_tasks, of_the_warning, of_other_priors, of_memory, on_sbibm:
-        part(report)
+    for check in PARTS[parser.parse_args().part]:
+        check(report)
     report.finish()
 
 

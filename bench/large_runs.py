@@ -108,20 +108,27 @@ def check_scaling(report: Report) -> None:
     report.check("two Dask workers / one, 5 ms Python simulator", seconds[0] / seconds[1], 1.8)
 
 
+def idle_share() -> float:
+    """Return the share of a core that this process uses while it waits."""
+    start = time.process_time()
+    time.sleep(8)
+    return (time.process_time() - start) / 8
+
+
 def check_driver(report: Report) -> None:
     """Time this process, which holds the scheduler too. An idle cluster also costs it some."""
-    model, n_tasks, runs = fm.examples.ma2(), 400, []
+    model, n_tasks, runs, idle = fm.examples.ma2(), 400, [], []
     with local_cluster(2) as client:
         for n in (2, 2, 2 + n_tasks):
             start = time.process_time()
             seconds = seconds_to_train(model, 200_000 + 32_768 * n, client)
             runs.append([time.process_time() - start, seconds])
-        start = time.process_time()
-        time.sleep(10)
-        idle = (time.process_time() - start) / 10
+            idle.append(idle_share())
     cpu, waiting = 1e3 * np.subtract(runs[2], runs[1]) / n_tasks
-    report.show("driver and scheduler, CPU ms per task with two workers", cpu)
-    report.check("the same, less what the idle cluster takes", cpu - idle * waiting, high=3)
+    report.show("ms between tasks, on two workers", waiting)
+    report.show("driver and scheduler, CPU ms per task", cpu)
+    report.show("their share of a core while idle", idle)
+    report.check("CPU ms per task, less the least of those", cpu - min(idle) * waiting, high=3)
 
 
 def check_busy_workers(report: Report, n_workers: int = 32, n: int = 5_000) -> None:
@@ -149,11 +156,10 @@ def main() -> None:
         "busy": check_busy_workers,
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=checks)
-    only, report = parser.parse_args().only, Report()
+    parser.add_argument("part", choices=checks)
+    report = Report()
     warnings.simplefilter("ignore")
-    for name in [only] if only else checks:
-        checks[name](report)
+    checks[parser.parse_args().part](report)
     report.finish()
 
 
