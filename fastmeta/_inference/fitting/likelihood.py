@@ -32,7 +32,8 @@ class Effort(NamedTuple):
     most_steps: int
 
 
-BRIEF, USUAL, FINAL = Effort(5, 360, 2400), Effort(16, 480, 3200), Effort(15, 1200, 8000)
+# Less in the early rounds makes more fits doubt that they have converged.
+USUAL, FINAL = Effort(16, 480, 3200), Effort(15, 1200, 8000)
 
 
 class Learned(NamedTuple):
@@ -65,7 +66,11 @@ def fit_likelihood(
     rows = _held_out(len(points), seed, "density")
     centres = (columns[rows][:, pairs[used, 0]] * columns[rows][:, pairs[used, 1]]) @ coef[used]
     trust = earned_trust(nets, inputs[rows], residuals[rows], centres)
-    if nets and effort is FINAL and len(points) < _AMPLE_ROWS_PER_PARAMETER * points.shape[1]:
+    if (
+        nets
+        and effort is FINAL
+        and len(points) < _AMPLE_ROWS_PER_PARAMETER * max(points.shape[1], 2)
+    ):
         # Two more, which hold out other rows, halve the variance of the result.
         again = [nets[0].head, nets[-1].head]
         nets += _train(again, inputs, residuals, scores, effort, seed, "again")

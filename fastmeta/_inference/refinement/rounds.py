@@ -17,7 +17,7 @@ from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.net import Head
 from fastmeta._inference.fitted.rounds import Round
 from fastmeta._inference.fitting.auto_statistics import tables_of
-from fastmeta._inference.fitting.likelihood import BRIEF, FINAL, USUAL, Effort, fit_likelihood
+from fastmeta._inference.fitting.likelihood import FINAL, USUAL, Effort, fit_likelihood
 from fastmeta._inference.fitting.misfit_near import fit_p_value
 from fastmeta._inference.fitting.reduction import Near, best_candidate, fall_back, reduce
 from fastmeta._inference.model import Model
@@ -45,7 +45,6 @@ _ROWS_TO_SETTLE_STATISTICS = 1500
 _MAX_WIDTH_FOR_A_REMATCH = 600
 _MAX_FAILED_ROUNDS = 20
 _SHARE_WHEN_SHRINKING = 0.15
-_LARGE_ROUND_PER_PARAMETER = 200
 
 
 @dataclass
@@ -86,7 +85,7 @@ class Loop:
                         break
                     continue  # Too many have failed, so the next round draws as this one did.
                 rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
-                effort = _effort(step, budget, len(support.low))
+                effort = FINAL if step.final else USUAL
                 target, used, p_value_at = self._learn(prior, cloud, level, least, effort, seed)
                 opened = target.starting_from(partial(self._from_start, N_PARTICLES, rng))
                 particles, cloud = anneal(
@@ -205,14 +204,6 @@ class Loop:
                 f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
             )
         warn_of_failures(len(failed), len(good) - n_earlier, example)
-
-
-def _effort(step: Step, budget: Budget, n_parameters: int) -> Effort:
-    """Train briefly in a round that only guides the next, unless simulations are scarce."""
-    if step.final:
-        return FINAL
-    is_large = step.size >= _LARGE_ROUND_PER_PARAMETER * n_parameters
-    return BRIEF if is_large and not budget.may_end_early else USUAL
 
 
 def _proposal(
