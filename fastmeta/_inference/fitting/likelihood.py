@@ -22,18 +22,8 @@ _ROUNDING = 1e-5  # An untrained net is the base, in single precision.
 _MAX_COUPLED = 30
 # Over all statistics: the variance of the trend's bends, in units of noise; the nets' gain in nats.
 _LITTLE_BEND, _LITTLE_GAIN = 0.15, 0.4
-
-
-class Effort(NamedTuple):
-    """How long a net trains: for so many passes over its rows, within a range of steps."""
-
-    epochs: float
-    least_steps: int
-    most_steps: int
-
-
-# Less in the early rounds makes more fits doubt that they have converged.
-USUAL, FINAL = Effort(16, 480, 3200), Effort(15, 1200, 8000)
+# Passes over the rows, and the least and most steps. Less in the early rounds raises false doubts.
+_EARLY_TRAINING, _FINAL_TRAINING = (16, 480, 3200), (15, 1200, 8000)
 
 
 class Learned(NamedTuple):
@@ -50,30 +40,26 @@ def fit_likelihood(
     values: Array,
     failed: Array,
     features: Features,
-    effort: Effort,
+    final: bool,
     earlier: list[Head],
     seed: SeedSequence,
 ) -> Learned:
     """Fit ``(n, d)`` statistics, less the observed ones, at ``(n, q)`` points.
 
-    ``failed`` holds the points whose simulation failed.
+    ``failed`` holds the points whose simulation failed. A ``final`` fit gets more training.
     """
     (columns, inputs), (pairs, n_linear) = features(points), features.pairs()
     residuals, coef = fit_base(columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]], n_linear, values)
     used, scores = coef.any(axis=1), -np.square(residuals).sum(axis=1) / 2
     heads = _heads(values.shape[1], earlier)
-    nets = _train(heads, inputs, residuals, scores, effort, seed, "density")
+    nets = _train(heads, inputs, residuals, scores, final, seed, "density")
     rows = _held_out(len(points), seed, "density")
     centres = (columns[rows][:, pairs[used, 0]] * columns[rows][:, pairs[used, 1]]) @ coef[used]
     trust = earned_trust(nets, inputs[rows], residuals[rows], centres)
-    if (
-        nets
-        and effort is FINAL
-        and len(points) < _AMPLE_ROWS_PER_PARAMETER * max(points.shape[1], 2)
-    ):
+    if nets and final and len(points) < _AMPLE_ROWS_PER_PARAMETER * max(points.shape[1], 2):
         # Two more, which hold out other rows, halve the variance of the result.
         again = [nets[0].head, nets[-1].head]
-        nets += _train(again, inputs, residuals, scores, effort, seed, "again")
+        nets += _train(again, inputs, residuals, scores, final, seed, "again")
     if nets:
         scores = np.mean([net(inputs, residuals) for net in nets], axis=0)
     success: list[MixtureNet] = []
@@ -82,7 +68,7 @@ def fit_likelihood(
         plain = np.log(np.where(labels, labels.mean(), 1 - labels.mean()))
         every = np.vstack([inputs, features(failed)[1]])
         targets = np.where(labels[:, None], SUCCESS[:, ::-1], SUCCESS)
-        success = _train([Head(2, 0, False)] * 2, every, targets, plain, effort, seed, "success")
+        success = _train([Head(2, 0, False)] * 2, every, targets, plain, final, seed, "success")
     likelihood = Likelihood(features, pairs[used], coef[used], tuple(nets), tuple(success), trust)
     gain = scores.mean() + np.square(residuals).sum(axis=1).mean() / 2
     is_linear = gain < _LITTLE_GAIN and _bend(centres, features.warp(points[rows])) < _LITTLE_BEND
@@ -116,14 +102,15 @@ def _train(
     inputs: Array,
     targets: Array,
     plain_scores: Array,
-    effort: Effort,
+    final: bool,
     seed: SeedSequence,
     purpose: str,
 ) -> list[MixtureNet]:
     """Train a net for each head. Keep the best, if held-out rows beat ``plain_scores``."""
     n = len(inputs)
     held_out = _held_out(n, seed, purpose)
-    n_steps = int(np.clip(effort.epochs * n / BATCH, effort.least_steps, effort.most_steps))
+    epochs, least, most = _FINAL_TRAINING if final else _EARLY_TRAINING
+    n_steps = int(np.clip(epochs * n / BATCH, least, most))
 
     def train(index: int, stop: Array) -> tuple[MixtureNet, Array]:
         rng = stream(seed, purpose, index)

@@ -9,6 +9,7 @@ DEFAULT_ROUNDS = 8
 _N_ROUNDS = 5
 _N_QUICK_ROUNDS = 14
 _FREE_PASSES = 3
+_ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
 
 
 class Step(NamedTuple):
@@ -32,6 +33,10 @@ def least_round(n_parameters: int) -> int:
     return max(50, 10 * (n_parameters + 1))
 
 
+def _has_settled(done: list[Round], shrinking: bool) -> bool:
+    return bool(done) and not done[-1].doubt and not shrinking
+
+
 @dataclass(frozen=True)
 class Total:
     """The budget of `fit`. With earlier simulations it first makes passes that simulate nothing."""
@@ -43,12 +48,15 @@ class Total:
     may_end_early: ClassVar[bool] = False
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
-        """Share the budget equally, but take smaller rounds while the region shrinks quickly."""
+        """Share the budget equally, but take smaller rounds while the region shrinks quickly.
+
+        Once the posterior has settled, more rounds would only learn the same proposals again.
+        """
         left, fresh = self.n_simulations - spent, not done and not self.covers_prior
         size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
         if self.has_earlier and len(done) < _FREE_PASSES and not (fresh and left):
             return Step(0, final=len(done) == _FREE_PASSES - 1 and not left)
-        if left < 1.5 * size:
+        if left < 1.5 * size or (spent >= _ENOUGH_TO_GUIDE and _has_settled(done, shrinking)):
             return Step(left, final=True) if left else None
         return Step(size)
 
@@ -63,6 +71,6 @@ class PerRound:
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
         """Go on until a round leaves no doubt."""
-        if len(done) == self.n_rounds or (done and not done[-1].doubt and not shrinking):
+        if len(done) == self.n_rounds or _has_settled(done, shrinking):
             return None
         return Step(self.n_simulations)

@@ -17,7 +17,7 @@ from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.net import Head
 from fastmeta._inference.fitted.rounds import Round
 from fastmeta._inference.fitting.auto_statistics import tables_of
-from fastmeta._inference.fitting.likelihood import FINAL, USUAL, Effort, fit_likelihood
+from fastmeta._inference.fitting.likelihood import fit_likelihood
 from fastmeta._inference.fitting.misfit_near import fit_p_value
 from fastmeta._inference.fitting.reduction import Near, best_candidate, fall_back, reduce
 from fastmeta._inference.model import Model
@@ -85,8 +85,7 @@ class Loop:
                         break
                     continue  # Too many have failed, so the next round draws as this one did.
                 rng, level = stream(seed, "learn"), float(cloud.height(points).min()) - 1
-                effort = FINAL if step.final else USUAL
-                target, used, p_value_at = self._learn(prior, cloud, level, least, effort, seed)
+                target, used, p_value_at = self._learn(prior, cloud, level, least, step.final, seed)
                 opened = target.starting_from(partial(self._from_start, N_PARTICLES, rng))
                 particles, cloud = anneal(
                     opened.start(N_PARTICLES, rng), opened, CLOUD, tempered, rng
@@ -138,7 +137,7 @@ class Loop:
         cloud: Cloud,
         level: float,
         least: int,
-        effort: Effort,
+        final: bool,
         seed: SeedSequence,
     ) -> tuple[Target, Array, Callable[[Array], float]]:
         """Return the target, the points that it was learned from, and the test of its misfit."""
@@ -149,10 +148,10 @@ class Loop:
         failed = points[~good & within_reach(cloud, level, spread, 1)]
         features = Features.fit(points[rows], cloud, support)
         near = Near(points[rows], bank.statistics[rows], self.observed, features)
-        statistics, table = self._choose(near, effort is FINAL, rng)
+        statistics, table = self._choose(near, final, rng)
         near = near._replace(values=table[rows], observed=table[-1])
         values = reduce(near, statistics, (table[:-1][good], points[good]), rng)
-        settings = failed, features, effort, self._heads, seed
+        settings = failed, features, final, self._heads, seed
         learned = fit_likelihood(near.points, values, *settings)
         if (fewer := fall_back(near, learned, rng)) is not None:
             learned = fit_likelihood(near.points, fewer, *settings)
