@@ -47,8 +47,9 @@ def sbi_draws(model: fm.Model, data: np.ndarray) -> np.ndarray:
         return proposal.sample((10_000,), show_progress_bars=False).numpy()
 
 
-def our_draws(model: fm.Model, data: np.ndarray, seed: int) -> np.ndarray:
-    return fm.fit(model, data, random_state=seed, progress=False).sample(10_000, seed)
+def our_draws(model: fm.Model, data: np.ndarray, seed: int, n: int = 10_000) -> np.ndarray:
+    estimate = fm.fit(model, data, n_simulations=n, random_state=seed, progress=False)
+    return estimate.sample(10_000, seed)
 
 
 def measure(task: str, draw: object, *arguments: object) -> dict[str, float]:
@@ -81,6 +82,12 @@ def main() -> None:
         ours = results["fastmeta"][task] = {key: np.mean([r[key] for r in runs]) for key in theirs}
         report.check(f"{task}: sbi's time over ours", theirs["seconds"] / ours["seconds"], 200)
         report.check(f"{task}: our C2ST", ours["c2st"], high=theirs["c2st"] + 0.02)
+        # Where sbi is the less exact, this shows what its accuracy costs us.
+        runs = [measure(task, our_draws, seed, 1_000) for seed in range(3)]
+        seconds, score = (np.mean([run[key] for run in runs]) for key in ("seconds", "c2st"))
+        report.show(
+            f"{task}, ours with 1,000: that ratio, C2ST", [theirs["seconds"] / seconds, score]
+        )
     write("sbibm-speed", results)
     report.finish()
 

@@ -61,9 +61,9 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_benchmarks_that_a_page_quotes_have_results(page):
-    names = re.findall(r"python -m bench\.(\w+)", page.read_text(encoding="utf-8"))
-    results = {path.stem.split("-")[0] for path in (ROOT / "bench" / "results").glob("*.txt")}
-    assert set(names) - results == set()
+    commands = re.findall(r"python -m bench\.(\w+(?: \w+)?)", page.read_text(encoding="utf-8"))
+    results = [path.stem.split("-") for path in (ROOT / "bench" / "results").glob("*.txt")]
+    assert set(commands) - {" ".join(words[:n]) for words in results for n in (1, 2)} == set()
 
 
 def test_the_api_page_is_current():

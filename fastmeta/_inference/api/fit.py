@@ -154,7 +154,7 @@ def _fit(
     covered = has_earlier and _covers(bank.theta, prior_draws, model._prior.support)
     # With no budget for the rest of the prior, only the earlier simulations' span can be explored.
     confined = has_earlier and not covered and n - n_probes < least
-    budget = Total(n, least, has_earlier, covered or confined)
+    budget = Total(n, least, has_earlier, covered or confined, model.names)
     with progress_bar(n, "Simulating", progress) as bar:
         bar.update(n_probes)
         loop = Loop(

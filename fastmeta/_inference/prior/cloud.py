@@ -1,6 +1,7 @@
 """A mixture of Gaussians fitted to a cloud of points, on the scale where they are most normal."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastmeta._kernels.gaussians import shares_of
 _MAX_COMPONENTS = 12
 _MAX_POINTS = 4000
 _EM_STEPS = 6
+_LEAST_GAIN = 0.01  # Of a step of EM, in nats for each point.
 _ISLAND_GAP = 8.0  # In sds.
 # One more component is wider than the whole cloud, so that no tail is left bare.
 _WIDE_WEIGHT, _WIDE_SD = 0.02, 1.5
@@ -34,21 +36,27 @@ class Cloud:
         points = points[rng.permutation(len(points))[:_MAX_POINTS]]
         n, q = points.shape
         k = int(np.clip(n // (3 * (q + 1) * (q + 2) + 60), 1, _MAX_COMPONENTS))
-        return cls.of(points, support, k, _EM_STEPS, rng)
+        return cls._shared_out(points, support, lambda white: _partition(white, k, rng))
 
     @classmethod
     def of(
         cls, points: Array, support: Support, k: int, n_steps: int, rng: np.random.Generator
     ) -> "Cloud":
-        """Fit up to k components to points in random order, and add the wide one."""
+        """Fit up to k components to points in random order, by so many steps of EM."""
+        return cls._shared_out(
+            points, support, lambda white: _improve(white, _seed(white, k, rng), n_steps)[0]
+        )
+
+    @classmethod
+    def _shared_out(
+        cls, points: Array, support: Support, shares_for: Callable[[Array], Array]
+    ) -> "Cloud":
+        """Fit a component to each share of the white points, and add the wide one."""
         warp = _warp_of(points, support.coordinates(support.bounds))
         warped, q = warp(points), points.shape[1]
         axes = spread_of(warped)
         white = np.ascontiguousarray((warped @ np.linalg.inv(axes)).T)
-        shares = _seed(white, k, rng)
-        for _ in range(n_steps if k > 1 else 0):
-            shares = cls(warp, axes, *_maximise(white, shares)).shares(white)[0]
-        weights, means, factors = _maximise(white, shares)
+        weights, means, factors = _maximise(white, shares_for(white))
         return cls(
             warp,
             axes,
@@ -64,8 +72,7 @@ class Cloud:
 
     @functools.cached_property
     def _inverses(self) -> tuple[Array, Array, Array]:
-        heights = np.log(self.weights) - np.log(self.factors.diagonal(0, 1, 2)).sum(axis=1)
-        return np.linalg.inv(self.axes), np.linalg.inv(self.factors), heights
+        return np.linalg.inv(self.axes), *_inverted(self.weights, self.factors)
 
     @property
     def log_constant(self) -> float:
@@ -132,6 +139,42 @@ def _warp_of(points: Array, bounds: Array) -> Warp:
     gaps = np.diff(np.sort(warp(points).T)[:, trim : len(points) - trim]).max(axis=1)
     split = warp.bent & (gaps > 1) & (warp.centre != bounds).all(axis=0)
     return Warp.fit(points, bounds, may_bend=~split) if split.any() else warp
+
+
+def _partition(white: Array, k: int, rng: np.random.Generator) -> Array:
+    """Share ``(q, n)`` points among up to k components.
+
+    Whitening shrinks the gaps between modes, so a seed may take in two, which EM is slow to part.
+    Then Metropolis steps seldom succeed. So a second start is seeded on the components' own scale,
+    where those gaps are wide.
+    """
+    shares, height = _improve(white, _seed(white, k, rng), _EM_STEPS, _LEAST_GAIN)
+    if k == 1:
+        return shares
+    weights, _, factors = _maximise(white, shares)
+    rulers = np.concatenate(np.linalg.inv(factors) * np.sqrt(weights)[:, None, None])
+    seeds = _seed(np.linalg.qr(rulers, "r") @ white, k, rng)
+    again, new_height = _improve(white, seeds, _EM_STEPS, _LEAST_GAIN)
+    return again if new_height > height else shares
+
+
+def _improve(
+    white: Array, shares: Array, n_steps: int, least_gain: float = -np.inf
+) -> tuple[Array, float]:
+    """Take steps of EM. Return the shares and the mean log density."""
+    height = -np.inf
+    for _ in range(n_steps if len(shares) > 1 else 0):
+        weights, means, factors = _maximise(white, shares)
+        shares, heights = shares_of(white, means, *_inverted(weights, factors))
+        earlier, height = height, float(heights.mean())
+        if height - earlier < least_gain:
+            break
+    return shares, height
+
+
+def _inverted(weights: Array, factors: Array) -> tuple[Array, Array]:
+    """Return the factors' inverses, and the log density that each component gives its centre."""
+    return np.linalg.inv(factors), np.log(weights) - np.log(factors.diagonal(0, 1, 2)).sum(axis=1)
 
 
 def _seed(white: Array, k: int, rng: np.random.Generator) -> Array:

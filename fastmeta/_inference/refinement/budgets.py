@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from fastmeta._inference.fitted.rounds import Round
+from fastmeta._inference.refinement.evidence import find_doubt
 
 DEFAULT_ROUNDS = 8
 _N_ROUNDS = 5
 _N_QUICK_ROUNDS = 14
 _FREE_PASSES = 3
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
+_LEEWAY = 0.7  # A round that only just passes is often at odds with a much larger last one.
 
 
 class Step(NamedTuple):
@@ -33,10 +35,6 @@ def least_round(n_parameters: int) -> int:
     return max(50, 10 * (n_parameters + 1))
 
 
-def _has_settled(done: list[Round], shrinking: bool) -> bool:
-    return bool(done) and not done[-1].doubt and not shrinking
-
-
 @dataclass(frozen=True)
 class Total:
     """The budget of `fit`. With earlier simulations it first makes passes that simulate nothing."""
@@ -45,6 +43,7 @@ class Total:
     least: int
     has_earlier: bool
     covers_prior: bool
+    names: tuple[str, ...]
     may_end_early: ClassVar[bool] = False
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
@@ -56,9 +55,14 @@ class Total:
         size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
         if self.has_earlier and len(done) < _FREE_PASSES and not (fresh and left):
             return Step(0, final=len(done) == _FREE_PASSES - 1 and not left)
-        if left < 1.5 * size or (spent >= _ENOUGH_TO_GUIDE and _has_settled(done, shrinking)):
+        if left < 1.5 * size or (not shrinking and self._has_settled(done, spent)):
             return Step(left, final=True) if left else None
         return Step(size)
+
+    def _has_settled(self, done: list[Round], spent: int) -> bool:
+        if spent < _ENOUGH_TO_GUIDE or len(done) < 2 or done[-1].doubt:
+            return False
+        return not find_doubt(done[-1].posterior, done[-2].posterior, self.names, _LEEWAY)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,6 @@ class PerRound:
 
     def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
         """Go on until a round leaves no doubt."""
-        if len(done) == self.n_rounds or _has_settled(done, shrinking):
+        if len(done) == self.n_rounds or (done and not done[-1].doubt and not shrinking):
             return None
         return Step(self.n_simulations)

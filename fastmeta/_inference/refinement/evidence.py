@@ -12,25 +12,32 @@ _MAX_SHARE_AT_WALL = 0.02
 _DRAWS_FOR_NETS = 2000
 
 
-def find_doubt(posterior: Sampled, earlier: Sampled | None, names: tuple[str, ...]) -> str:
-    """Say what speaks against this posterior, or nothing if the evidence is for it."""
+def find_doubt(
+    posterior: Sampled, earlier: Sampled | None, names: tuple[str, ...], leeway: float = 1.0
+) -> str:
+    """Say what speaks against this posterior, or nothing if the evidence is for it.
+
+    ``leeway`` scales the changes that are allowed.
+    """
     if earlier is None:
         return "there was no earlier round to compare with"
     target, points = posterior.target, posterior.points[:_DRAWS_FOR_NETS]
     if np.mean(target.cloud.height(points) < target.level) > _MAX_SHARE_AT_WALL:
         return "the posterior lies at the edge of the simulations"
-    if change := _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names):
+    if change := _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names, leeway):
         return f"in the last round {change}"
     theta = posterior.theta[:_DRAWS_FOR_NETS]
     assert isinstance(target.likelihood, Likelihood)
     by_net = target.likelihood.by_net(target.support.coordinates(theta))
     for own in by_net - by_net.mean(axis=0):
-        if change := _change(posterior, theta, np.exp(own - own.max()), names):
+        if change := _change(posterior, theta, np.exp(own - own.max()), names, leeway):
             return f"between two nets {change}"
     return ""
 
 
-def _change(posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...]) -> str:
+def _change(
+    posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...], leeway: float
+) -> str:
     """Compare a posterior with other weighted draws."""
     origin, support = posterior.theta[0], posterior.target.support
     # Across a thin ridge a posterior can change much while each parameter's own law does not.
@@ -51,9 +58,9 @@ def _change(posterior: Sampled, theta: Array, weights: Array, names: tuple[str, 
     stretches = np.maximum(ratios, 1 / ratios)
     stretches = np.where(stretches[1] < _MAX_STRETCH**0.5, stretches.min(axis=0), stretches[0])
     shifts = np.abs(mean - other_mean) / np.hypot(spreads[0], floor)
-    if not shifts.max() <= _MAX_SHIFT:
+    if not shifts.max() <= _MAX_SHIFT * leeway:
         return f"the mean of {names[shifts.argmax()]} changed by {shifts.max():.2g} sd"
-    if not stretches.max() <= _MAX_STRETCH:
+    if not stretches.max() <= _MAX_STRETCH**leeway:
         return f"the sd of {names[stretches.argmax()]} changed {stretches.max():.2g}-fold"
     return ""
 
