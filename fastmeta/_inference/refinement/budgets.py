@@ -11,7 +11,7 @@ _N_ROUNDS = 5
 _N_QUICK_ROUNDS = 14
 _FREE_PASSES = 3
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
-_LEEWAY = 0.7  # A round that only just passes is often at odds with a much larger last one.
+_LEEWAY = 0.3  # Rounds that agree less closely are often at odds with a much larger last one.
 
 
 class Step(NamedTuple):
