@@ -47,7 +47,7 @@ def sbi_draws(model: fm.Model, data: np.ndarray) -> np.ndarray:
         return proposal.sample((10_000,), show_progress_bars=False).numpy()
 
 
-def our_draws(model: fm.Model, data: np.ndarray, seed: int, n: int = 10_000) -> np.ndarray:
+def our_draws(model: fm.Model, data: np.ndarray, seed: int, n: int) -> np.ndarray:
     estimate = fm.fit(model, data, n_simulations=n, random_state=seed, progress=False)
     return estimate.sample(10_000, seed)
 
@@ -57,6 +57,11 @@ def measure(task: str, draw: object, *arguments: object) -> dict[str, float]:
     start = time.process_time()
     draws = draw(MODELS[task], data, *arguments)
     return {"seconds": time.process_time() - start, "c2st": c2st(reference, draws)}
+
+
+def measure_ours(task: str, n: int) -> dict[str, float]:
+    runs = [measure(task, our_draws, seed, n) for seed in range(3)]
+    return {key: np.mean([run[key] for run in runs]) for key in runs[0]}
 
 
 def main() -> None:
@@ -77,17 +82,14 @@ def main() -> None:
         raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
     results["fastmeta"] = {}
     for task, theirs in results["sbi"].items():
-        our_draws(MODELS[task], observation(task, 1)[0], 3)  # Compiles.
-        runs = [measure(task, our_draws, seed) for seed in range(3)]
-        ours = results["fastmeta"][task] = {key: np.mean([r[key] for r in runs]) for key in theirs}
+        our_draws(MODELS[task], observation(task, 1)[0], 3, 10_000)  # Compiles.
+        ours = results["fastmeta"][task] = measure_ours(task, 10_000)
         report.check(f"{task}: sbi's time over ours", theirs["seconds"] / ours["seconds"], 200)
         report.check(f"{task}: our C2ST", ours["c2st"], high=theirs["c2st"] + 0.02)
         # Where sbi is the less exact, this shows what its accuracy costs us.
-        runs = [measure(task, our_draws, seed, 1_000) for seed in range(3)]
-        seconds, score = (np.mean([run[key] for run in runs]) for key in ("seconds", "c2st"))
-        report.show(
-            f"{task}, ours with 1,000: that ratio, C2ST", [theirs["seconds"] / seconds, score]
-        )
+        brief = measure_ours(task, 1_000)
+        ratio = theirs["seconds"] / brief["seconds"]
+        report.show(f"{task}, ours with 1,000: that ratio, C2ST", [ratio, brief["c2st"]])
     write("sbibm-speed", results)
     report.finish()
 
