@@ -163,7 +163,7 @@ def figures(estimate):
         "mean": estimate.mean.tolist(),
         "sd": estimate.sd.tolist(),
         "interval": estimate.interval().tolist(),
-        "fit_p_value": estimate.fit_p_value,
+        "fit_p_value": np.asarray(estimate.fit_p_value).tolist(),
     }
 
 

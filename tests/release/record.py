@@ -14,7 +14,7 @@ from pathlib import Path
 import fastmeta as fm
 from fastmeta._runs import checkpoints
 from fastmeta._runs.archives import FORMAT_VERSION
-from tests.release import cases
+from tests.release import cases, fits
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -33,10 +33,14 @@ class Counting(ThreadPoolExecutor):
         return super().submit(*arguments)
 
 
-def record(scratch):
+def lacking(prefix, table, known):
+    return {name: case for name, case in table.items() if f"{prefix}-{name}" not in known}.items()
+
+
+def record(scratch, known):
     """Leave the files in ``scratch``, and return what they should give."""
     figures = {}
-    for name, (model, data, make) in cases.ESTIMATORS.items():
+    for name, (model, data, make) in lacking("estimator", fits.ESTIMATORS, known):
         estimator = make(model, data)
         estimator.save(scratch / f"estimator-{name}.zip")
         figures[f"estimator-{name}"] = cases.figures(estimator.estimate(data)) | {
@@ -45,7 +49,7 @@ def record(scratch):
             "draws": estimator.estimate(data).sample(3, 0).tolist(),
         }
     checkpoints._MIN_SECONDS_BETWEEN_SAVES = checkpoints._WORK_PER_SAVE = 0
-    for name, (*_, limit, _) in cases.TRAININGS.items():
+    for name, (*_, limit, _) in lacking("checkpoint", cases.TRAININGS, known):
         if name in cases.ONLY_IN_VERSION_1:
             continue
         path = scratch / f"checkpoint-{name}.zip"
@@ -55,6 +59,14 @@ def record(scratch):
         estimate, n_left = cases.run_training(name, path)
         figures[f"checkpoint-{name}"] = cases.figures(estimate) | {"n_left": n_left}
         path.write_bytes(interrupted)
+    for name, (model, data, make) in lacking("estimate", fits.RESULTS | fits.DIRECT, known):
+        estimate = make(model, data)
+        estimate.save(scratch / f"estimate-{name}.zip")
+        figures[f"estimate-{name}"] = (fits if name in fits.RESULTS else cases).figures(estimate)
+    for name, _ in lacking("checkpoint", fits.CHECKPOINTS, known):
+        with contextlib.suppress(KeyboardInterrupt):
+            fits.run(name, scratch / f"checkpoint-{name}.zip", interrupt=True)
+        figures[f"checkpoint-{name}"] = cases.figures(fits.run(name, None)[0])
     with Counting(breaks_at=14) as broken, contextlib.suppress(KeyboardInterrupt):
         cases.run_prediction(scratch / "checkpoint-quenched.zip", broken)
     figures["checkpoint-quenched"] = {"app": cases.run_prediction(None).app.tolist()}
@@ -81,7 +93,7 @@ def main():
     folder.mkdir(exist_ok=True)
     known = json.loads((folder / "figures.json").read_text()) if any(folder.iterdir()) else {}
     with tempfile.TemporaryDirectory() as scratch:
-        figures = record(Path(scratch)) | known
+        figures = known | record(Path(scratch), known) | known
         for path in Path(scratch).iterdir():
             if path.stem not in known:
                 (folder / f"{path.name}.xz").write_bytes(lzma.compress(path.read_bytes()))
