@@ -142,7 +142,6 @@ def figures(estimate):
         "table": str(estimate),
         "converged": estimate.converged,
         "n_simulations": estimate.n_simulations,
-        "log_prob": float(estimate.log_prob(estimate.mean)),
         "history": [each.mean.tolist() for each in estimate.history],
         "bank": repr(bank),
         "theta": [len(bank), *bank.theta.sum(axis=0)],

@@ -62,7 +62,10 @@ def record(scratch, known):
     for name, (model, data, make) in lacking("estimate", fits.RESULTS | fits.DIRECT, known):
         estimate = make(model, data)
         estimate.save(scratch / f"estimate-{name}.zip")
-        figures[f"estimate-{name}"] = (fits if name in fits.RESULTS else cases).figures(estimate)
+        figures[f"estimate-{name}"] = cases.figures(estimate)
+        if name in fits.RESULTS:
+            density = {"log_prob": float(estimate.log_prob(estimate.mean))}
+            figures[f"estimate-{name}"] = fits.figures(estimate) | density
     for name, _ in lacking("checkpoint", fits.CHECKPOINTS, known):
         with contextlib.suppress(KeyboardInterrupt):
             fits.run(name, scratch / f"checkpoint-{name}.zip", interrupt=True)

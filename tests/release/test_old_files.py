@@ -5,6 +5,7 @@ import lzma
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -14,7 +15,7 @@ from fastmeta._inference.regression import gate, layers, normal_scores
 from fastmeta._inference.storage.version1 import stream_plan
 from fastmeta._linear import ridge
 from fastmeta._runs.seeds import stream
-from tests.release import cases
+from tests.release import cases, fits
 from tests.release.record import FIXTURES, Counting
 
 pytestmark = pytest.mark.filterwarnings(
@@ -44,6 +45,13 @@ def assert_figures(estimate, recorded):
         assert_allclose(found, recorded[key], rtol=1e-6, err_msg=key)
 
 
+def assert_table(estimate, recorded):
+    """Compare the heading and the rows. The note under them may be reworded."""
+    n_lines = 1 + len(estimate.names)
+    found, wanted = (table.splitlines()[:n_lines] for table in (str(estimate), recorded["table"]))
+    assert [line.split() for line in found] == [line.split() for line in wanted]
+
+
 @pytest.mark.parametrize("name", ["raw", "iid", "series"])
 def test_built_in_statistics_of_format_1(name):
     recorded = json.loads((FIXTURES / "estimates-v1.json").read_text())[name]
@@ -55,11 +63,11 @@ def test_built_in_statistics_of_format_1(name):
     )
 
 
-@each("estimator", cases.ESTIMATORS)
+@each("estimator", fits.ESTIMATORS)
 def test_an_estimator_opens_whole(version, name, tmp_path):
     (path, recorded), (model, data, _) = (
         unpack(version, f"estimator-{name}", tmp_path),
-        cases.ESTIMATORS[name],
+        fits.ESTIMATORS[name],
     )
     alone = fm.load(path, statistics=model.statistics)
     alone.save(tmp_path / "again")
@@ -72,7 +80,7 @@ def test_an_estimator_opens_whole(version, name, tmp_path):
 
 @each("estimator", ["refined"])
 def test_a_region_comes_back(version, name, tmp_path):
-    model, data, _ = cases.ESTIMATORS[name]
+    model, data, _ = fits.ESTIMATORS[name]
     estimator = fm.load(unpack(version, f"estimator-{name}", tmp_path)[0], model)
     assert abs(estimator.assess(n_simulations=200, random_state=0).theta - data).max() < 3
 
@@ -82,14 +90,50 @@ def test_an_estimate_opens_whole(version, name, tmp_path):
     path, recorded = unpack(version, f"estimate-{name}", tmp_path)
     for estimate in fm.load(path), fm.load(path, cases.FITTED):
         assert_figures(estimate, recorded)
-        assert str(estimate) == recorded["table"]
+        assert_table(estimate, recorded)
         assert estimate.log_prob(cases.FITTED_DATA) == pytest.approx(recorded["log_prob"], abs=0.05)
         assert_allclose(estimate.sample(2_000, 0).std(axis=0), recorded["sd"], rtol=0.15, atol=0.05)
         assert len(estimate.simulations) == estimate.n_simulations - 1
 
 
-@each("estimate", ["derived"])
-def test_a_derived_estimate_opens_whole(version, name, tmp_path):
+@each("estimate", fits.RESULTS)
+def test_a_result_with_simulations_opens_whole(version, name, tmp_path):
+    (path, recorded), model = unpack(version, f"estimate-{name}", tmp_path), fits.RESULTS[name][0]
+    alone = fm.load(path, statistics=model.statistics)
+    alone.save(tmp_path / "again")
+    for estimate in alone, fm.load(path, model), fm.load(tmp_path / "again", model):
+        assert_figures(estimate, recorded)
+        assert_table(estimate, recorded)
+        found = fits.figures(estimate)
+        for key in "converged", "n_simulations":
+            assert found[key] == recorded[key], key
+        for key in "history", "theta", "statistics":
+            assert_allclose(found[key], recorded[key], rtol=1e-6, err_msg=key)
+        if estimate is not alone or name != "hierarchy":  # A file cannot hold a prior's function.
+            density = estimate.log_prob(recorded["mean"])
+            assert density == pytest.approx(recorded["log_prob"], abs=0.05)
+        assert_allclose(estimate.sample(2_000, 0).std(axis=0), recorded["sd"], rtol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@each("estimate", fits.RESULTS)
+def test_a_fit_builds_on_saved_simulations(version, name, tmp_path):
+    (path, recorded), (model, data, _) = (
+        unpack(version, f"estimate-{name}", tmp_path),
+        fits.RESULTS[name],
+    )
+    bank = fm.load(path, model).simulations
+    estimate = fm.fit(model, data, n_simulations=300, simulations=bank, random_state=1)
+    assert estimate.n_simulations <= 300
+    assert len(estimate.simulations) > len(bank)
+    assert np.array_equal(estimate.simulations.theta[: len(bank)], bank.theta)
+    # The saved posterior rests on few simulations, so it fixes the place only to within its width.
+    assert_allclose((estimate.mean - recorded["mean"]) / recorded["sd"], 0, atol=1)
+    assert_allclose(np.log2(estimate.sd / recorded["sd"]), 0, atol=1)
+
+
+@each("estimate", ["derived", *fits.DIRECT])
+def test_an_estimate_without_simulations_opens_whole(version, name, tmp_path):
     path, recorded = unpack(version, f"estimate-{name}", tmp_path)
     assert_figures(fm.load(path), recorded)
 
@@ -108,6 +152,29 @@ def test_a_fit_resumes_and_loses_no_simulation(version, name, tmp_path):
     estimate, n_simulated = cases.run_fit(path)
     assert n_simulated <= 201
     assert_allclose(estimate.mean, recorded["mean"], atol=0.3 * min(recorded["sd"]))
+
+
+def finished_in(path):
+    """Return the θ whose results a checkpoint of version 2 holds, and its notes."""
+    with np.load(path) as file:
+        rounds = [name for name in file.files if f"{name} theta" in file.files]
+        theta = np.vstack([file[f"{name} theta"][: len(file[name])] for name in rounds])
+        return set(map(tuple, theta)), json.loads(file["header.json"])["notes"]
+
+
+@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@each("checkpoint", fits.CHECKPOINTS)
+def test_a_fit_resumes_and_repeats_no_simulation(version, name, tmp_path):
+    (path, recorded), case = unpack(version, f"checkpoint-{name}", tmp_path), fits.CHECKPOINTS[name]
+    finished, notes = finished_in(path)
+    assert 0.9 * case.limit < len(finished) < 0.8 * case.n_simulations
+    assert ("statistics" in notes) == (name == "fit-settled")
+    estimate, simulated = fits.run(name, path)
+    assert finished.isdisjoint(map(tuple, simulated))
+    assert finished < set(map(tuple, estimate.simulations.theta))
+    assert len(simulated) <= case.n_simulations - len(finished)
+    assert_allclose((estimate.mean - recorded["mean"]) / recorded["sd"], 0, atol=0.5)
+    assert_allclose(np.log(estimate.sd / recorded["sd"]), 0, atol=np.log(1.5))
 
 
 @each("checkpoint", ["density"])
@@ -138,7 +205,7 @@ def corrected_method(monkeypatch):
     monkeypatch.setattr(warp, "_GAIN_TO_BEND", 1)
 
 
-@each("estimator", cases.ESTIMATORS)
+@each("estimator", fits.ESTIMATORS)
 def test_a_correction_leaves_a_saved_estimator_alone(version, name, tmp_path, corrected_method):
     test_an_estimator_opens_whole(version, name, tmp_path)
 
