@@ -1,12 +1,14 @@
 """A program written for a release works with every later one."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastmeta as fm
+from docs.write_api import PAGE
 from tests.release import cases
 from tests.release.interface import breaks, describe
 from tests.release.record import FIXTURES
@@ -17,6 +19,18 @@ RELEASES = sorted(FIXTURES.glob("interface-*.json"))
 @pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
 def test_every_released_name_and_argument_exists(path):
     assert breaks(json.loads(path.read_text()), describe(fm)) == []
+
+
+def test_every_name_of_the_api_page_is_pinned():
+    """A new public name needs a new fixture, with what `describe` says of it."""
+    pinned = {name for path in RELEASES for name in json.loads(path.read_text())}
+    names = []
+    for level, name in re.findall(r"^(#{2,3}) `([\w.]+)", PAGE.read_text("utf-8"), re.MULTILINE):
+        if level == "##":
+            owner = name
+        names.append(name if level == "##" else f"{owner}.{name.rpartition('.')[2]}")
+    assert {"fit", "compare", "tls.Forecast.error"} <= set(names)
+    assert [name for name in names if name not in pinned] == []
 
 
 @pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
