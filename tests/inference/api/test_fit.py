@@ -57,7 +57,9 @@ def test_the_joint_posterior(estimate):
 def test_the_density_and_its_mode(estimate):
     law, points = exact(), exact().rvs((20, 10), random_state=0)
     assert np.abs(estimate.log_prob(points) - law.logpdf(points)).mean() < 0.1
-    assert estimate.log_prob(points[0, 0].tolist()) == estimate.log_prob(points)[0, 0]
+    alone = [estimate.log_prob(point.tolist()) for point in points[0]]
+    # BLAS may round one row differently from the same row in a batch.
+    assert_allclose(alone, estimate.log_prob(points)[0], rtol=0, atol=1e-12)
     assert_allclose(estimate.mode(), law.mean, atol=0.06)
     assert estimate.log_prob(estimate.mode()) >= estimate.log_prob(estimate.sample(999, 0)).max()
     with pytest.raises(ValueError, match=r"shape \(..., 2\)"):
