@@ -1,0 +1,81 @@
+"""Measure `fit` on real and raw data, against its targets.
+
+cases     sixteen models, against their exact posteriors
+coverage  90% intervals, on data sets from the prior
+wider     priors 100 times wider
+hard      five problems that defeat fixed statistics
+unseen    eight models that had no part in designing the method
+growth    time and memory with more values and more simulations
+peer      CPU time against BayesFlow 2 (pip install bayesflow jax)
+release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
+
+Results are kept in bench/results, unless names, --simulations, --seeds or --epochs are changed.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from bench.real_data import accuracy, catalogue
+from bench.real_data.growth import growth
+from bench.real_data.measure import BUDGET
+from bench.real_data.peer import N_EPOCHS, peer
+from bench.real_data.release import release
+from bench.report import Report, write
+from bench.sbibm import PUBLISHED
+
+# Each part's function, and the names that it runs.
+PARTS = {
+    "cases": (accuracy.cases, catalogue.CASES),
+    "coverage": (accuracy.coverage, accuracy.COVERAGE_CASES),
+    "wider": (accuracy.wider, catalogue.WIDER),
+    "hard": (accuracy.hard, catalogue.HARD),
+    "unseen": (accuracy.cases, catalogue.UNSEEN),
+    "growth": (growth, ("panel",)),
+    "peer": (peer, ("lynx_hare",)),
+    "release": (release, tuple(PUBLISHED)),
+}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m bench.real_data",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("names", nargs="*", help="some of the part's cases; by default all")
+    parser.add_argument("--data", type=Path, help="the .npz of posteriordb's data and draws")
+    parser.add_argument("--release", type=Path, help="another checkout of fastmeta")
+    parser.add_argument("--simulations", type=int, default=BUDGET, help="the budget of a fit")
+    parser.add_argument("--seeds", type=int, help="runs of each case; by default 3, for sales 5")
+    parser.add_argument("--count", type=int, default=100, help="data sets per model, for coverage")
+    parser.add_argument("--epochs", type=int, default=N_EPOCHS, help="of the peer's training")
+    options = parser.parse_intermixed_args()
+
+    known = PARTS[options.part][1]
+    changed = (options.simulations, options.seeds, options.epochs) != (BUDGET, None, N_EPOCHS)
+    options.keep = not (options.names or changed)
+    options.names = options.names or list(known)
+    if not set(options.names) <= set(known):
+        parser.error(f"the names for {options.part} are {', '.join(known)}")
+    has_archive = options.data and options.data.is_file()
+    if any(map(catalogue.needs_archive, options.names)) and not has_archive:
+        parser.error("give the .npz of posteriordb's data and draws as --data=PATH")
+    has_checkout = options.release and (options.release / "fastmeta").is_dir()
+    if options.part == "release" and not has_checkout:
+        parser.error("give the root of another checkout of fastmeta as --release=PATH")
+    return options
+
+
+def main() -> None:
+    options, report = parse(), Report()
+    runs = PARTS[options.part][0](report, options)
+    if options.keep:
+        write(f"real_data-{options.part}", runs)
+    sys.argv = ["real_data", options.part]  # The report names its file after these.
+    report.finish(options.keep)
+
+
+if __name__ == "__main__":
+    main()
