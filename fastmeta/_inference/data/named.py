@@ -100,12 +100,12 @@ class NamedLayout:
 
     def inputs_of(self, table: Array) -> Array:
         """Return the values of its inputs."""
-        edges = self._edges(table[None])[0]
+        edges = self.edges(table[None])[0]
         return table[edges[0] : edges[self.n_inputs]]
 
     def outputs(self, batch: Batch) -> Array:
         """Mark the values that the simulator gave."""
-        places, edges = np.arange(batch.values.shape[1]), self._edges(batch.values)
+        places, edges = np.arange(batch.values.shape[1]), self.edges(batch.values)
         return ((edges[:, [self.n_inputs]] <= places) & (places < edges[:, -1:]))[..., None]
 
     def describe(self) -> str:
@@ -137,7 +137,7 @@ class NamedLayout:
 
     def unpack(self, table: Array) -> Any:
         """Return a packed data set as the simulator gave it, in arrays of its own."""
-        edges = self._edges(table[None])[0]
+        edges = self.edges(table[None])[0]
         values = (
             array.restore(table[edges[i] : edges[i + 1]]) for i, array in enumerate(self.arrays)
         )
@@ -164,14 +164,12 @@ class NamedLayout:
         """Take one array out of each data set. Here a length of 0 is an empty array."""
         width, lengths = self.arrays[index].part.width, batch.values[:, 1 + index, 0].astype(int)
         steps = np.arange(lengths.max(initial=1) * width)
-        places = np.minimum(
-            self._edges(batch.values)[:, [index]] + steps, batch.values.shape[1] - 1
-        )
+        places = np.minimum(self.edges(batch.values)[:, [index]] + steps, batch.values.shape[1] - 1)
         values = np.take_along_axis(batch.values[..., 0], places, axis=1)
         values[steps >= width * lengths[:, None]] = 0
         return Batch(values.reshape(len(values), -1, width), lengths)
 
-    def _edges(self, values: Array) -> Array:
+    def edges(self, values: Array) -> Array:
         """Return where the arrays of each data set start, and where the last ends."""
         k = len(self.arrays)
         counts = values[:, : 1 + k, 0].astype(int) * [0, *(part.width for part in self.parts)]
