@@ -24,7 +24,7 @@ from fastmeta._inference.api.report import Report
 from fastmeta._inference.api.train import train
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.vector import Vector
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._linear.moments import Moments
 
 if TYPE_CHECKING:

@@ -1,11 +1,12 @@
 """The file format: JSON and NumPy arrays in one uncompressed zip, with no pickle."""
 
+import contextlib
 import json
 import math
 import os
 import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,44 +16,49 @@ from fastmeta._kernels.compile import Array
 
 FilePath = str | os.PathLike[str]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+DATABASE_MAGIC = b"SQLite format 3\0"
 _HEADER = "header.json"
 _DTYPES = frozenset(map(np.dtype, ("<f8", "<f4", "<i8", "<i4", "?")))
+
+
+@contextlib.contextmanager
+def draft_beside(path: FilePath) -> Iterator[Path]:
+    """Name a file to write, which then takes the place of ``path`` if nothing has failed."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_archive(
     path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
     """Write beside ``path`` and then rename, so that a failure leaves an earlier file whole."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    try:
-        with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                stamp = {"format": "fastmeta", "version": FORMAT_VERSION, "kind": kind}
-                archive.writestr(
-                    zipfile.ZipInfo(_HEADER), json.dumps({**stamp, **header}, indent=1)
-                )
-                for name, array in arrays.items():
-                    with archive.open(
-                        zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True
-                    ) as member:
-                        np.lib.format.write_array(
-                            member, np.asarray(array, order="C"), (1, 0), allow_pickle=False
-                        )
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with draft_beside(path) as draft, draft.open("xb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            stamp = {"format": "fastmeta", "version": FORMAT_VERSION, "kind": kind}
+            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps({**stamp, **header}, indent=1))
+            for name, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.lib.format.write_array(
+                        member, np.asarray(array, order="C"), (1, 0), allow_pickle=False
+                    )
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_archive(path: FilePath, *kinds: str) -> tuple[dict[str, Any], dict[str, Array]]:
     """Read the header and the arrays. It never holds more than the file's own size."""
     with Path(path).open("rb") as file:
         try:
+            if file.read(len(DATABASE_MAGIC)) == DATABASE_MAGIC:
+                raise ValueError("it holds a fit checkpoint, or some other database")
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()
                 stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
@@ -62,7 +68,7 @@ def read_archive(path: FilePath, *kinds: str) -> tuple[dict[str, Any], dict[str,
                 ):
                     raise ValueError("its members are compressed, or claim absurd sizes")
                 header = json.loads(archive.read(_HEADER))
-                _check_stamp(header, kinds)
+                check_stamp(header, kinds)
                 return header, {
                     member.filename.removesuffix(".npy"): _read_array(archive, member)
                     for member in members
@@ -84,7 +90,8 @@ def unreadable(path: FilePath, kind: str, cause: Exception) -> ValueError:
     return ValueError(f"Cannot read {path} as a fastmeta {kind}: {detail}.")
 
 
-def _check_stamp(header: Any, kinds: tuple[str, ...]) -> None:
+def check_stamp(header: Any, kinds: tuple[str, ...]) -> None:
+    """Raise unless a header is of one of these kinds, in a version that this release reads."""
     if not isinstance(header, dict) or header.get("format") != "fastmeta":
         raise ValueError("it was not written by fastmeta")
     if header["version"] not in range(1, FORMAT_VERSION + 1):

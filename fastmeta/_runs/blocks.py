@@ -74,22 +74,18 @@ class Runner:
         size: int,
         *,
         threaded: bool = True,
-        any_cut: bool = False,
         task_of: Callable[[Block], Any] = lambda block: block,
         rows_of: Callable[[Any], Array] = lambda result: result,
     ) -> Array:
         """Stack the results of ``work`` over blocks of ``size`` rows, after those that were saved.
 
         Only ``work`` and the tasks travel to an executor. ``task_of`` and ``rows_of`` run here.
-        With ``any_cut`` a row does not depend on its block, and blocks may be smaller.
         """
-        out, saved = np.empty(shape), self.saved(name, shape, 1 if any_cut else size)
+        out, saved = np.empty(shape), self.saved(name, shape, size)
         done = len(saved)
         out[:done] = saved
 
         def tasks(count_workers: Callable[[], int]) -> Iterable[Any]:
-            if any_cut:
-                return map(task_of, cut_to_suit(len(out), size, len(saved), count_workers))
             return map(task_of, cut(len(out), size, len(saved)))
 
         bar = progress_bar(len(out), name, self.progress, unit="")
@@ -110,15 +106,19 @@ class Runner:
         return out
 
     def map(
-        self, work: Work, tasks: Any, *, threaded: bool
+        self, work: Work, tasks: Any, *, threaded: bool, ordered: bool = True
     ) -> contextlib.closing[Generator[Any, None, None]]:
         """Open the results of tasks, given as to `map_tasks`. Leaving the context ends them."""
         work = InTurns(work) if threaded or self.executor else work
         if self.executor is None:
             if callable(tasks):
                 tasks = tasks(numba.get_num_threads if threaded else lambda: 1)
-            return contextlib.closing(iterate_blocks(work, tasks, threaded=threaded))
-        return contextlib.closing(map_tasks(_run_to_end, work, tasks, self.executor))
+            return contextlib.closing(
+                iterate_blocks(work, tasks, threaded=threaded, ordered=ordered)
+            )
+        return contextlib.closing(
+            map_tasks(_run_to_end, work, tasks, self.executor, ordered=ordered)
+        )
 
     def saved(self, name: str, shape: tuple[int, int], size: int) -> Array:
         """Return the first rows of a result, from an earlier try."""

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -17,7 +17,25 @@ from fastmeta._runs.seeds import RandomState
 
 _MIN_SECONDS_BETWEEN_SAVES = 1.0
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the run.
-_NOT_IN_VERSION_1 = "uniform points", "nets per random stream"
+_NOT_IN_OLDER_VERSIONS = "uniform points", "nets per random stream", "raw values kept"
+
+
+class SavedRun(Protocol):
+    """What the checkpoint of any run offers, however it keeps its results."""
+
+    path: FilePath | None
+    notes: dict[str, Any]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it holds any work, done or planned."""
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it holds any finished work."""
+
+    def save(self, *, force: bool = ...) -> None:
+        """Write the notes."""
 
 
 class Checkpoint:
@@ -39,13 +57,22 @@ class Checkpoint:
         self.path, self.kind, self.seed = path, f"{kind} checkpoint", seed
         self.state: dict[str, Array] = {}
         self.notes: dict[str, Any] = {}
-        given = None if random_state is None else seed.entropy
-        self._identity = json.loads(json.dumps({**identity, "random_state": given}))
+        self._identity = seeded_identity(identity, random_state, seed)
         self._due = time.monotonic() + _MIN_SECONDS_BETWEEN_SAVES
         if path is not None and Path(path).exists():
             self._resume(path)
         else:
             self._write()  # A path that cannot be written should fail before the work.
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it holds any work, done or planned."""
+        return bool(self.state)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it holds more than parameters."""
+        return not all(name.endswith("theta") for name in self.state)
 
     def save(self, *, force: bool = False) -> None:
         """Write the file, if enough time has passed since the last write."""
@@ -85,24 +112,44 @@ class Checkpoint:
 
     def _resume(self, path: FilePath) -> None:
         header, self.state = read_archive(path, self.kind)
-        stored, entropy = header.get("identity", ()), header.get("entropy")
-        words = entropy if isinstance(entropy, list) else [entropy]
         self.notes = header.get("notes", {})
-        tables = isinstance(stored, dict) and isinstance(self.notes, dict)
-        if not tables or not all(isinstance(word, int) and word >= 0 for word in words):
+        if not isinstance(self.notes, dict):
             raise self.damaged("its header is incomplete")
-        differences = [
-            f"{name} ({stored.get(name)} there, {value} here)"
-            for name, value in self._identity.items()
-            if stored.get(name) != value and (name in stored or name not in _NOT_IN_VERSION_1)
-        ]
-        if differences:
-            raise ValueError(
-                f"The checkpoint {path} is from another run. It differs in "
-                f"{'; '.join(differences)}. Repeat the original call with the same libraries, or "
-                "choose another path."
-            )
-        self.seed = SeedSequence(entropy, spawn_key=self.seed.spawn_key)
+        self.seed = resumed_seed(path, self.kind, header, self._identity, self.seed)
+
+
+def seeded_identity(
+    identity: Mapping[str, Any], random_state: RandomState, seed: SeedSequence
+) -> dict[str, Any]:
+    """Return a run's identity as a file holds it, with the seed if the user gave one."""
+    given = None if random_state is None else seed.entropy
+    return json.loads(json.dumps({**identity, "random_state": given}))
+
+
+def resumed_seed(
+    path: FilePath,
+    kind: str,
+    header: Mapping[str, Any],
+    identity: Mapping[str, Any],
+    seed: SeedSequence,
+) -> SeedSequence:
+    """Return the seed in a checkpoint's header, or raise if it is another run's."""
+    stored, entropy = header.get("identity"), header.get("entropy")
+    words = entropy if isinstance(entropy, list) else [entropy]
+    if not isinstance(stored, dict) or not all(isinstance(x, int) and x >= 0 for x in words):
+        raise unreadable(path, kind, ValueError("its header is incomplete"))
+    differences = [
+        f"{name} ({stored.get(name)} there, {value} here)"
+        for name, value in identity.items()
+        if stored.get(name) != value and (name in stored or name not in _NOT_IN_OLDER_VERSIONS)
+    ]
+    if differences:
+        raise ValueError(
+            f"The checkpoint {path} is from another run. It differs in "
+            f"{'; '.join(differences)}. Repeat the original call with the same libraries, or "
+            "choose another path."
+        )
+    return SeedSequence(entropy, spawn_key=seed.spawn_key)
 
 
 def fingerprint(*arrays: Any) -> str:

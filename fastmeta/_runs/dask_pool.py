@@ -89,6 +89,13 @@ class DaskPool(Pool):
         self._tasks_per_bundle = max(1, min(int(len(last) / fullness), 2 * len(last), _MAX_BUNDLE))
         return [bundle for _, bundle in timed]
 
+    def finished(self, pending: Sequence[Any]) -> list[Any]:
+        """Return the futures that are done, once there is one, or none after a spell of waiting."""
+        if not any(future.done() for future in pending):
+            with contextlib.suppress(TimeoutError, distributed.CancelledError):
+                distributed.wait(list(pending), SECONDS_PER_WAIT, "FIRST_COMPLETED")
+        return [future for future in pending if future.done()]
+
     def cancel(self, pending: Sequence[Any]) -> None:
         """Cancel them in one message."""
         if pending:

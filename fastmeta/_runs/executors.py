@@ -1,4 +1,4 @@
-"""Running tasks in order: here, on a ``concurrent.futures`` executor, or on Dask."""
+"""Running tasks: here, on a ``concurrent.futures`` executor, or on Dask."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from fastmeta._runs.in_flight import LEAST_PER_WORKER, Pool, in_order
+from fastmeta._runs.in_flight import LEAST_PER_WORKER, Pool, results_of
 from fastmeta._runs.pickling import dumps
 from fastmeta._runs.threads import as_worker
 
@@ -34,12 +34,14 @@ def map_tasks(
     shared: Shared,
     tasks: Iterable[Task] | Callable[[Callable[[], int]], Iterable[Task]],
     executor: Any,
+    *,
+    ordered: bool = True,
 ) -> Generator[Result, None, None]:
-    """Yield ``work(shared, task)`` for each task, in order, with a bounded number in flight.
+    """Yield ``work(shared, task)`` for each task, with a bounded number in flight.
 
     ``shared`` may hold lambdas and compiled functions. A worker unpickles it once, so it compiles
     once. Scheduling and retries are left to the executor. ``tasks`` may be a function, which cuts
-    small ones to suit a count of the workers.
+    small ones to suit a count of the workers. Unless ``ordered``, results come as they finish.
     """
     check_executor(executor)
     if executor is None:
@@ -49,14 +51,15 @@ def map_tasks(
 
         with (cluster := DaskPool(executor)).serving(functools.partial(work, shared)):
             bundles = cluster.bundles(_cut(tasks, cluster.count_workers), alone=callable(tasks))
-            with contextlib.closing(in_order(cluster, bundles, _MOST_PER_WORKER)) as results:
+            results = results_of(cluster, bundles, _MOST_PER_WORKER, ordered=ordered)
+            with contextlib.closing(results):
                 yield from itertools.chain.from_iterable(results)
     else:
         submit = functools.partial(executor.submit, _run_task, dumps((work, shared)))
         pool = Pool(submit, getattr(executor, "_max_workers", None) or os.cpu_count() or 1)
         # These results wait in the driver's memory, so only small ones may be many.
         most = _MOST_PER_WORKER if callable(tasks) else LEAST_PER_WORKER
-        yield from in_order(pool, _cut(tasks, pool.count_workers), most)
+        yield from results_of(pool, _cut(tasks, pool.count_workers), most, ordered=ordered)
 
 
 def _cut(tasks: Any, count_workers: Callable[[], int]) -> Iterable[Any]:

@@ -1,6 +1,7 @@
-"""Keeping enough tasks in flight for the workers that there are, and taking results in order."""
+"""Keeping enough tasks in flight for the workers that there are, and taking their results."""
 
 import collections
+import concurrent.futures
 import itertools
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -32,20 +33,29 @@ class Pool:
         except TimeoutError:  # The task itself may have raised this.
             return [pending[0].result()] if pending[0].done() else []
 
+    def finished(self, pending: Sequence[Any]) -> list[Any]:
+        """Return the futures that are done, once there is one, or none after a spell of waiting."""
+        done, _ = concurrent.futures.wait(pending, SECONDS_PER_WAIT, "FIRST_COMPLETED")
+        return [future for future in pending if future in done]
+
     def cancel(self, pending: Sequence[Any]) -> None:
         """Give up the tasks that have not begun."""
         for future in pending:
             future.cancel()
 
 
-def in_order(
-    pool: Pool, tasks: Iterable[Any], most_per_worker: int = LEAST_PER_WORKER
+def results_of(
+    pool: Pool,
+    tasks: Iterable[Any],
+    most_per_worker: int = LEAST_PER_WORKER,
+    *,
+    ordered: bool = True,
 ) -> Generator[Any, None, None]:
-    """Yield the tasks' results. A task is drawn only when there is room for it.
+    """Yield the tasks' results, in order or as they finish.
 
-    Each spell of waiting makes room for one more per worker. So a slow task does not leave the
-    others idle, and an adaptive cluster sees enough work to grow. Results cannot pile up behind a
-    slow reader, since that one never waits.
+    A task is drawn only when there is room for it. Each spell of waiting makes room for one more
+    per worker. So a slow task does not leave the others idle, and an adaptive cluster sees enough
+    work to grow. Results cannot pile up behind a slow reader, since that one never waits.
     """
     pending: collections.deque[Any] = collections.deque()
     tasks, waited = iter(tasks), 0.0
@@ -57,10 +67,12 @@ def in_order(
             if not pending:
                 return
             start = time.monotonic()
-            results = pool.take(pending)
+            queue = pending if ordered else pool.finished(pending)
+            results = pool.take(queue) if queue else []
             waited += time.monotonic() - start
-            for result in results:
-                pending.popleft()
+            taken = list(itertools.islice(queue, len(results)))
+            for future, result in zip(taken, results, strict=True):
+                pending.remove(future)
                 yield result
     finally:
         pool.cancel(pending)

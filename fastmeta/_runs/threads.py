@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.in_flight import Pool, in_order
+from fastmeta._runs.in_flight import Pool, results_of
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -22,9 +22,13 @@ _this_thread = threading.local()
 
 
 def iterate_blocks(
-    work: Callable[[Block, Array], Result], blocks: Iterable[Block], *, threaded: bool
+    work: Callable[[Block, Array], Result],
+    blocks: Iterable[Block],
+    *,
+    threaded: bool,
+    ordered: bool = True,
 ) -> Generator[Result, None, None]:
-    """Yield ``work(block, stop)`` for each block, in order, with a bounded number in flight.
+    """Yield ``work(block, stop)`` for each block, with a bounded number in flight.
 
     ``stop[0]`` turns true after an error or Ctrl-C, and compiled loops poll it. They run off the
     calling thread even with one core, because only that thread can hear Ctrl-C.
@@ -36,7 +40,8 @@ def iterate_blocks(
     n_threads = numba.get_num_threads()
     pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastmeta")
     try:
-        yield from in_order(Pool(lambda block: pool.submit(work, block, stop), n_threads), blocks)
+        workers = Pool(lambda block: pool.submit(work, block, stop), n_threads)
+        yield from results_of(workers, blocks, ordered=ordered)
     finally:
         stop[0] = True
         pool.shutdown(wait=False, cancel_futures=True)

@@ -12,7 +12,7 @@ from numba.core.caching import IndexDataCacheFile
 
 import fastmeta as fm
 from fastmeta._kernels.compile import kernel
-from fastmeta._runs.in_flight import Pool, in_order
+from fastmeta._runs.in_flight import Pool, results_of
 from tests import models
 
 
@@ -110,4 +110,4 @@ def test_no_wait_is_endless_and_a_tasks_own_time_out_is_raised():
                     self.set_exception(TimeoutError("its own"))
 
     with pytest.raises(TimeoutError, match="its own"):
-        list(in_order(Pool(lambda _: Slow(), 1), [0]))
+        list(results_of(Pool(lambda _: Slow(), 1), [0]))

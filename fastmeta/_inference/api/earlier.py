@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,24 +16,34 @@ from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table, uns
 from fastmeta._inference.fitting.auto_statistics import pilot_statistics
 from fastmeta._inference.fitting.reduction import contenders
 from fastmeta._inference.model import Model
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.raw_values import RawValues
+from fastmeta._inference.simulate.results import FinishedBlock
 from fastmeta._inference.simulation.probe import LOOKS, Probe, probe, same_signature
 from fastmeta._inference.statistics.built_in import MAX_STATISTICS, built_in
-from fastmeta._inference.statistics.kinds import Statistics, summarise_simulations
+from fastmeta._inference.statistics.kinds import Statistics, as_observed, summarise_simulations
 from fastmeta._inference.statistics.observed import layout_like, read_with_gaps
-from fastmeta._inference.statistics.spec import StatisticsSpec, bind_statistics, with_functions
+from fastmeta._inference.statistics.spec import (
+    Bind,
+    StatisticsSpec,
+    bind_statistics,
+    with_functions,
+)
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.blocks import cut
 
 
-def probe_for(model: Model, data: Any, most: int, random: Collection[str] = ()) -> Probe:
+def probe_for(
+    model: Model, data: Any, most: int, random: Collection[str] = (), bind: Bind = bind_statistics
+) -> Probe:
     """Probe a model. Data of another length are a reason to look for a random one."""
-    probed = probe(model, most, random)
+    probed = probe(model, most, random, bind=bind)
     if isinstance(probed.layout, Layout) and not model.size and most > probed.n_calls + 2:
         try:
             with warnings.catch_warnings(action="ignore"):  # They come when the data are read.
                 probed.layout.pack(data, "data")
         except ShapeError:
-            again = probe(model, most - probed.n_calls - 1, looks=LOOKS)
+            again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind)
             return again._replace(n_calls=probed.n_calls + again.n_calls)
     return probed
 
@@ -56,9 +65,11 @@ def layout_without_probe(model: Model, data: Any, pair: Any) -> AnyLayout:
     return replace(found, missing=Missing.of(model.missing))
 
 
-def candidates_for(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> list[Statistics]:
+def candidates_for(
+    spec: StatisticsSpec, layout: AnyLayout, table: Array, bind: Bind = bind_statistics
+) -> list[Statistics]:
     """List the statistics that may serve data sets like a packed one, in its own layout."""
-    if not (candidates := bind_statistics(spec, layout, table)):
+    if not (candidates := bind(spec, layout, table)):
         advice = " They have gaps: write the function with np.nanmean and the like."
         raise ValueError(
             "The statistics of the data must be finite, but are NaN or inf."
@@ -71,18 +82,18 @@ def candidates_for(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> lis
 
 
 def new_bank(
-    model: Model, data: Any, probed: Probe | None, pair: Any
+    model: Model, data: Any, probed: Probe | None, pair: Any, list_candidates: Bind
 ) -> tuple[SimulationBank, list[Statistics]]:
     """Set up for data sets like this one. Also return the statistics that may serve."""
     layout = probed.layout if probed else layout_without_probe(model, data, pair)
     table = read_with_gaps(data, layout, probed.candidates[0] if probed else None)
     layout = layout_like(layout, table)
-    candidates = candidates_for(model.statistics, layout, table)
+    candidates = list_candidates(model.statistics, layout, table)
     kind, p = pilot_statistics(candidates), len(model.names)
     nothing = np.empty((0, p)), np.empty((0, kind.width))
-    return SimulationBank(
-        model.names, *nothing, layout, kind, table, probed.signature if probed else None
-    ), candidates
+    signature = probed.signature if probed else None
+    raw = RawValues.wanted_for(model.statistics, layout, table)
+    return SimulationBank(model.names, *nothing, layout, kind, table, signature, raw), candidates
 
 
 def reused_bank(
@@ -117,6 +128,8 @@ def reused_bank(
             SimulationWarning,
         )
     theta = bank.theta[:, [bank.names.index(name) for name in model.names]]
+    raw = RawValues.wanted_for(model.statistics, layout, table)
+    bank = replace(bank, _raw=raw and raw.inheriting(bank._raw, table))
     return replace(bank, names=model.names, theta=theta, _kind=kind, _data=table, _signature=new)
 
 
@@ -146,5 +159,10 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
             "length and the inputs of the data.",
             SimulationWarning,
         )
-    summarise = partial(summarise_simulations, bank._layout, bank._kind, np.random.default_rng(0))
-    return bank._extended(theta[alike], stack.summarise(summarise, np.flatnonzero(alike)))
+    chosen, rng = np.flatnonzero(alike), np.random.default_rng(0)
+    results, positions = bank._blank_results(theta[chosen]), bank._positions
+    for start, stop in cut(len(chosen), bank._layout.batch_size):
+        batch = as_observed(bank._layout, rng, stack.batch(chosen[start:stop]))
+        values = positions(batch)[results.kept(start, stop)] if positions else np.empty((0, 0))
+        results.put(FinishedBlock(start, summarise_simulations(bank._kind, batch), values))
+    return bank._extended(results)

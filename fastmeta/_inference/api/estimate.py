@@ -26,7 +26,7 @@ from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.prior.replacement import Replacement, in_order
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.vector import columns_named
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulation.predictive import predict
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.observed import read_with_gaps

@@ -10,14 +10,14 @@ from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.report import Report
+from fastmeta._inference.campaign.budgets import DEFAULT_ROUNDS, PerRound
+from fastmeta._inference.campaign.from_estimator import refine_in_rounds
 from fastmeta._inference.data.groups import split_keys
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitting.settings import require_enough
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.joint_ranks import joint_ranks
 from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
-from fastmeta._inference.refinement.budgets import DEFAULT_ROUNDS, PerRound
-from fastmeta._inference.refinement.from_estimator import refine_in_rounds
 from fastmeta._inference.statistics.observed import read_observed
 from fastmeta._inference.storage.estimator_file import write_estimator
 from fastmeta._kernels.compile import Array

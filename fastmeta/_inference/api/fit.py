@@ -1,6 +1,9 @@
 """Fitting the posterior of one data set, within a budget of simulations."""
 
+import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +12,39 @@ from numpy.random import SeedSequence
 from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
-from fastmeta._inference.api.earlier import new_bank, probe_for, reused_bank, with_table
+from fastmeta._inference.api.earlier import (
+    candidates_for,
+    new_bank,
+    probe_for,
+    reused_bank,
+    with_table,
+)
 from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
+from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.driver import drive
+from fastmeta._inference.campaign.learning import N_PARTICLES, Learning
 from fastmeta._inference.data.named import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.support import Support
-from fastmeta._inference.refinement.budgets import Total, least_round
-from fastmeta._inference.refinement.rounds import N_PARTICLES, Loop
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulation.probe import Probe
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
+from fastmeta._inference.statistics.any_shape import bind_any_shape
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes
+from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
-from fastmeta._runs.blocks import Runner
-from fastmeta._runs.checkpoints import Checkpoint, fingerprint
+from fastmeta._runs.checkpoints import Checkpoint, SavedRun, fingerprint, seeded_identity
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _WORKING_COPIES = 6
@@ -103,7 +118,7 @@ def fit(
     model._prior.check_range()
     expect_nets()
     options = random_state, seed, executor, checkpoint, progress
-    return Attempts.resuming(checkpoint, "fit").run(
+    return Attempts.noted(read_notes(checkpoint)).run(
         lambda attempts: _fit(model, data, n, simulations, attempts, *options)
     )
 
@@ -120,57 +135,95 @@ def _fit(
     checkpoint: FilePath | None,
     progress: bool | None,
 ) -> Estimate:
-    least, left = least_round(len(model.names)), n - attempts.n_spent
-    probed = probe_for(model, data, left // 2, attempts.random) if left > 1 else None
+    left = n - attempts.n_spent
+    probed = None
+    if left > 1:
+        probed = probe_for(model, data, left // 2, attempts.random, bind_any_shape)
+    is_old = version2.NOTE in read_notes(checkpoint)
+    bank, candidates = _first_bank(model, data, n, simulations, probed, is_old)
+    prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
+    with contextlib.ExitStack() as stack:
+        file, old = None, version2.Inheritance(bank, candidates)
+        if checkpoint is not None:
+            identity = _identity(model, bank, probed, prior_draws, n)
+            identity = seeded_identity(identity, random_state, seed)
+            file = open_checkpoint(checkpoint, identity, seed, bank, candidates)
+            seed = stack.enter_context(contextlib.closing(file)).seed
+            if is_old:  # The old run's streams would give its simulations a second time.
+                old, seed = version2.inherit(file, bank, candidates), child(seed, version2.NOTE)
+        saved: SavedRun = file or Checkpoint(None, "fit", {}, None, seed)
+        attempts.keep_in(saved)
+        spent = attempts.n_spent + (probed.n_calls if probed else 0)
+        spent += warn_if_noise_is_shared(probed.call, saved, n // 2 - spent) if probed else 0
+        bank, spent = old.bank, spent + old.n_simulations
+        budget, confined = _plan(model, old, prior_draws, n, spent)
+        cover, prior_sd = bank.theta if confined else prior_draws, prior_draws.std(axis=0)
+        learning = Learning(model, bank, old.candidates, cover, seed, notes=saved.notes)
+        as_record = partial(Rounds, method="local", prior_draws=prior_draws, prior_sd=prior_sd)
+        campaign = Campaign(bank, learning, budget, seed, as_record, spent)
+        bar = stack.enter_context(progress_bar(n, "Simulating", progress))
+        bar.update(spent)
+        try:
+            rounds = drive(campaign, model, executor, bar.update, file)
+        finally:
+            attempts.n_begun = campaign.n_begun - attempts.n_spent
+    if confined:
+        doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
+        rounds = replace(rounds, results=tuple(x._replace(doubt=doubt) for x in rounds.results))
+    warn_unless_converged(rounds, "Call fit again with simulations=estimate.simulations")
+    return Estimate._of_rounds(model, rounds)._warned()
+
+
+def _first_bank(
+    model: Model, data: Any, n: int, simulations: Any, probed: Probe | None, is_old: bool
+) -> tuple[SimulationBank, list[Statistics]]:
+    """Return the earlier simulations, with room for ``n`` more, and the statistics to try."""
     if isinstance(simulations, SimulationBank):
-        bank = reused_bank(model, data, simulations, probed)
+        bank = reused_bank(model, data, simulations, probed)._with_room_for(n)
         candidates = [bank._kind]
     else:
-        bank, candidates = new_bank(model, data, probed, simulations)
+        list_candidates = version2.bind if is_old else partial(candidates_for, bind=bind_any_shape)
+        bank, candidates = new_bank(model, data, probed, simulations, list_candidates)
+        bank = bank._with_room_for(n + _count(simulations))
         bank = bank if simulations is None else with_table(bank, model, simulations)
-    observed = bank._kind(Batch.of(bank._data))[0]
-    require_finite(observed, "The statistics of the data")
-    n_values = _WORKING_COPIES * (n + len(bank)) * (len(observed) + len(model.names))
+    require_finite(bank._kind(Batch.of(bank._data))[0], "The statistics of the data")
+    n_values = _WORKING_COPIES * (n + len(bank)) * (bank._kind.width + len(model.names))
+    n_values += n // bank._raw.stride * bank._raw.positions.width if bank._raw else 0
     require_memory(n_values, "These simulations", "Lower n_simulations, or use train.")
+    return bank, candidates
 
-    prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
-    identity = {
+
+def _identity(
+    model: Model, bank: SimulationBank, probed: Probe | None, prior_draws: Array, n: int
+) -> dict[str, Any]:
+    """List what a checkpoint must share with the call that resumes it."""
+    return {
         "parameter names": model.names,
         "prior or constraint": fingerprint(prior_draws),
         "simulator": probed and fingerprint(probed.signature),
-        "data or statistics": fingerprint(bank._data, observed),
-        "simulations": fingerprint(bank.theta, bank.statistics) if checkpoint else None,
+        "data or statistics": fingerprint(bank._data, bank._kind(Batch.of(bank._data))[0]),
+        "simulations": fingerprint(bank.theta, bank.statistics),
+        "raw values kept": bank._raw and f"{bank._raw.positions.width} of 1 in {bank._raw.stride}",
         "batched": bool(model.batched),
         "on_error": model.on_error,
         "missing": model.missing,
         "n_simulations": n,
     }
-    saved = Checkpoint(checkpoint, "fit", identity, random_state, seed)
-    attempts.keep_in(saved)
-    runner = Runner(executor, checkpoint=saved if checkpoint else None)
-    n_probes = attempts.n_spent + (probed.n_calls if probed else 0)
-    n_probes += warn_if_noise_is_shared(probed.call, saved, n // 2 - n_probes) if probed else 0
-    has_earlier = bool(bank._succeeded.sum() >= least)
-    covered = has_earlier and _covers(bank.theta, prior_draws, model._prior.support)
+
+
+def _plan(
+    model: Model, old: version2.Inheritance, prior_draws: Array, n: int, spent: int
+) -> tuple[Total, bool]:
+    """Return the budget, and whether the rounds must keep to the earlier simulations' span."""
+    bank, least = old.bank, least_round(len(model.names))
+    if bank._succeeded.sum() < least:
+        return Total(n, least, 0, False, model.names), False
+    # An old checkpoint's run began from the whole prior, and took its rounds to near the data.
+    covered = old.n_simulations >= least or _covers(bank.theta, prior_draws, model._prior.support)
     # With no budget for the rest of the prior, only the earlier simulations' span can be explored.
-    confined = has_earlier and not covered and n - n_probes < least
-    budget = Total(n, least, has_earlier, covered or confined, model.names)
-    with progress_bar(n, "Simulating", progress) as bar:
-        bar.update(n_probes)
-        loop = Loop(
-            model, bank, candidates, observed, None, saved.seed, runner, bar.update, n_probes
-        )
-        try:
-            loop.run(budget, bank.theta if confined else prior_draws)
-        finally:
-            attempts.n_begun = loop.n_simulated - attempts.n_spent
-    if confined:
-        doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
-        loop.results = [each._replace(doubt=doubt) for each in loop.results]
-    known = "local", prior_draws, prior_draws.std(axis=0)
-    rounds = Rounds(loop.bank, tuple(loop.results), *known)
-    warn_unless_converged(rounds, "Call fit again with simulations=estimate.simulations")
-    return Estimate._of_rounds(model, rounds)._warned()
+    confined = not covered and n - spent < least
+    n_passes = max(FREE_PASSES, old.n_rounds)
+    return Total(n, least, n_passes, covered or confined, model.names), confined
 
 
 def _count(simulations: Any) -> int:

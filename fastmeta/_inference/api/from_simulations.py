@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +23,12 @@ from fastmeta._inference.fitting.settings import METHODS, FitSettings, minimum_s
 from fastmeta._inference.prior.design import TOLERATED_SHORTFALL, thin_to_prior
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.regression.imputation import with_imputation
-from fastmeta._inference.statistics.kinds import Statistics, as_summaries, summarise_simulations
+from fastmeta._inference.statistics.kinds import (
+    Statistics,
+    as_observed,
+    as_summaries,
+    summarise_simulations,
+)
 from fastmeta._inference.statistics.spec import (
     StatisticsSpec,
     bind_statistics,
@@ -93,7 +97,9 @@ def from_simulations(
     pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 1]
 
     def summarise(kind: Statistics, chosen: Array | None = None) -> Array:
-        return stack.summarise(partial(summarise_simulations, layout, kind, gap_rng), chosen)
+        return stack.summarise(
+            lambda batch: summarise_simulations(kind, as_observed(layout, gap_rng, batch)), chosen
+        )
 
     table = summarise(pilot_statistics(candidates), pilot)
     rng = stream(seed, "choose")

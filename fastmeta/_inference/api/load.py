@@ -16,6 +16,7 @@ from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.simulation.probe import probe, same_signature
+from fastmeta._inference.statistics.any_shape import bind_any_shape
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import (
     StatisticsSpec,
@@ -137,7 +138,7 @@ class _UserCode:
     def _signature(self, saved: Array | None) -> Array | None:
         """Only warn, since another NumPy or processor can change a right model's random numbers."""
         if self.model and self._own_signature is None:
-            found = self._own_signature = probe(self.model).signature
+            found = self._own_signature = probe(self.model, bind=bind_any_shape).signature
             if saved is not None and not same_signature(found, saved):
                 warn(
                     "From the same seed, this model does not simulate what the file's own model "

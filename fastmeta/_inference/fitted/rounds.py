@@ -12,7 +12,7 @@ from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import FitSettings, minimum_simulations, require_enough
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._kernels.compile import Array

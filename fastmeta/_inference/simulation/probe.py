@@ -25,7 +25,7 @@ from fastmeta._inference.simulation.call import (
 )
 from fastmeta._inference.simulation.callers import changed_shape
 from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.spec import bind_statistics
+from fastmeta._inference.statistics.spec import Bind, bind_statistics
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 
@@ -52,7 +52,11 @@ class _Example(NamedTuple):
 
 
 def probe(
-    model: Model, most: int = _MAX_PROBES, random: Collection[str] = (), looks: int = 1
+    model: Model,
+    most: int = _MAX_PROBES,
+    random: Collection[str] = (),
+    looks: int = 1,
+    bind: Bind = bind_statistics,
 ) -> Probe:
     """Simulate, from a fixed seed, until one data set and its statistics are finite.
 
@@ -72,7 +76,7 @@ def probe(
             raise ShapeError(str(error)) from None
         layout = replace(layout, missing=Missing.of(model.missing))
         try:
-            candidates = bind_statistics(model.statistics, layout, table)
+            candidates = bind(model.statistics, layout, table)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:

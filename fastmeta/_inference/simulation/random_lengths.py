@@ -7,11 +7,11 @@ nearly always does so in the first few calls of a run.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastmeta._base.errors import LengthError, SimulationWarning, warn
 from fastmeta._runs.archives import FilePath, read_archive
-from fastmeta._runs.checkpoints import Checkpoint
+from fastmeta._runs.checkpoints import SavedRun
 
 Result = TypeVar("Result")
 
@@ -23,18 +23,22 @@ class Attempts:
     random: list[str] = field(default_factory=list)  # The names of arrays.
     n_spent: int = 0  # At most this many data sets were simulated in vain.
     n_begun: int = 0  # The same for the try in hand.
-    _saved: Checkpoint | None = None
+    _saved: SavedRun | None = None
 
     @classmethod
     def resuming(cls, path: FilePath | None, kind: str) -> "Attempts":
         """Begin with what the run of a checkpoint had learned."""
         if path is None or not Path(path).exists():
             return cls()
-        notes = read_archive(path, f"{kind} checkpoint")[0].get("notes")
+        return cls.noted(read_archive(path, f"{kind} checkpoint")[0].get("notes"))
+
+    @classmethod
+    def noted(cls, notes: Any) -> "Attempts":
+        """Begin with what a checkpoint's notes say."""
         random, n_spent = notes.get("attempts", ([], 0)) if isinstance(notes, dict) else ([], 0)
         return cls(list(random), int(n_spent))
 
-    def keep_in(self, saved: Checkpoint) -> None:
+    def keep_in(self, saved: SavedRun) -> None:
         """Note what is known in the checkpoint of this try."""
         self._saved = saved
         if self.random:
@@ -53,12 +57,12 @@ class Attempts:
                 self.random.append(error.args[1])
                 self.n_spent += self.n_begun
                 if self._saved and self._saved.path:
-                    _set_aside(Path(self._saved.path), list(self._saved.state))
+                    _set_aside(Path(self._saved.path), self._saved.has_results)
 
 
-def _set_aside(path: Path, contents: list[str]) -> None:
+def _set_aside(path: Path, has_results: bool) -> None:
     """Make way for a new checkpoint. The old simulations serve if the simulator is mended."""
-    if all(name.endswith("theta") for name in contents):
+    if not has_results:
         return path.unlink()
     kept = path.replace(path.with_name(f"{path.stem}-fixed-length{path.suffix}"))
     warn(

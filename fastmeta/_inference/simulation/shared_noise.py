@@ -13,7 +13,7 @@ from fastmeta._base.containers import as_array
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.data.arrays import keyed
 from fastmeta._inference.simulation.call import Call
-from fastmeta._runs.checkpoints import Checkpoint
+from fastmeta._runs.checkpoints import SavedRun
 
 # A second row clears nearly every model. Only a suspect pays for more, which rule out chance.
 _BATCH_SIZES = 2, 16
@@ -22,12 +22,12 @@ _LEAST_SEED = 10_000
 _NOT_DRAWS = "bit_generator", "spawn", "bytes", "counts", "base"
 
 
-def warn_if_noise_is_shared(call: Call, saved: Checkpoint, budget: int) -> int:
+def warn_if_noise_is_shared(call: Call, saved: SavedRun, budget: int) -> int:
     """Repeat a call of one row with more rows, and return how many data sets that simulated.
 
     A run that resumes has the verdict in its notes.
     """
-    if call.model.batched and not saved.state and budget >= _MOST_ROWS:
+    if call.model.batched and not saved.has_begun and budget >= _MOST_ROWS:
         saved.notes["shared noise"] = _search(call)
     n_simulated, place = saved.notes.get("shared noise", (0, None))
     if place is not None:

@@ -16,7 +16,12 @@ from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, simulation_error, statistics_error
 from fastmeta._inference.simulation.callers import Job, choose_caller
 from fastmeta._inference.simulation.given_inputs import GivenInputs
-from fastmeta._inference.statistics.kinds import Statistics, as_summaries, summarise_simulations
+from fastmeta._inference.statistics.kinds import (
+    Statistics,
+    as_observed,
+    as_summaries,
+    summarise_simulations,
+)
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner, cut
 from fastmeta._runs.seeds import child, stream
@@ -25,7 +30,7 @@ from fastmeta._runs.threads import one_blas_thread
 Tick = Callable[[int], Any]
 
 # Changing these changes which random numbers each simulation gets, and so breaks old checkpoints.
-_MAX_BLOCK = 1024
+MAX_BLOCK = 1024
 _MIN_BLOCKS = 64
 
 
@@ -66,51 +71,39 @@ class Simulator:
         size: int | None = None,
         name: str = "",
         few_blocks: bool = False,
-        own_streams: bool = False,
     ) -> tuple[Summaries, str]:
         """Return the statistics for ``(n, p)`` parameters, NaN for failures, and the first error.
 
         ``tick`` is told of finished simulations, and a checkpoint keeps them under ``name``.
-        ``few_blocks`` suits a run that is short and often repeated. With ``own_streams`` each
-        simulation has a random stream, so that a short run can be cut to suit any workers.
+        ``few_blocks`` suits a run that is short and often repeated.
         """
         n, runner, errors = len(theta), runner or Runner(), [""]
         size = self.inputs.length if self.inputs else size
         sizes = self.draw_sizes(n, stream(seed, "sizes")) if size is None else np.full(n, size)
-        # A vectorised simulator wants few large calls. Others want enough blocks to share out.
-        step = _MAX_BLOCK if self.model.batched else min(_MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
-        step = self.layout.batch_size if few_blocks else step
+        step = self.layout.batch_size if few_blocks else self.block_size(n)
         shape, here = (n, self.statistics.width), runner.executor is None
-        states = self._states(n, seed) if own_streams else None
-        if states is not None and here and not runner.checkpoint:
-            step = _MAX_BLOCK
 
         def task_of(block: Block) -> Task:
-            rows = slice(*block)
-            own = None if states is None else states[rows]
-            return Task(theta[rows], sizes[rows], child(seed, block.start), own)
+            return Task(theta[slice(*block)], sizes[slice(*block)], child(seed, block.start))
 
         def rows_of(result: tuple[Array, str]) -> Array:
             tick(0 if here else len(result[0]))
             errors[0] = errors[0] or result[1]
             return result[0]
 
-        tick(len(runner.saved(name, shape, step if states is None else 1)))
+        tick(len(runner.saved(name, shape, step)))
         work = functools.partial(self.run_task, tick=tick if here else int)
         with one_blas_thread():
             values = runner.fill(
-                name,
-                work,
-                shape,
-                step,
-                threaded=self.threaded,
-                any_cut=states is not None,
-                task_of=task_of,
-                rows_of=rows_of,
+                name, work, shape, step, threaded=self.threaded, task_of=task_of, rows_of=rows_of
             )
         return as_summaries(self.statistics, values), errors[0]
 
-    def _states(self, n: int, seed: SeedSequence) -> Array | None:
+    def block_size(self, n: int) -> int:
+        """Cut few large calls for a vectorised simulator, and for others enough to share out."""
+        return MAX_BLOCK if self.model.batched else min(MAX_BLOCK, max(1, -(-n // _MIN_BLOCKS)))
+
+    def states(self, n: int, seed: SeedSequence) -> Array | None:
         """Draw a generator's state for each call, unless a block's rows must share their draws."""
         inputs = self.inputs
         if self.model.batched or self.layout.missing.share or (inputs and inputs.resampled):
@@ -128,8 +121,14 @@ class Simulator:
         logs = np.log(low) + np.log((high + 1) / low) * rng.uniform(-0.04, 1.04, n)
         return np.exp(logs).astype(np.int64).clip(low, high)
 
-    def run_task(self, task: Task, stop: Array, tick: Tick = int) -> tuple[Array, str]:
-        """Simulate and summarise a batch at a time, so that raw data are never kept."""
+    def run_task(
+        self,
+        task: Task,
+        stop: Array,
+        tick: Tick = int,
+        keep: Callable[[Block, Batch], None] | None = None,
+    ) -> tuple[Array, str]:
+        """Simulate and summarise a batch at a time. Only ``keep`` sees the data sets themselves."""
         rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
         if isinstance(layout := self.layout, Layout):
             layout = layout.of_length(max(layout.max_rows, int(task.sizes.max())))
@@ -165,9 +164,10 @@ class Simulator:
                 job.states = task.states[start:end].reshape(-1, 4).copy()
             batch = self._fill(job, layout, n_rows, lengths)
             tick((end - start) * (n_calls > 1))
-            out[start:end] = summarise_simulations(
-                layout, self.statistics, gap_rng, batch, statistics_failed, stop
-            )
+            seen = as_observed(layout, gap_rng, batch)
+            out[start:end] = summarise_simulations(self.statistics, seen, statistics_failed, stop)
+            if keep:
+                keep(Block(start, end), seen)
         return out, "".join(errors[:1])
 
     def _fill(self, job: Job, layout: AnyLayout, n_rows: int, lengths: Array) -> Batch:

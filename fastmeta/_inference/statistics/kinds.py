@@ -239,28 +239,26 @@ def as_summaries(statistics: Statistics, values: Array) -> Summaries:
     return Summaries(values, conditions)
 
 
-def summarise_finite(statistics: Statistics, batch: Batch, *watch: Any) -> Array:
-    """Compute the statistics of simulations, with NaN for those that failed or are not finite."""
-    values, lengths = batch.values, batch.lengths.copy()
-    if drop_unless_finite(values, lengths) == 0:
-        return statistics(batch, *watch)
-    return summarise_unless(lengths == 0, statistics, batch, *watch)
-
-
 def summarise_unless(failed: Array, statistics: Statistics, batch: Batch, *watch: Any) -> Array:
     """Compute the statistics of data sets, with NaN for those that are marked."""
-    cleared = Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths * ~failed)
-    return np.where(failed[:, None], np.nan, statistics(cleared, *watch))
+    return np.where(failed[:, None], np.nan, statistics(_cleared(failed, batch), *watch))
 
 
-def summarise_simulations(
-    layout: AnyLayout, statistics: Statistics, rng: np.random.Generator, batch: Batch, *watch: Any
-) -> Array:
-    """Give simulations the layout's gaps, and compute their statistics, with NaN for failures."""
-    if not (missing := layout.missing):
-        return summarise_finite(statistics, batch, *watch)
-    failed = missing.failures(batch.values) | (batch.lengths == 0)
-    batch = Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths)
-    return summarise_unless(
-        failed, statistics, missing.hide(batch, layout.outputs(batch), rng), *watch
-    )
+def as_observed(layout: AnyLayout, rng: np.random.Generator, batch: Batch) -> Batch:
+    """Give simulations the layout's gaps. Those that failed become zeros, of length 0."""
+    if missing := layout.missing:
+        failed = missing.failures(batch.values) | (batch.lengths == 0)
+        batch = Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths)
+        return _cleared(failed, missing.hide(batch, layout.outputs(batch), rng))
+    lengths = batch.lengths.copy()
+    return _cleared(lengths == 0, batch) if drop_unless_finite(batch.values, lengths) else batch
+
+
+def summarise_simulations(statistics: Statistics, batch: Batch, *watch: Any) -> Array:
+    """Compute the statistics of what `as_observed` gave, with NaN for failures."""
+    table = statistics(batch, *watch)
+    return table if batch.lengths.all() else np.where(batch.lengths[:, None] == 0, np.nan, table)
+
+
+def _cleared(failed: Array, batch: Batch) -> Batch:
+    return Batch(np.where(failed[:, None, None], 0.0, batch.values), batch.lengths * ~failed)

@@ -16,7 +16,7 @@ from fastmeta._inference.statistics.built_in import built_in, names_for_auto
 from fastmeta._inference.statistics.kinds import FAMILIES, Raw, Statistics, core_of
 from fastmeta._kernels.compile import Array
 
-_MAX_VALUES_TAKEN_RAW = 24
+MAX_VALUES_TAKEN_RAW = 24
 _MAX_CONDITIONS = 4
 _LEAST_ROWS = 64  # The families size themselves for this many, if no random length seen was longer.
 
@@ -146,7 +146,7 @@ def with_means(members: list[OfArrays]) -> list[OfArrays]:
 def suited(wanted: str, layout: NamedLayout, group: Sequence[int], *, auto: bool) -> OfArrays:
     """Bind a family, or what serves the arrays in its place. A few known values stay raw."""
     table = table_layout(layout, group)
-    few = not table.sized and table.max_rows * table.width <= _MAX_VALUES_TAKEN_RAW
+    few = not table.sized and table.max_rows * table.width <= MAX_VALUES_TAKEN_RAW
     if few and (auto or table.max_rows == 1 or group[-1] < layout.n_inputs):
         wanted = "raw"
     elif auto:

@@ -21,6 +21,7 @@ from fastmeta._kernels.compile import Array
 
 Entry = str | Callable[[Any], Any]
 StatisticsSpec = Entry | Sequence[Entry] | Mapping[str, Entry | Sequence[Entry]]
+Bind = Callable[[StatisticsSpec, AnyLayout, Array], list[Statistics]]
 
 
 class OfKey:
@@ -79,22 +80,8 @@ def bind_statistics(spec: StatisticsSpec, layout: AnyLayout, example: Array) -> 
 
     There are none if a user's function gives nothing finite for the packed example.
     """
-    if isinstance(spec, Mapping):
-        keys = [key for side in getattr(layout, "keys", ()) for key in side if key]
-        for key in sorted(set(spec) - set(keys)) or ([""] if not keys else []):
-            has = f"only {keys}" if keys else "no dict"
-            raise ShapeError(f"statistics has the key {key!r}, but the data have {has}.")
-    functions = [UserStatistics.bind(x, layout, example) for x in entries_of(spec) if callable(x)]
-    if any(not np.isfinite(function.values).any() for function in functions):
+    if (functions := bind_functions(spec, layout, example)) is None:
         return []
-    for function in functions if layout.missing.share else ():
-        gapped = example.copy()
-        gapped[-1, -1] = np.nan
-        if not np.isfinite(UserStatistics.bind(function.function, layout, gapped).values).all():
-            raise ShapeError(
-                f"With missing={layout.missing.share} the function {function.name} gets data with "
-                "gaps, but it gives NaN for them. Write it with np.nanmean and the like."
-            )
     if isinstance(layout, NamedLayout):
         options = [_of_arrays(spec, layout, name) for name in ("raw", *FAMILIES, "moments")]
         distinct = [own + functions for i, own in enumerate(options) if own not in options[:i]]
@@ -108,16 +95,43 @@ def bind_statistics(spec: StatisticsSpec, layout: AnyLayout, example: Array) -> 
     return [join(members, layout)]
 
 
-def _of_arrays(spec: StatisticsSpec, layout: NamedLayout, for_auto: str) -> list[Statistics]:
-    """Bind the families of a choice. An array that a dict leaves out gets ``"auto"``."""
+def bind_functions(
+    spec: StatisticsSpec, layout: AnyLayout, example: Array
+) -> list[Statistics] | None:
+    """Check a choice's keys, and bind its functions. None means that one gave nothing finite."""
+    if isinstance(spec, Mapping):
+        keys = [key for side in getattr(layout, "keys", ()) for key in side if key]
+        for key in sorted(set(spec) - set(keys)) or ([""] if not keys else []):
+            has = f"only {keys}" if keys else "no dict"
+            raise ShapeError(f"statistics has the key {key!r}, but the data have {has}.")
+    functions = [UserStatistics.bind(x, layout, example) for x in entries_of(spec) if callable(x)]
+    if any(not np.isfinite(function.values).any() for function in functions):
+        return None
+    for function in functions if layout.missing.share else ():
+        gapped = example.copy()
+        gapped[-1, -1] = np.nan
+        if not np.isfinite(UserStatistics.bind(function.function, layout, gapped).values).all():
+            raise ShapeError(
+                f"With missing={layout.missing.share} the function {function.name} gets data with "
+                "gaps, but it gives NaN for them. Write it with np.nanmean and the like."
+            )
+    return [*functions]
+
+
+def places_of_families(spec: StatisticsSpec, layout: NamedLayout) -> dict[str, list[int]]:
+    """List the arrays that each family is wanted for. One that a dict leaves out gets "auto"."""
     places: dict[str, list[int]] = {}
     for i, array in enumerate(layout.arrays):
         for entry in entries_of(spec.get(array.key, "auto") if isinstance(spec, Mapping) else spec):
             if isinstance(entry, str):
                 places.setdefault(entry, []).append(i)
+    return places
+
+
+def _of_arrays(spec: StatisticsSpec, layout: NamedLayout, for_auto: str) -> list[Statistics]:
     members = [
         suited(for_auto if name == "auto" else name, layout, group, auto=name == "auto")
-        for name, own in places.items()
+        for name, own in places_of_families(spec, layout).items()
         for group in groups_of(layout, own)
     ]
     return [*with_means(members)]

@@ -16,7 +16,8 @@ from fastmeta._inference.posterior.drawn import Drawn
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.support import Support
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
 from fastmeta._inference.storage.estimator_file import layout_fields, read_layout
@@ -126,6 +127,7 @@ def _fields_of(rounds: Rounds) -> dict[str, Any]:
         **fields("names", "theta")(bank),
         **layout_fields(bank._layout, bank._kind),
         "values": bank.statistics,
+        "raw": bank._raw,
         "data": bank._data,
         "support": replace(support, constraint=stand_in_for(support)),
         "prior": target.prior,
@@ -146,10 +148,10 @@ def _rounds(stored: Stored) -> Rounds:
     results = tuple(part.read(Round, support, prior) for part in stored.parts("results"))
     stored.require(results, "has no rounds")
     require_choice(stored["method"], "method", METHODS)
+    signature = stored.optional("model_signature", None)
+    raw = stored.part("raw", RawValues, layout, len(theta)) if stored.entry.get("raw") else None
     return Rounds(
-        SimulationBank(
-            names, theta, values, layout, statistics, data, stored.optional("model_signature", None)
-        ),
+        SimulationBank(names, theta, values, layout, statistics, data, signature, raw),
         results,
         stored["method"],
         support.anchors,

@@ -9,7 +9,8 @@ from fastmeta._inference.storage.kinds import (
     posterior,
     prior,
     regression,
+    simulate,
     statistics,
 )
 
-__all__ = ["density", "fitting", "posterior", "prior", "regression", "statistics"]
+__all__ = ["density", "fitting", "posterior", "prior", "regression", "simulate", "statistics"]

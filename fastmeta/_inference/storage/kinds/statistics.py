@@ -17,6 +17,7 @@ from fastmeta._inference.statistics.gapped import Gapped, GappedValues
 from fastmeta._inference.statistics.kinds import Family, Means, Raw, Statistics, Targets, core_of
 from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._inference.statistics.of_arrays import OfArrays, table_layout
+from fastmeta._inference.statistics.pooled import Pooled, column_layout
 from fastmeta._inference.statistics.user import UserStatistics
 from fastmeta._inference.storage.parts import Stored, fields, kind
 
@@ -55,6 +56,11 @@ def _of_arrays(stored: Stored, layout: NamedLayout) -> OfArrays:
     group = tuple(as_count(place, "group", 0) for place in stored["group"])
     stored.require(isinstance(layout, NamedLayout), "needs named data")
     return OfArrays(layout, group, stored.part("inner", Statistics, table_layout(layout, group)))
+
+
+@kind("pooled statistics", fields("inner"), Pooled)
+def _pooled(stored: Stored, layout: AnyLayout) -> Pooled:
+    return Pooled(layout, stored.part("inner", Statistics, column_layout(layout)))
 
 
 @kind("factors", fields("mean", "loadings", "noise"), Factors)

@@ -9,7 +9,7 @@ from fastmeta._inference.refinement.evidence import find_doubt
 DEFAULT_ROUNDS = 8
 _N_ROUNDS = 5
 _N_QUICK_ROUNDS = 14
-_FREE_PASSES = 3
+FREE_PASSES = 3
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
 _LEEWAY = 0.3  # Rounds that agree less closely are often at odds with a much larger last one.
 
@@ -26,13 +26,22 @@ class Budget(Protocol):
 
     may_end_early: ClassVar[bool]  # Then any round may be the last.
 
-    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
-        """Plan a round, or end. ``shrinking`` says that the last left most simulations behind."""
+    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
+        """Plan a round, or end.
+
+        ``n_learned`` counts the rounds that are ``done``, and those that searched and left no
+        posterior. ``shrinking`` says that the last left most simulations behind.
+        """
 
 
 def least_round(n_parameters: int) -> int:
     """Return the fewest simulations from which a round can learn."""
     return max(50, 10 * (n_parameters + 1))
+
+
+def least_to_learn(n_parameters: int) -> int:
+    """Return how many of all the simulations must have succeeded."""
+    return least_round(n_parameters) // 2
 
 
 @dataclass(frozen=True)
@@ -41,20 +50,20 @@ class Total:
 
     n_simulations: int
     least: int
-    has_earlier: bool
+    n_free_passes: int
     covers_prior: bool
     names: tuple[str, ...]
     may_end_early: ClassVar[bool] = False
 
-    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
+    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
         """Share the budget equally, but take smaller rounds while the region shrinks quickly.
 
         Once the posterior has settled, more rounds would only learn the same proposals again.
         """
-        left, fresh = self.n_simulations - spent, not done and not self.covers_prior
+        left, fresh = self.n_simulations - spent, not n_learned and not self.covers_prior
         size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
-        if self.has_earlier and len(done) < _FREE_PASSES and not (fresh and left):
-            return Step(0, final=len(done) == _FREE_PASSES - 1 and not left)
+        if n_learned < self.n_free_passes and not (fresh and left):
+            return Step(0, final=n_learned == self.n_free_passes - 1 and not left)
         if left < 1.5 * size or (not shrinking and self._has_settled(done, spent)):
             return Step(left, final=True) if left else None
         return Step(size)
@@ -73,8 +82,8 @@ class PerRound:
     n_rounds: int
     may_end_early: ClassVar[bool] = True
 
-    def next(self, done: list[Round], spent: int, shrinking: bool) -> Step | None:
+    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
         """Go on until a round leaves no doubt."""
-        if len(done) == self.n_rounds or (done and not done[-1].doubt and not shrinking):
+        if n_learned == self.n_rounds or (done and not done[-1].doubt and not shrinking):
             return None
         return Step(self.n_simulations)

@@ -1,12 +1,17 @@
 """Starting the rounds from what a trained estimator knows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.campaign.budgets import PerRound
+from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.driver import drive
+from fastmeta._inference.campaign.learning import N_PARTICLES, Learning
 from fastmeta._inference.data.named import NamedLayout
-from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitted.rounds import Rounds
@@ -15,14 +20,12 @@ from fastmeta._inference.fitting.reduction import contenders
 from fastmeta._inference.fitting.settings import minimum_simulations
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.ellipsoid import Ellipsoid
-from fastmeta._inference.refinement.budgets import PerRound
-from fastmeta._inference.refinement.rounds import N_PARTICLES, Loop
-from fastmeta._inference.simulation.bank import SimulationBank
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.raw_values import RawValues
+from fastmeta._inference.statistics.any_shape import bind_any_shape
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.observed import layout_like
-from fastmeta._inference.statistics.spec import bind_statistics
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.blocks import Runner
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import stream
 
@@ -46,21 +49,30 @@ def refine_in_rounds(
     candidates = [fitted.statistics]
     if layout.missing or isinstance(layout, NamedLayout):
         layout = replace(layout, missing=layout_like(layout, data).missing)
-        every = bind_statistics(model.statistics, layout, data)
+        every = bind_any_shape(model.statistics, layout, data)
         candidates = contenders(_affordable(every, budget) or every[:1])
     elif (
         model.statistics == "auto" and not model.inputs
     ):  # The best choice may differ near the data.
-        affordable = _affordable(bind_statistics("auto", layout, data), budget)
+        affordable = _affordable(bind_any_shape("auto", layout, data), budget)
         candidates = contenders(affordable) if fitted.statistics in affordable else candidates
-    kind = pilot_statistics(candidates)
-    values = kind(Batch.of(data))
-    bank = SimulationBank(fitted.names, draws[:0], values[:0], layout, kind, data, fitted.signature)
+    kind, raw = pilot_statistics(candidates), RawValues.wanted_for(model.statistics, layout, data)
+    nothing = draws[:0], np.empty((0, kind.width))
+    bank = SimulationBank(fitted.names, *nothing, layout, kind, data, fitted.signature, raw)
+    bank = bank._with_room_for(budget.n_rounds * budget.n_simulations)
+    cover = prior.sample(N_PARTICLES, rng, start)
+    learning = Learning(
+        model, bank, candidates, cover, seed, start=start, may_end_early=budget.may_end_early
+    )
+    as_record = partial(
+        Rounds,
+        method=fitted.method,
+        prior_draws=fitted.prior_draws,
+        prior_sd=fitted.prior_sd,
+        serves_any_inputs=True,
+    )
     with progress_bar(None, "Refining", progress) as bar:
-        loop = Loop(model, bank, candidates, values[0], start, seed, Runner(executor), bar.update)
-        loop.run(budget, prior.sample(N_PARTICLES, rng, start))
-    known = fitted.method, fitted.prior_draws, fitted.prior_sd
-    return Rounds(loop.bank, tuple(loop.results), *known, serves_any_inputs=True)
+        return drive(Campaign(bank, learning, budget, seed, as_record), model, executor, bar.update)
 
 
 def _affordable(every: list[Statistics], budget: PerRound) -> list[Statistics]:

@@ -1,0 +1,110 @@
+"""The loop of `fit` and `refine` as a state: ask for θ, tell what it gave, and at last estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.random import SeedSequence
+
+from fastmeta._inference.campaign.budgets import Budget, Step, least_to_learn
+from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.data.simulations import describe_failure, warn_of_failures
+from fastmeta._inference.fitted.rounds import Round, Rounds
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.results import Results
+from fastmeta._kernels.compile import Array
+from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import one_blas_thread
+
+_MAX_FAILED_ROUNDS = 20
+
+
+@dataclass(eq=False)
+class Campaign:
+    """The state between rounds. It never calls the simulator."""
+
+    bank: SimulationBank
+    learning: Learning
+    budget: Budget
+    seed: SeedSequence
+    as_record: Callable[[SimulationBank, tuple[Round, ...]], Rounds]
+    n_simulated: int = 0  # With the probes.
+    history: list[Round] = field(default_factory=list, init=False)
+    _index: int = field(default=0, init=False)  # Of the round in hand.
+    _n_learned: int = field(default=0, init=False)  # With the rounds that left no posterior.
+    _is_searching: bool = field(default=False, init=False)  # Whether the last was one of those.
+    _gave_up: bool = field(default=False, init=False)
+    _asked: tuple[Step, Array] | None = field(default=None, init=False)
+    _n_told: int = field(default=0, init=False)
+    _first_error: str = field(default="", init=False)
+
+    @property
+    def round_seed(self) -> SeedSequence:
+        """The seed of the round in hand."""
+        return child(self.seed, self._index)
+
+    @property
+    def n_begun(self) -> int:
+        """The simulations that are spent, with those that were asked for and not yet told."""
+        return self.n_simulated + (len(self._asked[1]) if self._asked else 0)
+
+    def ask(self) -> Array | None:
+        """Return the next round's ``(n, p)`` θ, the same until it is told, or None at the end."""
+        while self._asked is None and (step := self._next_step()):
+            if step.size:
+                with one_blas_thread():
+                    rng = stream(self.round_seed, "theta")
+                    self._asked = step, self.learning.propose(step.size, rng)
+            else:
+                self._learn(step)
+        return self._asked[1] if self._asked else None
+
+    def tell(self, results: Results) -> None:
+        """Learn from a round. Its θ may be other than was asked for, as from a checkpoint."""
+        if self._asked is None or not results.is_done.all():
+            raise RuntimeError("tell needs all the results of a round that was asked for.")
+        (step, _), self._asked = self._asked, None
+        self.bank = self.bank._extended(results)
+        self.n_simulated += len(results.theta)
+        self._n_told += len(results.theta)
+        self._first_error = self._first_error or results.first_error
+        self._learn(step)
+
+    def estimate(self) -> Rounds:
+        """Return the record of the rounds so far, and warn of simulations that failed."""
+        good, n_earlier = self.bank._succeeded, len(self.bank) - self._n_told
+        failed = self.bank.theta[n_earlier:][~good[n_earlier:]]
+        example = describe_failure(failed[0], self._first_error) if len(failed) else ""
+        if not self.history:
+            if good.sum() >= (least := least_to_learn(len(self.bank.names))):
+                raise RuntimeError("There is no estimate before a round has left a posterior.")
+            raise ValueError(
+                f"Nearly all simulations failed: {good.sum():,} of {len(good):,} succeeded, and a "
+                f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
+            )
+        warn_of_failures(len(failed), self._n_told, example)
+        return self.as_record(self.learning.with_best_statistics(self.bank), tuple(self.history))
+
+    def _next_step(self) -> Step | None:
+        if self._gave_up:
+            return None
+        shrinking = self.learning.shrinking
+        step = self.budget.next(self.history, self._n_learned, self.n_simulated, shrinking)
+        # A budget may end on a round that only searched, and its simulations deserve a posterior.
+        return Step(0, final=True) if step is None and self._is_searching else step
+
+    def _learn(self, step: Step) -> None:
+        if np.count_nonzero(self.bank._succeeded) < least_to_learn(len(self.bank.names)):
+            # Too many have failed, so the next round draws as this one did.
+            self._gave_up = not step.size or self._index >= _MAX_FAILED_ROUNDS
+        else:
+            with one_blas_thread():
+                result = self.learning.learn(self.bank, step.final, self.round_seed)
+                if self.learning.has_chosen:
+                    self.bank = self.learning.with_best_statistics(self.bank)
+            assert result or not step.final, "A final round must leave a posterior."
+            if result:
+                self.history.append(result._replace(n_simulated=self.n_simulated))
+            self._n_learned += 1
+            self._is_searching = result is None
+        self._index += 1

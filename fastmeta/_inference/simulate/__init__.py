@@ -1,0 +1,1 @@
+"""The bank of simulations for one data set, and filling it a round at a time."""

@@ -1,0 +1,103 @@
+"""All the simulations that a fit knows, for it and for later fits to learn from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.positions import Positions
+from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.simulate.raw_values import Chunk, RawValues
+from fastmeta._inference.simulate.results import Results
+from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._kernels.compile import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimulationBank:
+    """The simulations behind an `Estimate`. Pass it as ``simulations=`` to `fit` to build on them.
+
+    They serve other data and another prior too, for the same simulator and statistics. The
+    data must have the same size, inputs and gaps.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The parameters' names.
+    theta : ndarray of shape (n, p)
+        The parameters, in the order in which they were simulated.
+    statistics : ndarray of shape (n, d)
+        The statistics of each data set. A failed simulation has NaN or inf among them.
+    """
+
+    names: tuple[str, ...]
+    theta: Array
+    statistics: Array
+    _layout: AnyLayout
+    _kind: Statistics
+    _data: Array  # The packed data set whose length and inputs they share.
+    _signature: Array | None  # Of the model that last added to them.
+    _raw: RawValues | None = None
+
+    def _with_room_for(self, n_more: int) -> "SimulationBank":
+        """Plan to keep as many raw values as will fit, once these simulations are added."""
+        return replace(self, _raw=self._raw and self._raw.with_room_for(n_more))
+
+    def _blank_results(self, theta: Array) -> Results:
+        """Make room for the results of the next ``(n, p)`` parameters."""
+        start, n = len(self), len(theta)
+        nothing = Chunk(np.empty(0, int), np.empty((0, 0)))
+        chunk = self._raw.new_chunk(start, start + n) if self._raw else nothing
+        return Results(theta, np.empty((n, self._kind.width)), chunk, start)
+
+    def _extended(self, results: Results) -> "SimulationBank":
+        return replace(
+            self,
+            theta=np.vstack([self.theta, results.theta]),
+            statistics=np.vstack([self.statistics, results.statistics]),
+            _raw=self._raw and self._raw.extended(results.chunk),
+        )
+
+    def _first(self, n: int) -> "SimulationBank":
+        raw = self._raw and self._raw.first(n)
+        return replace(self, theta=self.theta[:n], statistics=self.statistics[:n], _raw=raw)
+
+    @property
+    def _positions(self) -> Positions | None:
+        """How raw values are laid out, or None if none are kept."""
+        return self._raw.positions if self._raw else None
+
+    @property
+    def _has_values(self) -> Array:
+        """Mark the simulations whose raw values are kept. Those of a failure are all NaN."""
+        marks = np.zeros(len(self), bool)
+        for chunk in self._raw.chunks if self._raw else ():
+            marks[chunk.rows] = True
+        return marks
+
+    def _values(self, rows: Array | slice) -> Array:
+        """Return a copy of some simulations' raw values, with NaN where none are kept."""
+        assert self._raw, "This bank keeps no raw values."
+        return self._raw.take(np.arange(len(self))[rows])
+
+    @property
+    def _observed_values(self) -> Array:
+        """The ``(width,)`` raw values of the data."""
+        assert self._raw, "This bank keeps no raw values."
+        return self._raw.positions(Batch.of(self._data))[0]
+
+    @property
+    def _size(self) -> int:
+        return self._layout.length_of(self._data)
+
+    @property
+    def _succeeded(self) -> Array:
+        return np.asarray(np.isfinite(self.statistics).all(axis=1))
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __repr__(self) -> str:
+        return (
+            f"{len(self):,} simulations of {', '.join(self.names)}, as {self._kind.name} statistics"
+        )

@@ -1,0 +1,54 @@
+"""What simulations return: a block at a time, and gathered into a round."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.simulate.raw_values import Chunk
+from fastmeta._kernels.compile import Array
+
+
+class FinishedBlock(NamedTuple):
+    """The results of some consecutive simulations of a round."""
+
+    start: int
+    statistics: Array  # (n, d), with NaN for failures
+    values: Array  # (m, width), of those whose raw values are kept
+    error: str = ""  # The first that was skipped.
+
+
+@dataclass(eq=False)
+class Results:
+    """A round's simulations. Blocks may come in any order, and go straight to their places."""
+
+    theta: Array  # (n, p)
+    statistics: Array  # (n, d)
+    chunk: Chunk
+    first_row: int  # Of the round, in the bank.
+    is_done: Array = field(init=False)
+    _errors: dict[int, str] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.is_done = np.zeros(len(self.theta), bool)
+
+    @property
+    def first_error(self) -> str:
+        """The error of the earliest block that had one."""
+        return self._errors[min(self._errors)] if self._errors else ""
+
+    def kept(self, start: int, stop: int) -> Array:
+        """List the simulations of a block whose values are kept, counting from its start."""
+        return self.chunk.rows[self._span(start, stop)] - self.first_row - start
+
+    def put(self, block: FinishedBlock) -> None:
+        """Copy a block in."""
+        start, stop = block.start, block.start + len(block.statistics)
+        self.statistics[start:stop] = block.statistics
+        self.chunk.values[self._span(start, stop)] = block.values
+        self.is_done[start:stop] = True
+        if block.error:
+            self._errors[start] = block.error
+
+    def _span(self, start: int, stop: int) -> slice:
+        return slice(*self.chunk.rows.searchsorted([self.first_row + start, self.first_row + stop]))

@@ -1,0 +1,25 @@
+"""The raw values of a bank. Their reader is given the layout and the number of simulations."""
+
+import numpy as np
+
+from fastmeta._base.checks import as_count
+from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.positions import Positions
+from fastmeta._inference.simulate.raw_values import Chunk, RawValues
+from fastmeta._inference.storage.parts import Stored, fields, kind
+
+
+@kind("raw values", lambda own: {"lengths": own.positions.lengths, "chunks": own.chunks}, RawValues)
+def _raw_values(stored: Stored, layout: AnyLayout, n: int) -> RawValues:
+    positions = Positions(layout, tuple(as_count(x, "lengths", 0) for x in stored["lengths"]))
+    stored.require(positions.width, "has no positions")
+    chunks = tuple(part.read(Chunk, positions.width) for part in stored.parts("chunks"))
+    rows = np.concatenate([[-1], *(chunk.rows for chunk in chunks), [n]])
+    stored.require((np.diff(rows) > 0).all(), "has rows that are not those of its simulations")
+    return RawValues(positions, chunks)
+
+
+@kind("chunk", fields("rows", "values"), Chunk)
+def _chunk(stored: Stored, width: int) -> Chunk:
+    rows = stored.array("rows", None, dtype=np.int64)
+    return Chunk(rows, stored.array("values", len(rows), width, finite=False))
