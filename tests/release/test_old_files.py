@@ -177,6 +177,20 @@ def test_a_fit_resumes_and_repeats_no_simulation(version, name, tmp_path):
     assert_allclose(np.log(estimate.sd / recorded["sd"]), 0, atol=np.log(1.5))
 
 
+@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["fit-unsettled", "fit-settled"])
+def test_a_fit_of_format_2_is_migrated_only_by_its_own_run_and_resumes_again(name, tmp_path):
+    path, case = unpack("v2", f"checkpoint-{name}", tmp_path)[0], fits.CHECKPOINTS[name]
+    before, model = path.read_bytes(), fm.Model(case.simulate, **case.model)
+    with pytest.raises(ValueError, match="differs in random_state"):
+        fm.fit(model, case.data, n_simulations=case.n_simulations, random_state=1, checkpoint=path)
+    assert path.read_bytes() == before
+    (first, _), (again, simulated) = fits.run(name, path), fits.run(name, path)
+    assert cases.figures(again) == cases.figures(first)
+    assert (len(simulated), again.n_simulations) == (1, case.n_simulations)
+    assert again.simulations._has_values[[0, -1]].tolist() == [False, True]
+
+
 @each("checkpoint", ["density"])
 def test_a_stream_of_nets_resumes_and_loses_no_simulation(version, name, tmp_path):
     path, recorded = unpack(version, f"checkpoint-{name}", tmp_path)

@@ -1,0 +1,59 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastmeta as fm
+from fastmeta._inference.api.earlier import candidates_for, new_bank, probe_for
+from fastmeta._inference.campaign.budgets import Total
+from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.simulate.results import FinishedBlock
+from fastmeta._runs.seeds import root_seed
+from tests import models
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+MODEL, DATA = fm.Model(models.noisy_theta, {"a": (-1, 1), "b": (-1, 1)}), [0.2, -0.3]
+
+
+def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
+    bank, candidates = new_bank(MODEL, DATA, probe_for(MODEL, DATA, 9), None, candidates_for)
+    seed, draws = root_seed(0, "test"), MODEL.sample_prior(2000, random_state=0)
+    campaign = Campaign(
+        bank,
+        Learning(MODEL, bank, candidates, draws, seed),
+        Total(1000, 50, 0, False, MODEL.names),
+        seed,
+        partial(Rounds, method="local", prior_draws=draws, prior_sd=draws.std(axis=0)),
+    )
+    rng = np.random.default_rng(0)
+    while (theta := campaign.ask()) is not None:
+        assert campaign.ask() is theta
+        results, data = campaign.bank._blank_results(theta), rng.normal(theta, 0.1)
+        results.put(FinishedBlock(9, data[9:], data[9:]))
+        with pytest.raises(RuntimeError, match="all the results"):
+            campaign.tell(results)
+        results.put(FinishedBlock(0, data[:9], data[:9]))
+        campaign.tell(results)
+    rounds = campaign.estimate()
+    assert rounds.results[-1].n_simulated == len(rounds.bank) == 1000
+    assert_array_equal(rounds.bank._values(np.arange(1000)), rounds.bank.statistics)
+    assert_allclose(rounds.results[-1].posterior.theta.mean(axis=0), DATA, atol=0.03)
+
+
+def test_rounds_that_only_search_leave_no_history(monkeypatch):
+    def only_when_final(self, bank, final, seed):
+        result = learn(self, bank, final, seed)
+        return result if final else None
+
+    learn = Learning.learn
+    monkeypatch.setattr(Learning, "learn", only_when_final)
+    fitted = fm.fit(MODEL, DATA, n_simulations=600, random_state=0)
+    again = fm.fit(MODEL, DATA, n_simulations=0, simulations=fitted.simulations, random_state=0)
+    estimator = fm.train(MODEL, n_simulations=500, random_state=0)
+    refined = estimator.refine(DATA, n_simulations=300, n_rounds=2, random_state=0)
+    for estimate, n in (fitted, 600), (again, 0), (refined, 600):
+        assert (len(estimate.history), estimate.n_simulations) == (1, n)
+        assert_allclose(estimate.mean, DATA, atol=0.04)
