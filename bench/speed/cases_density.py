@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.speed.cases_engine import Case
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
-from fastmeta._kernels import mixture_net
+from fastmeta._kernels import mixture_net, perceptron
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH, HIDDEN
 from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
@@ -70,7 +70,7 @@ def training_steps() -> Case:
         slopes = jax.grad(lambda own: -log_densities(jnp, jax.nn.logsumexp, own, *batch).mean())(
             layers
         )
-        clip = jnp.minimum(1, mixture_net.MAX_NORM / jnp.sqrt(sum((g * g).sum() for g in slopes)))
+        clip = jnp.minimum(1, perceptron.MAX_NORM / jnp.sqrt(sum((g * g).sum() for g in slopes)))
         updated = []
         for (weight, average, mean, spread), slope in zip(state, slopes, strict=True):
             mean, spread = (
@@ -103,7 +103,7 @@ def training_steps() -> Case:
             optimiser.zero_grad()
             batch = inputs[rows], targets[rows]
             (-log_densities(torch, torch.logsumexp, layers, *batch, matrices).mean()).backward()
-            torch.nn.utils.clip_grad_norm_(layers, mixture_net.MAX_NORM)
+            torch.nn.utils.clip_grad_norm_(layers, perceptron.MAX_NORM)
             optimiser.step()
             with torch.no_grad():
                 torch._foreach_lerp_(averages, layers, share)

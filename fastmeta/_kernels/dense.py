@@ -5,10 +5,20 @@ product serves the forward pass, the backward pass and the weights' gradient: it
 read a scalar at a time through two strides, so it never needs transposing.
 """
 
+from typing import Any
+
 from numba import uint64
 
-from fastmeta._kernels.compile import Array, helper
-from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, turn_square
+from fastmeta._kernels.compile import Array, helper, inline
+from fastmeta._kernels.simd import (
+    REGISTER_BYTES,
+    count_lanes,
+    load,
+    splat,
+    store,
+    turn_square,
+    where_less,
+)
 from fastmeta._kernels.simd_math import inverse_sqrt, sum_lanes
 
 BATCH = 128
@@ -16,15 +26,38 @@ HIDDEN = 64
 ROWS = 4  # A tile's height. The numbers of inputs and of outputs are padded to it.
 REGISTERS = 4 if REGISTER_BYTES == 64 else 2  # Its width, which leaves registers for the factors.
 TILE = REGISTERS * REGISTER_BYTES // 4
+_HEAD_REGISTERS = 2  # In the density after the last layer. More would only be slower to compile.
+HEAD_TILE = _HEAD_REGISTERS * REGISTER_BYTES // 4
+
+
+@inline
+def feature(table: Array, row: int, lane: int) -> Any:
+    """Load one feature of ``HEAD_TILE`` rows of the batch."""
+    return load(table, row * BATCH + lane, _HEAD_REGISTERS)
+
+
+@inline
+def put(table: Array, row: int, lane: int, vector: Any) -> None:
+    """Store what `feature` loads."""
+    store(table, row * BATCH + lane, vector)
+
+
+@inline
+def larger(left: Any, right: Any) -> Any:
+    """Take the larger in each lane."""
+    return where_less(left, right, right, left)
 
 
 @helper
 def multiply(
-    left: Array, down: int, across: int, depth: int, right: Array, width: int, out: Array
+    left: Array, down: int, across: int, depth: int, right: Array, width: int, out: Array, like: Any
 ) -> None:
-    """Set ``out[i, :width]`` to the sum over k of ``left[i * down + k * across] * right[k]``."""
-    step, zero = uint64(down), splat(0, load(right, 0, REGISTERS))
-    for first in range(0, width, TILE):
+    """Set ``out[i, :width]`` to the sum over k of ``left[i * down + k * across] * right[k]``.
+
+    A tile is as wide as the vector ``like``, whose lanes must divide ``width``.
+    """
+    step, zero = uint64(down), splat(0, like)
+    for first in range(0, width, count_lanes(like)):
         for row in range(0, len(out) // width, ROWS):
             sum0 = sum1 = sum2 = sum3 = zero
             at, place = uint64(row * down), uint64(first)
@@ -78,7 +111,8 @@ def chain(errors: Array, slopes: Array, sums: Array) -> None:
 
 @helper
 def transpose(hidden: Array, out: Array) -> None:
-    """Turn a hidden layer from (HIDDEN, BATCH) into (BATCH, HIDDEN)."""
-    for top in range(0, HIDDEN, REGISTER_BYTES // 4):
+    """Turn a hidden layer from (width, BATCH) into (BATCH, width)."""
+    width = len(out) // BATCH
+    for top in range(0, width, REGISTER_BYTES // 4):
         for left in range(0, BATCH, REGISTER_BYTES // 4):
-            turn_square(hidden, top * BATCH + left, BATCH, out, left * HIDDEN + top, HIDDEN)
+            turn_square(hidden, top * BATCH + left, BATCH, out, left * width + top, width)

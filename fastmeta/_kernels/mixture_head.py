@@ -15,12 +15,10 @@ from typing import Any
 import numpy as np
 
 from fastmeta._kernels.compile import Array, helper, inline
-from fastmeta._kernels.dense import BATCH
-from fastmeta._kernels.simd import REGISTER_BYTES, load, splat, store, where_less
+from fastmeta._kernels.dense import BATCH, HEAD_TILE, feature, larger, put
+from fastmeta._kernels.simd import splat, store, where_less
 from fastmeta._kernels.simd_math import exp, inverse_sqrt, log, sqrt
 
-_REGISTERS = 2  # More would be no faster, and slower to compile.
-_TILE = _REGISTERS * REGISTER_BYTES // 4
 MAX_LOG_PRECISION = 12.0
 MAX_SKEW = 0.8
 LEAST_MASS = 1e-4  # It is added to the mass in a range, which rounding could bring to zero.
@@ -40,21 +38,6 @@ def count_notes(n_components: int, d: int) -> int:
 
 
 @inline
-def _row(table: Array, row: int, lane: int) -> Any:
-    return load(table, row * BATCH + lane, _REGISTERS)
-
-
-@inline
-def _larger(left: Any, right: Any) -> Any:
-    return where_less(left, right, right, left)
-
-
-@inline
-def _put(table: Array, row: int, lane: int, vector: Any) -> None:
-    store(table, row * BATCH + lane, vector)
-
-
-@inline
 def _below(z: Any, skew: Any) -> tuple[Any, Any, Any]:
     """Return the mass under z, and its slopes in z and in the skew.
 
@@ -65,7 +48,7 @@ def _below(z: Any, skew: Any) -> tuple[Any, Any, Any]:
     normal = z + skew * (root - one)
     depth = splat(-0.5, z) * normal * normal
     height = where_less(depth, splat(-19, z), zero, exp(depth) * splat(0.3989422804, z))
-    t = one / (one + splat(0.2316419, z) * _larger(normal, zero - normal))
+    t = one / (one + splat(0.2316419, z) * larger(normal, zero - normal))
     series = splat(1.781477937, z) + t * (splat(-1.821255978, z) + t * splat(1.330274429, z))
     tail = height * t * (splat(0.319381530, z) + t * (splat(-0.356563782, z) + t * series))
     mass = where_less(normal, zero, tail, one - tail)
@@ -75,14 +58,14 @@ def _below(z: Any, skew: Any) -> tuple[Any, Any, Any]:
 @helper
 def prune(outputs: Array, n: int, size: int) -> None:
     """Fade out the components whose weight is too small for any simulations to vouch for it."""
-    for lane in range(0, BATCH, _TILE):
-        top = _row(outputs, 0, lane)
+    for lane in range(0, BATCH, HEAD_TILE):
+        top = feature(outputs, 0, lane)
         for k in range(1, n):
-            top = _larger(top, _row(outputs, k * size, lane))
+            top = larger(top, feature(outputs, k * size, lane))
         for k in range(n):
-            logit = _row(outputs, k * size, lane)
-            deficit = _larger(top - logit - splat(PRUNED_BELOW, top), splat(0, top))
-            _put(outputs, k * size, lane, logit - splat(PRUNING_SLOPE, top) * deficit)
+            logit = feature(outputs, k * size, lane)
+            deficit = larger(top - logit - splat(PRUNED_BELOW, top), splat(0, top))
+            put(outputs, k * size, lane, logit - splat(PRUNING_SLOPE, top) * deficit)
 
 
 @helper
@@ -95,25 +78,25 @@ def score(
     skews' Jacobian, that Jacobian, r, and the loss's slopes in rᵢ + Σ uᵢⱼrⱼ, in a and in the skews.
     """
     size = count_outputs(1, d, coupled)
-    zero = splat(0, _row(outputs, 0, 0))
+    zero = splat(0, feature(outputs, 0, 0))
     one, half, most = splat(1, zero), splat(0.5, zero), splat(MAX_LOG_PRECISION, zero)
-    for lane in range(0, BATCH, _TILE):
+    for lane in range(0, BATCH, HEAD_TILE):
         top = top_logit = splat(-np.inf, zero)
         for k in range(n):
             own, kept = k * size + 1, 6 + k * (2 + 4 * d)
-            joint, jacobian, pair = _row(outputs, own - 1, lane), one, own + 3 * d
-            top_logit = _larger(top_logit, joint)
+            joint, jacobian, pair = feature(outputs, own - 1, lane), one, own + 3 * d
+            top_logit = larger(top_logit, joint)
             if d == 0:
-                joint = joint + _row(targets, k, lane)
+                joint = joint + feature(targets, k, lane)
             for i in range(d):
-                gap = _row(targets, i, lane) - _row(outputs, own + i, lane)
-                _put(notes, kept + i, lane, gap)
+                gap = feature(targets, i, lane) - feature(outputs, own + i, lane)
+                put(notes, kept + i, lane, gap)
                 for j in range(i * coupled):
-                    gap = gap + _row(outputs, pair + j, lane) * _row(notes, kept + j, lane)
+                    gap = gap + feature(outputs, pair + j, lane) * feature(notes, kept + j, lane)
                 pair += i
-                log_precision = _larger(zero - most, _row(outputs, own + d + i, lane))
+                log_precision = larger(zero - most, feature(outputs, own + d + i, lane))
                 log_precision = where_less(log_precision, most, log_precision, most)
-                precision, lean = exp(log_precision), _row(outputs, own + 2 * d + i, lane)
+                precision, lean = exp(log_precision), feature(outputs, own + 2 * d + i, lane)
                 z, squash = precision * gap, inverse_sqrt(one + lean * lean)
                 skew, inverse = splat(MAX_SKEW, zero) * lean * squash, inverse_sqrt(one + z * z)
                 root = (one + z * z) * inverse
@@ -123,57 +106,62 @@ def score(
                 pull = normal * slope - skew * bend * inverse * inverse
                 stretch, twist = pull * z - one, normal * (root - one) - z * bend
                 if cut:
-                    low = z - precision * _row(targets, d + i, lane)
-                    high = z + precision * _row(targets, 2 * d + i, lane)
+                    low = z - precision * feature(targets, d + i, lane)
+                    high = z + precision * feature(targets, 2 * d + i, lane)
                     under, low_pull, low_twist = _below(low, skew)
                     up_to, high_pull, high_twist = _below(high, skew)
                     within = one / (up_to - under + splat(LEAST_MASS, zero))
                     pull = pull + within * (high_pull - low_pull)
                     stretch = stretch + within * (high_pull * high - low_pull * low)
                     twist, joint = twist + within * (high_twist - low_twist), joint + log(within)
-                _put(notes, kept + d + i, lane, pull * precision)
-                _put(notes, kept + 2 * d + i, lane, stretch)
+                put(notes, kept + d + i, lane, pull * precision)
+                put(notes, kept + 2 * d + i, lane, stretch)
                 tilt = splat(MAX_SKEW, zero) * squash * squash * squash
-                _put(notes, kept + 3 * d + i, lane, tilt * twist)
+                put(notes, kept + 3 * d + i, lane, tilt * twist)
                 joint, jacobian = joint + log_precision - half * normal * normal, jacobian * slope
-            _put(notes, kept - 2, lane, joint)
-            _put(notes, kept - 1, lane, jacobian)
-            top = _larger(top, joint)
+            put(notes, kept - 2, lane, joint)
+            put(notes, kept - 1, lane, jacobian)
+            top = larger(top, joint)
         mass = weight = zero
         for k in range(n):
             kept = 4 + k * (2 + 4 * d)
-            mass = mass + exp(_row(notes, kept, lane) - top) * _row(notes, kept + 1, lane)
-            weight = weight + exp(_row(outputs, k * size, lane) - top_logit)
+            mass = mass + exp(feature(notes, kept, lane) - top) * feature(notes, kept + 1, lane)
+            weight = weight + exp(feature(outputs, k * size, lane) - top_logit)
         for row, value in enumerate((top, top_logit, mass, weight)):
-            _put(notes, row, lane, value)
+            put(notes, row, lane, value)
 
 
 @helper
 def differentiate(outputs: Array, n: int, d: int, coupled: int, notes: Array) -> None:
     """Replace the outputs by the gradient of minus the batch's mean log density."""
     size = count_outputs(1, d, coupled)
-    zero = splat(0, _row(outputs, 0, 0))
+    zero = splat(0, feature(outputs, 0, 0))
     unit, floor = splat(1 / BATCH, zero), splat(-19, zero)
-    for padding in range(n * size * BATCH, len(outputs), _TILE):
+    for padding in range(n * size * BATCH, len(outputs), HEAD_TILE):
         store(outputs, padding, zero)
-    for lane in range(0, BATCH, _TILE):
+    for lane in range(0, BATCH, HEAD_TILE):
         for k in range(n):
             own, kept = k * size + 1, 6 + k * (2 + 4 * d)
-            lag = _row(notes, kept - 2, lane) - _row(notes, 0, lane)
-            share = unit * exp(lag) * _row(notes, kept - 1, lane) / _row(notes, 2, lane)
+            lag = feature(notes, kept - 2, lane) - feature(notes, 0, lane)
+            share = unit * exp(lag) * feature(notes, kept - 1, lane) / feature(notes, 2, lane)
             # The floor of exp would let a far component's huge slopes into the gradient.
             share = where_less(lag, floor, zero, share)
-            prior = exp(_row(outputs, own - 1, lane) - _row(notes, 1, lane)) / _row(notes, 3, lane)
-            _put(outputs, own - 1, lane, unit * prior - share)
+            prior = exp(feature(outputs, own - 1, lane) - feature(notes, 1, lane)) / feature(
+                notes, 3, lane
+            )
+            put(outputs, own - 1, lane, unit * prior - share)
             for j in range(d):
-                pull, gap = _row(notes, kept + d + j, lane), share * _row(notes, kept + j, lane)
+                pull, gap = (
+                    feature(notes, kept + d + j, lane),
+                    share * feature(notes, kept + j, lane),
+                )
                 for i in range(j + 1, d * coupled):
                     pair, later = (
                         own + 3 * d + i * (i - 1) // 2 + j,
-                        _row(notes, kept + d + i, lane),
+                        feature(notes, kept + d + i, lane),
                     )
-                    pull = pull + later * _row(outputs, pair, lane)
-                    _put(outputs, pair, lane, later * gap)
-                _put(outputs, own + j, lane, zero - share * pull)
-                _put(outputs, own + d + j, lane, share * _row(notes, kept + 2 * d + j, lane))
-                _put(outputs, own + 2 * d + j, lane, share * _row(notes, kept + 3 * d + j, lane))
+                    pull = pull + later * feature(outputs, pair, lane)
+                    put(outputs, pair, lane, later * gap)
+                put(outputs, own + j, lane, zero - share * pull)
+                put(outputs, own + d + j, lane, share * feature(notes, kept + 2 * d + j, lane))
+                put(outputs, own + 2 * d + j, lane, share * feature(notes, kept + 3 * d + j, lane))

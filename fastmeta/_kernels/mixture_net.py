@@ -1,42 +1,32 @@
 """A mixture density net: its log density, its gradient, and a run of Adam's steps.
 
 ``shape`` is the padded numbers of inputs and outputs, the head's components, d, and whether it
-is coupled, pruned and cut. The weights are one flat array. Each hidden layer has
-(inputs, HIDDEN) weights and then its biases; the last layer has (outputs, HIDDEN) and its biases.
-So every gradient is HIDDEN wide, and a step allocates nothing.
+is coupled, pruned and cut. The weights lie as `perceptron` describes.
 """
 
 import math
 
 import numpy as np
-from numba import uint64
 
-from fastmeta._kernels import dense, mixture_head
+from fastmeta._kernels import mixture_head, perceptron
 from fastmeta._kernels.ahead import compile_ahead
 from fastmeta._kernels.cache import is_missing
 from fastmeta._kernels.compile import Array, helper, inline, kernel
 from fastmeta._kernels.dense import BATCH, HIDDEN, REGISTERS, TILE
 from fastmeta._kernels.mixture_head import count_notes
 from fastmeta._kernels.parallel import Span, count_blocks, parallel_kernel
-from fastmeta._kernels.simd import load, splat, store
-from fastmeta._kernels.simd_math import align, inverse_sqrt, sum_lanes
+from fastmeta._kernels.simd import load
+from fastmeta._kernels.simd_math import align
 
 Shape = tuple[int, int, int, int, int, int, int]
 
 DEPTH = 3
-MOMENTUM, SLOW_MOMENTUM, MAX_NORM = 0.9, 0.999, 5.0
 _LAYER = HIDDEN * BATCH
 
 
 def count_weights(shape: Shape) -> int:
-    """Return the length of the weights, which is padded to the widest processor's tile."""
-    return -(-(first_weight(shape[0], DEPTH) + shape[1] * (HIDDEN + 1)) // 64) * 64
-
-
-@inline
-def first_weight(n_inputs: int, layer: int) -> int:
-    """Return where a layer's weights begin."""
-    return (n_inputs + 1 + (layer - 1) * (HIDDEN + 1)) * HIDDEN if layer else 0
+    """Return the length of the weights."""
+    return perceptron.count_weights(shape[0], HIDDEN, DEPTH, shape[1])
 
 
 def expect_nets() -> None:
@@ -82,7 +72,7 @@ def _density_rows(
         count = BATCH if first + BATCH < len(out) else len(out) - first
         for i in range(BATCH):
             rows[i] = first + i if i < count else first
-        _forward(weights, shape, inputs, targets, rows, x, y, hidden, slopes, outputs)
+        _forward(weights, inputs, targets, rows, x, y, hidden, slopes, outputs)
         if shape[5]:
             mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
         if targets.shape[1]:
@@ -117,16 +107,8 @@ def _workspace(shape: Array) -> tuple[Array, ...]:
 
 
 @helper
-def _gather(table: Array, rows: Array, out: Array) -> None:
-    for i in range(BATCH):
-        for j in range(table.shape[1]):
-            out[uint64(j * BATCH + i)] = table[uint64(rows[i]), j]
-
-
-@helper
 def _forward(
     weights: Array,
-    shape: Array,
     inputs: Array,
     targets: Array,
     rows: Array,
@@ -136,20 +118,9 @@ def _forward(
     slopes: Array,
     outputs: Array,
 ) -> None:
-    for padding in range(inputs.shape[1] * BATCH, len(x)):
-        x[uint64(padding)] = 0
-    _gather(inputs, rows, x)
-    _gather(targets, rows, y)
-    below = x
-    for layer in range(DEPTH):
-        own, depth = weights[first_weight(shape[0], layer) :], len(below) // BATCH
-        above = hidden[layer * _LAYER : (layer + 1) * _LAYER]
-        dense.multiply(own, 1, HIDDEN, depth, below, BATCH, above)
-        dense.activate(above, own[depth * HIDDEN :], slopes[layer * _LAYER :])
-        below = above
-    own = weights[first_weight(shape[0], DEPTH) :]
-    dense.multiply(own, HIDDEN, 1, HIDDEN, below, BATCH, outputs)
-    dense.add_biases(outputs, own[shape[1] * HIDDEN :])
+    perceptron.gather(inputs, rows, x)
+    perceptron.gather(targets, rows, y)
+    perceptron.forward(weights, HIDDEN, DEPTH, x, hidden, slopes, outputs)
 
 
 @kernel
@@ -162,66 +133,12 @@ def train_steps(
     schedule: Array,
     decay: float,
 ) -> None:
-    """Take a step of AdamW on each of the ``(steps, BATCH)`` batches of rows.
-
-    ``state`` has five rows: the weights, their moving average, Adam's two moments, and the last
-    gradient. ``schedule`` has four columns: the learning rate, the corrections of the two moments'
-    bias, and the share that the average takes of the new weights.
-    """
+    """Take a `perceptron.update` on each of the ``(steps, BATCH)`` batches of rows."""
     x, y, hidden, slopes, outputs, notes, spare = _workspace(shape)
-    errors, earlier, turned = spare[:_LAYER], spare[_LAYER : 2 * _LAYER], spare[2 * _LAYER :]
-    weights, gradient, n_outputs = state[0], state[4], shape[1]
+    like = load(spare, 0, REGISTERS)
     for step in range(len(batches)):
-        _forward(weights, shape, inputs, targets, batches[step], x, y, hidden, slopes, outputs)
+        _forward(state[0], inputs, targets, batches[step], x, y, hidden, slopes, outputs)
         mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
         mixture_head.differentiate(outputs, shape[2], shape[3], shape[4], notes)
-        first = first_weight(shape[0], DEPTH)
-        last = first + n_outputs * HIDDEN
-        dense.chain(outputs, slopes[:0], gradient[last : last + n_outputs])
-        dense.transpose(hidden[(DEPTH - 1) * _LAYER :], turned)
-        dense.multiply(outputs, BATCH, 1, BATCH, turned, HIDDEN, gradient[first:last])
-        dense.multiply(weights[first:], 1, HIDDEN, n_outputs, outputs, BATCH, errors)
-        for layer in range(DEPTH - 1, -1, -1):
-            below = hidden[(layer - 1) * _LAYER : layer * _LAYER] if layer else x
-            first = first_weight(shape[0], layer)
-            last = first + len(below) // BATCH * HIDDEN
-            dense.chain(errors, slopes[layer * _LAYER :], gradient[last : last + HIDDEN])
-            dense.transpose(errors, turned)
-            dense.multiply(below, BATCH, 1, BATCH, turned, HIDDEN, gradient[first:last])
-            if layer:
-                dense.multiply(weights[first:], HIDDEN, 1, HIDDEN, errors, BATCH, earlier)
-                errors, earlier = earlier, errors
-        _update(state, schedule[step], decay)
-
-
-@helper
-def _update(state: Array, settings: Array, decay: float) -> None:
-    n = state.shape[1]
-    zero = squares = splat(0, load(state, 0, REGISTERS))
-    for at in range(4 * n, 5 * n, TILE):
-        squares = squares + load(state, at, zero) * load(state, at, zero)
-    norm = math.sqrt(sum_lanes(squares))
-    if not norm < np.inf:  # One wild batch must not ruin the weights.
-        return
-    clip, rate = (
-        splat(MAX_NORM / norm if norm > MAX_NORM else 1.0, zero),
-        splat(settings[0] * settings[1], zero),
-    )
-    kept, unbias, share = (
-        splat(1 - settings[0] * decay, zero),
-        splat(settings[2], zero),
-        splat(settings[3], zero),
-    )
-    fast, slow, tiny = splat(1 - MOMENTUM, zero), splat(1 - SLOW_MOMENTUM, zero), splat(1e-16, zero)
-    for at in range(0, n, TILE):
-        slope = clip * load(state, 4 * n + at, zero)
-        mean, spread = load(state, 2 * n + at, zero), load(state, 3 * n + at, zero)
-        # The tiny term also keeps the moments clear of subnormal numbers, which are slow.
-        mean = mean + fast * (slope + tiny - mean)
-        spread = spread + slow * (slope * slope + tiny - spread)
-        weight = kept * load(state, at, zero) - rate * mean * inverse_sqrt(unbias * spread)
-        average = load(state, n + at, zero)
-        store(state, at, weight)
-        store(state, n + at, average + share * (weight - average))
-        store(state, 2 * n + at, mean)
-        store(state, 3 * n + at, spread)
+        perceptron.backward(state, HIDDEN, DEPTH, x, hidden, slopes, outputs, spare, like)
+        perceptron.update(state, schedule[step], decay)

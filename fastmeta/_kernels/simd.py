@@ -174,6 +174,13 @@ def splat(_typing: Any, scalar: Any, like: Any) -> Any:
 
 
 @intrinsic
+def count_lanes(_typing: Any, vector: Any) -> Any:
+    """Return the number of values in all of a vector's registers, as a constant."""
+    count = vector.registers * vector.lanes
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
 def where_less(_typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """Take ``then`` in the lanes where ``left < right``, and ``otherwise`` in the rest."""
 

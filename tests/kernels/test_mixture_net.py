@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
-from fastmeta._kernels import mixture_net
+from fastmeta._kernels import mixture_net, perceptron
 from fastmeta._kernels.dense import BATCH, HIDDEN
 from fastmeta._kernels.mixture_head import (
     LEAST_MASS,
@@ -82,7 +82,8 @@ def test_pruning_matches_its_twin():
     head = HEADS[1]
     weights, inputs, targets = problem(head)
     shape = head.shape(5)
-    weights[mixture_net.first_weight(shape[0], 3) + shape[1] * HIDDEN] = -5  # The first logit.
+    first_logit = perceptron.first_weight(shape[0], HIDDEN, 3) + shape[1] * HIDDEN
+    weights[first_logit] = -5
     plain, pruned = (
         MixtureNet(head, weights)(inputs, 4 * targets, pruned=x) for x in (False, True)
     )
@@ -98,7 +99,7 @@ def test_the_gradient_matches_finite_differences(head):
     state = np.vstack([weights, np.zeros((4, len(weights)), np.float32)])
     step(state, head, inputs, targets, np.array([0.0, 1, 1, 0]))
     rng, n_inputs = np.random.default_rng(1), head.shape(5)[0]
-    starts = [mixture_net.first_weight(n_inputs, layer) for layer in range(4)]
+    starts = [perceptron.first_weight(n_inputs, HIDDEN, layer) for layer in range(4)]
     edges = sorted(
         {*starts, *(s - HIDDEN for s in starts[1:]), starts[3] + head.shape(5)[1] * HIDDEN}
     )
@@ -120,12 +121,12 @@ def test_the_optimiser_matches_its_twin():
     expected, average, mean, spread, _ = state.astype(float)
     for t, settings in enumerate(schedule(100)[:12], 1):
         step(state, head, inputs, 3 * targets, settings, 0.5)
-        slope = state[4] * min(1, mixture_net.MAX_NORM / np.linalg.norm(state[4]))
+        slope = state[4] * min(1, perceptron.MAX_NORM / np.linalg.norm(state[4]))
         mean, spread = 0.9 * mean + 0.1 * slope, 0.999 * spread + 0.001 * slope**2
         change = mean / (1 - 0.9**t) / np.sqrt(spread / (1 - 0.999**t) + 1e-16)
         expected -= settings[0] * (change + 0.5 * expected)
         average += settings[3] * (expected - average)
-    assert np.linalg.norm(state[4]) > mixture_net.MAX_NORM
+    assert np.linalg.norm(state[4]) > perceptron.MAX_NORM
     assert_allclose(state[:2], [expected, average], atol=2e-6)
 
 

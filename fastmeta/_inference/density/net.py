@@ -9,7 +9,8 @@ from fastmeta._kernels import mixture_net
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.dense import BATCH, HIDDEN, ROWS
 from fastmeta._kernels.mixture_head import count_outputs
-from fastmeta._kernels.mixture_net import DEPTH, count_weights, first_weight
+from fastmeta._kernels.mixture_net import DEPTH, count_weights
+from fastmeta._kernels.perceptron import MOMENTUM, SLOW_MOMENTUM, first_weight
 from fastmeta._kernels.simd_math import aligned
 
 _LEARNING_RATE = 8e-3
@@ -46,10 +47,7 @@ class MixtureNet:
         """Draw the hidden layers. The last starts at zero, with its components a little apart."""
         shape = head.shape(n_inputs)
         weights = np.zeros(count_weights(shape), np.float32)
-        for layer, fan in enumerate([n_inputs] + [HIDDEN] * (DEPTH - 1)):
-            first, last = (first_weight(shape[0], each) for each in (layer, layer + 1))
-            weights[first : first + fan * HIDDEN] = rng.normal(0, (1.5 / fan) ** 0.5, fan * HIDDEN)
-            weights[last - HIDDEN : last] = rng.normal(0, 0.1 if layer else 0.5, HIDDEN)
+        draw_layers(weights, [n_inputs] + [HIDDEN] * DEPTH, rng)
         means = _biases(weights, head, n_inputs)[:, 1 : 1 + head.d]
         means += rng.normal(0, 0.5 / max(head.d, 1) ** 0.5, means.shape) * (head.n_components > 1)
         return cls(head, weights)
@@ -129,10 +127,19 @@ class Trainer(NamedTuple):
         return self.net
 
 
+def draw_layers(weights: Array, widths: list[int], rng: np.random.Generator) -> None:
+    """Draw the hidden layers' first weights. ``widths`` begins with the number of inputs."""
+    n_inputs, width = -(-widths[0] // ROWS) * ROWS, widths[-1]
+    for layer, fan in enumerate(widths[:-1]):
+        first, last = (first_weight(n_inputs, width, each) for each in (layer, layer + 1))
+        weights[first : first + fan * width] = rng.normal(0, (1.5 / fan) ** 0.5, fan * width)
+        weights[last - width : last] = rng.normal(0, 0.1 if layer else 0.5, width)
+
+
 def _biases(weights: Array, head: Head, n_inputs: int) -> Array:
     """View the last layer's biases, with a row for each component."""
     n_inputs, n_outputs, *_ = head.shape(n_inputs)
-    biases = weights[first_weight(n_inputs, DEPTH) + n_outputs * HIDDEN :]
+    biases = weights[first_weight(n_inputs, HIDDEN, DEPTH) + n_outputs * HIDDEN :]
     return biases[: count_outputs(*head[:3])].reshape(head.n_components, -1)
 
 
@@ -140,7 +147,7 @@ def schedule(n_steps: int, steps: range | None = None) -> Array:
     """Tabulate the settings of all the steps or of some, as `train_steps` takes them."""
     step = np.array(steps or range(n_steps)) + 1.0
     rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps))
-    unbias = (1 / (1 - beta**step) for beta in (mixture_net.MOMENTUM, mixture_net.SLOW_MOMENTUM))
+    unbias = (1 / (1 - beta**step) for beta in (MOMENTUM, SLOW_MOMENTUM))
     return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])
 
 
