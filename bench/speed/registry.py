@@ -9,6 +9,7 @@ from bench.speed import cases_engine as engine
 from bench.speed import cases_nets as nets
 from bench.speed import cases_neuron as neuron
 from bench.speed import cases_sampler as sampler
+from bench.speed import cases_values as values
 
 
 class Entry(NamedTuple):
@@ -68,6 +69,14 @@ CASES = {
         sampler.net_densities, 1.25, multiply_adds=sampler.NET_MULTIPLY_ADDS / 2
     ),
     "Gaussian mixture, 16,000 densities": Entry(sampler.mixture_shares, 1.25),
+    "Net over values, 200 training steps": Entry(
+        values.training, 1.5, multiply_adds=values.TRAINING_MULTIPLY_ADDS / 2
+    ),
+    "Net over values, 200 series of 500": Entry(
+        values.scoring, 1.5, multiply_adds=values.SCORING_MULTIPLY_ADDS / 2
+    ),
+    "Examples of those series": Entry(values.describing, 1.25),
+    "Their regression on 8 lags": Entry(values.regression_on_neighbours, 1.25),
     "Error table and beta": Entry(nets.table_and_beta, 3.5),
     "Simulate, summarise, accumulate": Entry(neuron.simulate_and_accumulate, 2.2, avx2_target=1.5),
     "Moments.update, 1e6 x 8": _moments(10**6, 8, 1, 2)._replace(build=engine.moments_update),
