@@ -38,7 +38,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_the_readme_shows_what_its_example_prints(capsys):
     exec(examples(PAGES[0])[0], vars(types.ModuleType("example")))
     shown = re.search(r"^```text\n(.*?)^```", PAGES[0].read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    texts, number = (capsys.readouterr().out, shown[1]), r"\d[\d.,]*(?!%)\b"
+    # Candidates that do equally well may be weighed otherwise on another kind of processor.
+    texts = [re.sub("(?<=learned from ).*", "", x) for x in (capsys.readouterr().out, shown[1])]
+    number = r"\d[\d.,]*(?!%)\b"
     assert len({" ".join(re.sub(number, "#", text).split()) for text in texts}) == 1
     # Another kind of processor rounds differently, and so makes other draws.
     found, wanted = ([float(x) for x in re.findall(r"\d\.\d+", text)] for text in texts)

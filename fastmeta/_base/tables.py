@@ -37,10 +37,11 @@ class Table:
                 "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
             )
 
+        note = html.escape(self.note).replace("\n", "<br>")
         body = "".join(row(cells, "td") for cells in self.rows)
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><table><thead>{row(self.header, "th")}'
-            f"</thead><tbody>{body}</tbody></table><p>{html.escape(self.note)}</p></div>"
+            f"</thead><tbody>{body}</tbody></table><p>{note}</p></div>"
         )
 
 

@@ -29,6 +29,12 @@ FIGURES = {
 }
 
 
+# Some of the saved data follow a cosine or a cycle, which the test of the raw values can see.
+patterned = pytest.mark.filterwarnings(
+    "ignore::fastmeta.ConvergenceWarning", "ignore::fastmeta.MisfitWarning"
+)
+
+
 def each(prefix, names):
     keys = [(v, name) for name in names for v, stored in FIGURES if stored == f"{prefix}-{name}"]
     return pytest.mark.parametrize(("version", "name"), keys)
@@ -115,7 +121,7 @@ def test_a_result_with_simulations_opens_whole(version, name, tmp_path):
         assert_allclose(estimate.sample(2_000, 0).std(axis=0), recorded["sd"], rtol=0.15)
 
 
-@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@patterned
 @each("estimate", fits.RESULTS)
 def test_a_fit_builds_on_saved_simulations(version, name, tmp_path):
     (path, recorded), (model, data, _) = (
@@ -162,7 +168,7 @@ def finished_in(path):
         return set(map(tuple, theta)), json.loads(file["header.json"])["notes"]
 
 
-@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@patterned
 @each("checkpoint", fits.CHECKPOINTS)
 def test_a_fit_resumes_and_repeats_no_simulation(version, name, tmp_path):
     (path, recorded), case = unpack(version, f"checkpoint-{name}", tmp_path), fits.CHECKPOINTS[name]
@@ -177,7 +183,7 @@ def test_a_fit_resumes_and_repeats_no_simulation(version, name, tmp_path):
     assert_allclose(np.log(estimate.sd / recorded["sd"]), 0, atol=np.log(1.5))
 
 
-@pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
+@patterned
 @pytest.mark.parametrize("name", ["fit-unsettled", "fit-settled"])
 def test_a_fit_of_format_2_is_migrated_only_by_its_own_run_and_resumes_again(name, tmp_path):
     path, case = unpack("v2", f"checkpoint-{name}", tmp_path)[0], fits.CHECKPOINTS[name]

@@ -10,6 +10,7 @@ from fastmeta._base.errors import (
     SimulationWarning,
     warn,
 )
+from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.fitted.new_prior import UNREACHED
 from fastmeta._inference.fitted.record import Direct, Fitted
 from fastmeta._inference.fitted.rounds import Rounds
@@ -18,17 +19,17 @@ from fastmeta._inference.posterior.quantile_copula import QuantileCopula
 from fastmeta._inference.posterior.reweighted import Reweighted
 from fastmeta._kernels.compile import Array
 
-MISFIT_LEVEL = 0.01
 _TOLERATED_BLUR = 0.62  # Exact draws have a half.
 _TOLERATED_SHARE_BEYOND = 1 / 3
 
 
 def warn_unless_converged(rounds: Rounds, advice: str) -> None:
-    """Pass on the last round's doubt."""
-    if doubt := rounds.results[-1].doubt:
+    """Pass on the last round's doubt. ``advice`` says how to simulate more."""
+    if (last := rounds.results[-1]).doubt:
+        remedy = last.remedy or f"{advice}, and check that the model fits the data"
         warn(
-            f"The posterior has not converged after {rounds.results[-1].n_simulated:,} "
-            f"simulations: {doubt}. {advice}, and check that the model fits the data.",
+            f"The posterior has not converged after {last.n_simulated:,} simulations: "
+            f"{last.doubt}. {remedy}.",
             ConvergenceWarning,
         )
 

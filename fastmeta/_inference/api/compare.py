@@ -22,11 +22,11 @@ from fastmeta._inference.api.alerts import MISFIT_LEVEL
 from fastmeta._inference.api.comparison import Comparison
 from fastmeta._inference.api.earlier import probe_for
 from fastmeta._inference.api.shared_statistics import Shared
+from fastmeta._inference.checks.misfit import prior_fit_p_value
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.fitting.misfit_near import prior_fit_p_value
 from fastmeta._inference.fitting.model_choice import Labelled, Verdict, classify
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.warp import Warp

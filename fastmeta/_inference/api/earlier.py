@@ -13,8 +13,7 @@ from fastmeta._inference.api.from_simulations import as_theta
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table, unstack
-from fastmeta._inference.fitting.auto_statistics import pilot_statistics
-from fastmeta._inference.fitting.reduction import contenders
+from fastmeta._inference.fitting.auto_statistics import contenders, pilot_statistics
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues

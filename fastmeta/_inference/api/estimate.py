@@ -14,6 +14,7 @@ from fastmeta._base.tables import Table, Tabular, to_precision
 from fastmeta._inference.api.alerts import MISFIT_LEVEL, warn_about, warn_if_beyond, warn_if_blurred
 from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
 from fastmeta._inference.api.fit_curves import curves_of
+from fastmeta._inference.checks.unchanged import left_at_prior
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.fitted.derived import Derived, Quantities
 from fastmeta._inference.fitted.new_prior import refitted, resampled_rounds
@@ -58,7 +59,7 @@ class Estimate(Tabular):
         Whether `fit` or `Estimator.refine` found evidence that the posterior has settled. It is
         None for other estimates.
     history : tuple of Estimate
-        The result of each of their rounds.
+        The result of each of their rounds, apart from those that only searched the prior.
     """
 
     _model: Model | None
@@ -537,7 +538,18 @@ class Estimate(Tabular):
             count = len(record.results if isinstance(record, Rounds) else self.history)
             spent = f" and {self.n_simulations:,} simulations" * isinstance(record, Rounds)
             notes.append(verdict + f" after {count} round{'s' * (count != 1)}{spent}" * bool(count))
-        return Table(["parameter", "mean", "sd", "5%", "95%"], rows, "; ".join(notes))
+        lines = ["; ".join(notes), *self._sources()]
+        return Table(["parameter", "mean", "sd", "5%", "95%"], rows, "\n".join(lines))
+
+    def _sources(self) -> list[str]:
+        """Say what the rounds learned from, and where the data added nothing to the prior."""
+        if not isinstance(record := self._record, Rounds):
+            return []
+        last = record.results[-1]
+        unchanged = np.array(self.names)[left_at_prior(last.posterior.theta, record.prior_draws)]
+        notes = [f"learned from {last.learned_from}"] * bool(last.learned_from)
+        notes += [f"the data left {', '.join(unchanged)} at the prior"] * bool(len(unchanged))
+        return ["; ".join(notes)] * bool(notes)
 
 
 def require_model(model: Model | None, action: str) -> Model:

@@ -22,8 +22,9 @@ from fastmeta._inference.api.earlier import (
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
 from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.driver import drive
-from fastmeta._inference.campaign.learning import N_PARTICLES, Learning
+from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.data.named import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.fitted.rounds import Rounds
@@ -63,6 +64,9 @@ def fit(
 ) -> Estimate:
     """Find the joint posterior of one data set, with rounds of simulations ever nearer to it.
 
+    It learns the likelihood of the raw values, and that of statistics, and weighs them on held-out
+    simulations. Statistics that the model names, other than ``"raw"``, are all that it sees.
+
     A supervised model is simulated on the observed inputs, and one with a range of sizes at the
     observed length. Each simulation gets the gaps of the data, unless ``missing="simulated"``.
 
@@ -101,7 +105,7 @@ def fit(
     Warns
     -----
     ConvergenceWarning
-        If the rounds gave no evidence that the posterior has settled.
+        If the posterior has not settled, or its likelihood fails on held-out simulations.
     MisfitWarning, MultimodalWarning, SimulationWarning
         If the model does not fit, the posterior has several modes, or simulations failed.
     """
@@ -169,7 +173,8 @@ def _fit(
             attempts.n_begun = campaign.n_begun - attempts.n_spent
     if confined:
         doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
-        rounds = replace(rounds, results=tuple(x._replace(doubt=doubt) for x in rounds.results))
+        results = (each._replace(doubt=doubt, remedy="") for each in rounds.results)
+        rounds = replace(rounds, results=tuple(results))
     warn_unless_converged(rounds, "Call fit again with simulations=estimate.simulations")
     return Estimate._of_rounds(model, rounds)._warned()
 

@@ -1,15 +1,18 @@
 """How many simulations each round gets, and when the rounds end."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
+from fastmeta._inference.checks.convergence import agree
 from fastmeta._inference.fitted.rounds import Round
-from fastmeta._inference.refinement.evidence import find_doubt
 
 DEFAULT_ROUNDS = 8
 _N_ROUNDS = 5
 _N_QUICK_ROUNDS = 14
+_N_SEARCH_ROUNDS, _SHARE_FOR_THE_SEARCH = 32, 0.65
 FREE_PASSES = 3
+_SHARE_ON_ARRIVAL = 0.4  # Of what is left.
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
 _LEEWAY = 0.3  # Rounds that agree less closely are often at odds with a much larger last one.
 
@@ -19,6 +22,17 @@ class Step(NamedTuple):
 
     size: int
     final: bool = False
+    may_search: bool = False  # Then it need not leave a posterior.
+
+
+class Progress(Enum):
+    """How the region of the simulations is changing."""
+
+    SEARCHING = auto()  # It is still on its way across the prior.
+    ARRIVING = auto()  # The search has found the posterior, and the region is closing in on it.
+    ARRIVED = auto()  # It has, and the last round changed the region little.
+    SHRINKING = auto()  # The last round left most simulations behind.
+    STEADY = auto()
 
 
 class Budget(Protocol):
@@ -26,12 +40,8 @@ class Budget(Protocol):
 
     may_end_early: ClassVar[bool]  # Then any round may be the last.
 
-    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
-        """Plan a round, or end.
-
-        ``n_learned`` counts the rounds that are ``done``, and those that searched and left no
-        posterior. ``shrinking`` says that the last left most simulations behind.
-        """
+    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
+        """Plan a round, or end. ``done`` lists those that left a posterior."""
 
 
 def least_round(n_parameters: int) -> int:
@@ -55,23 +65,35 @@ class Total:
     names: tuple[str, ...]
     may_end_early: ClassVar[bool] = False
 
-    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
+    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Share the budget equally, but take smaller rounds while the region shrinks quickly.
 
         Once the posterior has settled, more rounds would only learn the same proposals again.
         """
-        left, fresh = self.n_simulations - spent, not n_learned and not self.covers_prior
-        size = max(self.n_simulations // (_N_QUICK_ROUNDS if shrinking else _N_ROUNDS), self.least)
-        if n_learned < self.n_free_passes and not (fresh and left):
-            return Step(0, final=n_learned == self.n_free_passes - 1 and not left)
-        if left < 1.5 * size or (not shrinking and self._has_settled(done, spent)):
+        n, left = self.n_simulations, self.n_simulations - spent
+        is_free = len(done) < self.n_free_passes and (done or self.covers_prior or not left)
+        if is_free:
+            return Step(0, final=len(done) == self.n_free_passes - 1 and not left)
+        if progress is Progress.SEARCHING:
+            size = max(n // _N_SEARCH_ROUNDS, 2 * self.least)
+            if spent + size <= _SHARE_FOR_THE_SEARCH * n:
+                return Step(size, may_search=True)
+        if progress in (Progress.ARRIVING, Progress.ARRIVED) and left:
+            size = int(_SHARE_ON_ARRIVAL * left)
+            is_last = progress is Progress.ARRIVED or size < max(n // _N_QUICK_ROUNDS, self.least)
+            if (is_last and done) or left <= self.least:
+                return Step(left, final=True)
+            return Step(max(size, self.least))
+        is_steady = progress is not Progress.SHRINKING
+        size = max(n // (_N_ROUNDS if is_steady else _N_QUICK_ROUNDS), self.least)
+        if left < 1.5 * size or (is_steady and self._has_settled(done, spent)):
             return Step(left, final=True) if left else None
         return Step(size)
 
     def _has_settled(self, done: list[Round], spent: int) -> bool:
         if spent < _ENOUGH_TO_GUIDE or len(done) < 2 or done[-1].doubt:
             return False
-        return not find_doubt(done[-1].posterior, done[-2].posterior, self.names, _LEEWAY)
+        return agree(done[-2].posterior, done[-1].posterior, self.names, _LEEWAY)
 
 
 @dataclass(frozen=True)
@@ -82,8 +104,9 @@ class PerRound:
     n_rounds: int
     may_end_early: ClassVar[bool] = True
 
-    def next(self, done: list[Round], n_learned: int, spent: int, shrinking: bool) -> Step | None:
+    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Go on until a round leaves no doubt."""
-        if n_learned == self.n_rounds or (done and not done[-1].doubt and not shrinking):
+        is_settled = done and not done[-1].doubt and progress is Progress.STEADY
+        if len(done) == self.n_rounds or is_settled:
             return None
         return Step(self.n_simulations)

@@ -31,8 +31,6 @@ class Campaign:
     n_simulated: int = 0  # With the probes.
     history: list[Round] = field(default_factory=list, init=False)
     _index: int = field(default=0, init=False)  # Of the round in hand.
-    _n_learned: int = field(default=0, init=False)  # With the rounds that left no posterior.
-    _is_searching: bool = field(default=False, init=False)  # Whether the last was one of those.
     _gave_up: bool = field(default=False, init=False)
     _asked: tuple[Step, Array] | None = field(default=None, init=False)
     _n_told: int = field(default=0, init=False)
@@ -83,15 +81,12 @@ class Campaign:
                 f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
             )
         warn_of_failures(len(failed), self._n_told, example)
-        return self.as_record(self.learning.with_best_statistics(self.bank), tuple(self.history))
+        return self.as_record(self.learning.statistics.with_best(self.bank), tuple(self.history))
 
     def _next_step(self) -> Step | None:
         if self._gave_up:
             return None
-        shrinking = self.learning.shrinking
-        step = self.budget.next(self.history, self._n_learned, self.n_simulated, shrinking)
-        # A budget may end on a round that only searched, and its simulations deserve a posterior.
-        return Step(0, final=True) if step is None and self._is_searching else step
+        return self.budget.next(self.history, self.n_simulated, self.learning.progress)
 
     def _learn(self, step: Step) -> None:
         if np.count_nonzero(self.bank._succeeded) < least_to_learn(len(self.bank.names)):
@@ -99,12 +94,9 @@ class Campaign:
             self._gave_up = not step.size or self._index >= _MAX_FAILED_ROUNDS
         else:
             with one_blas_thread():
-                result = self.learning.learn(self.bank, step.final, self.round_seed)
-                if self.learning.has_chosen:
-                    self.bank = self.learning.with_best_statistics(self.bank)
-            assert result or not step.final, "A final round must leave a posterior."
+                result = self.learning.learn(self.bank, step, self.round_seed)
+                if self.learning.statistics.is_settled:
+                    self.bank = self.learning.statistics.with_best(self.bank)
             if result:
                 self.history.append(result._replace(n_simulated=self.n_simulated))
-            self._n_learned += 1
-            self._is_searching = result is None
         self._index += 1

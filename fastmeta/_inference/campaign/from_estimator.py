@@ -9,14 +9,14 @@ from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.budgets import PerRound
 from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.driver import drive
-from fastmeta._inference.campaign.learning import N_PARTICLES, Learning
+from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.fitting.auto_statistics import pilot_statistics
-from fastmeta._inference.fitting.reduction import contenders
+from fastmeta._inference.fitting.auto_statistics import contenders, pilot_statistics
 from fastmeta._inference.fitting.settings import minimum_simulations
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.ellipsoid import Ellipsoid

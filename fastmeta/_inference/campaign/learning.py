@@ -6,45 +6,56 @@ round counts the data twice.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
-from fastmeta._inference.campaign.budgets import least_to_learn
+from fastmeta._inference.campaign.budgets import Progress, Step
+from fastmeta._inference.campaign.contest import Contest, Outcome
+from fastmeta._inference.campaign.drawing import N_PARTICLES, draw_posterior
+from fastmeta._inference.campaign.neighbourhood import Neighbourhood, Reach, keeps_many_values
+from fastmeta._inference.campaign.search import SearchStep, search_step
+from fastmeta._inference.checks.convergence import Doubt, Earlier, doubt_of_rounds
+from fastmeta._inference.checks.held_out import doubt_of_pool, doubt_of_rivals
+from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.density.likelihood import Features
-from fastmeta._inference.density.net import Head
+from fastmeta._inference.density.pooled import Pooled
+from fastmeta._inference.density.training import fit_success
 from fastmeta._inference.fitted.rounds import Round
-from fastmeta._inference.fitting.auto_statistics import tables_of
-from fastmeta._inference.fitting.likelihood import fit_likelihood
-from fastmeta._inference.fitting.misfit_near import fit_p_value
-from fastmeta._inference.fitting.reduction import Near, best_candidate, fall_back, reduce
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled, final_draws
-from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers, within_reach
 from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.prior.prior import Region
-from fastmeta._inference.refinement.evidence import find_doubt
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.statistics.kinds import Statistics
+from fastmeta._inference.summaries.candidates import Pool
+from fastmeta._inference.summaries.families import FixedStatistics
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.seeds import stream
+from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 
-N_PARTICLES = 2000
 # Proposals follow the prior times a power of the likelihood, which keeps tails and small modes. It
 # rises between these numbers of parameters, since wide proposals in many seldom reach the bulk.
 _TEMPER = (5, 10), (0.35, 0.5)
-_ROWS_TO_SETTLE_STATISTICS = 1500
-_MAX_WIDTH_FOR_A_REMATCH = 600
 _SHARE_WHEN_SHRINKING = 0.15
+_CHANGE_WHEN_ARRIVED = 0.5, 0.06  # Nats of divergence between regions, and more for each parameter.
+_PATIENCE = 3  # Steps of the search that neither narrow the region nor earn trust.
+_ROWS_TO_GO_ON = 1500  # With so many in the new region, the next step needs no new simulations.
+_MAX_FREE_STEPS = 30
+
+
+class _Last(NamedTuple):
+    """The last round that left a posterior."""
+
+    posterior: Sampled
+    pool: Pool
+    n_known: int
 
 
 class Learning:
-    """What is carried from round to round. The bank holds `pilot_statistics` until `has_chosen`.
+    """What is carried from round to round.
 
     The first round draws from the prior, or from its part ``start``, which the ``(n, p)`` draws
     ``cover`` span. ``notes`` outlive a run that has a checkpoint. With ``may_end_early`` any round
@@ -63,125 +74,106 @@ class Learning:
         notes: dict[str, Any] | None = None,
         may_end_early: bool = False,
     ) -> None:
-        self.shrinking = False  # Whether the last round left most simulations behind.
         self._model, self._start, self._may_end_early = model, start, may_end_early
-        self._candidates, self._best = candidates, 0
-        self._observed = self._observed_of_chosen = bank._kind(Batch.of(bank._data))[0]
-        self._notes = {} if notes is None else notes
-        self._chosen: Statistics | None = None
-        self._heads: list[Head] = []
-        self._last: Sampled | None = None
-        self._n_rounds = 0
-        self._propose: Callable[[int, Generator], Array] = self._from_start
-        support, rng = model._prior.support, stream(seed, "start")
-        self._tempered = powers(float(np.interp(len(support.low), *_TEMPER)))
+        self._support, rng = model._prior.support, stream(seed, "start")
+        self.statistics = FixedStatistics(candidates, {} if notes is None else notes)
+        self._last: _Last | None = None
+        self._n_idle = 0
+        self.propose: Callable[[int, Generator], Array] = self._from_start
+        self._temper = float(np.interp(len(self._support.low), *_TEMPER))
         with one_blas_thread():
             self._prior = PriorDensity.of(model._prior, rng)
-            self._points = support.coordinates(cover, rng)
-            self._cloud = Cloud.fit(self._points, support, rng)
+            points = self._support.coordinates(cover, rng)
+            self._reach = Reach.of(points, Cloud.fit(points, self._support, rng))
+        self._contest = Contest(self.statistics)
+        searches = start is None and keeps_many_values(bank, points.shape[1])
+        self.progress = Progress.SEARCHING if searches else Progress.STEADY
 
-    @property
-    def has_chosen(self) -> bool:
-        """Whether only the best statistics need be simulated from now on."""
-        return self._chosen is not None
+    def learn(self, bank: SimulationBank, step: Step, seed: SeedSequence) -> Round | None:
+        """Learn from the whole bank. The campaign fills in the result's ``n_simulated``."""
+        rng = stream(seed, "learn")
+        near = Neighbourhood.of(bank, self._reach, self._support, rng)
+        for index in range(_MAX_FREE_STEPS):
+            if self.progress is not Progress.SEARCHING:
+                break
+            if (found := self._search(near, child(seed, index))) is None:
+                break
+            nearer = Neighbourhood.of(bank, found.reach, self._support, rng)
+            if len(nearer.rows) >= _ROWS_TO_GO_ON:
+                near = nearer
+            elif step.may_search:
+                self._reach, self.propose = found.reach, found.propose
+                return None
+            else:
+                break
+        return self._posterior(near, step.final, seed, rng)
 
-    def propose(self, n: int, rng: Generator) -> Array:
-        """Draw the ``(n, p)`` parameters of the next round."""
-        return self._propose(n, rng)
+    def _search(self, near: Neighbourhood, seed: SeedSequence) -> SearchStep | None:
+        if not (step := search_step(near, self._prior, self._temper, seed)):
+            return None
+        self._n_idle = 0 if step.narrowed else self._n_idle + 1
+        if self._n_idle >= (1 if step.is_trusted else _PATIENCE):
+            self.progress = Progress.ARRIVING if step.is_trusted else Progress.STEADY
+        return step
 
-    def learn(self, bank: SimulationBank, final: bool, seed: SeedSequence) -> Round | None:
-        """Learn from the whole bank. Only a round that is not ``final`` may leave no posterior.
-
-        The campaign fills in the result's ``n_simulated``.
-        """
-        rng, tempered = stream(seed, "learn"), self._tempered
-        level = float(self._cloud.height(self._points).min()) - 1
-        target, used, p_value_at = self._learn(bank, level, final, seed)
-        opened = target.starting_from(partial(self._from_start, N_PARTICLES, rng))
-        particles, cloud = anneal(opened.start(N_PARTICLES, rng), opened, CLOUD, tempered, rng)
-        self._points, self._cloud = particles.points, cloud
-        self._propose = _proposal(particles.points, target, tempered, cloud)
-        annealed, around = anneal(particles, opened, tempered, powers(1), rng)
-        draws = annealed.points[rng.permutation(N_PARTICLES)]
+    def _posterior(
+        self, near: Neighbourhood, final: bool, seed: SeedSequence, rng: Generator
+    ) -> Round:
+        bank = near.bank
+        is_steady = self.progress not in (Progress.SEARCHING, Progress.SHRINKING)
+        earlier = self._last.posterior if self._last else None
+        outcome = self._contest.run(near, earlier, final, is_steady, seed)
+        failed = near.every_point[near.failed]
+        success = fit_success(near.points, failed, near.features, final, seed)
+        needs_it = bool(success.success or len(near.features.categories))
+        pooled = Pooled((*outcome.pool.factors, *[success] * needs_it))
+        drawing = draw_posterior(near, self._prior, pooled, self._temper, self._from_start, rng)
+        posterior, self._reach, self.propose = drawing.posterior, drawing.reach, drawing.propose
+        self.progress = self._progress_from(near)
         if final or self._may_end_early:
-            draws = final_draws(draws, target, around, rng)
-        kept = cloud.height(used[-N_PARTICLES:]) >= cloud.height(self._points).min()
-        self.shrinking = bool(kept.mean() < _SHARE_WHEN_SHRINKING)
-        return self._record(bank, Sampled(target, draws, around), p_value_at)
+            draws = final_draws(posterior.points, posterior.target, posterior.cloud, rng)
+            posterior = replace(posterior, points=draws)
+        p_value = outcome.fit_p_value(near.unspread(posterior.points[:N_PARTICLES]))
+        cause, remedy = self._doubt(near, outcome, posterior, pooled, p_value) or Doubt("")
+        self._last = _Last(posterior, outcome.pool, len(bank))
+        return Round(posterior, p_value, cause, len(bank), 0, outcome.pool.describe(), remedy)
 
-    def with_best_statistics(self, bank: SimulationBank) -> SimulationBank:
-        """Return the bank with only the candidate that is best so far."""
-        best = self._candidates[self._best]
-        if bank._kind is best:
-            return bank
-        return replace(bank, statistics=self._table_of(bank)[:-1], _kind=best)
+    def _progress_from(self, near: Neighbourhood) -> Progress:
+        """Compare the new region with that of the last round."""
+        (points, cloud, level), old = self._reach, near.reach.cloud
+        if self.progress in (Progress.ARRIVING, Progress.ARRIVED):
+            new, before = (own.log_density(points) + own.log_constant for own in (cloud, old))
+            most = _CHANGE_WHEN_ARRIVED[0] + _CHANGE_WHEN_ARRIVED[1] * points.shape[1]
+            return Progress.ARRIVED if np.mean(new - before) < most else Progress.ARRIVING
+        kept = cloud.height(near.spread[near.rows[-N_PARTICLES:]]) > level + 1
+        return Progress.SHRINKING if kept.mean() < _SHARE_WHEN_SHRINKING else Progress.STEADY
+
+    def _doubt(
+        self,
+        near: Neighbourhood,
+        outcome: Outcome,
+        posterior: Sampled,
+        pooled: Pooled,
+        p_value: float,
+    ) -> Doubt | None:
+        names, pool, earlier = near.bank.names, outcome.pool, None
+        if last := self._last:
+            lowest = posterior.cloud.height(posterior.points[:N_PARTICLES]).min()
+            close = near.rows[posterior.cloud.height(near.spread[near.rows]) > lowest]
+            growth = len(close) / max(len(close[close < last.n_known]), 1)
+            then, others = pool.with_likelihoods_of(last.pool), pooled.factors[len(pool.factors) :]
+            earlier = Earlier(last.posterior, growth, then and Pooled((*then.factors, *others)))
+        rivals, share_kept = near.points[outcome.trial.rivals], _share_kept(near.bank)
+        doubt = doubt_of_rounds(posterior, earlier, names)
+        doubt = doubt or doubt_of_pool(pool, rivals, posterior, names, share_kept)
+        return doubt or doubt_of_rivals(pool, posterior, names, fits=p_value >= MISFIT_LEVEL)
 
     def _from_start(self, n: int, rng: Generator) -> Array:
         return self._model._prior.sample(n, rng, self._start)
 
-    def _learn(
-        self, bank: SimulationBank, level: float, final: bool, seed: SeedSequence
-    ) -> tuple[Target, Array, Callable[[Array], float]]:
-        """Return the target, the points that it was learned from, and the test of its misfit."""
-        support, cloud, rng = self._model._prior.support, self._cloud, stream(seed, "reduce")
-        least = least_to_learn(len(bank.names))
-        good, points = bank._succeeded, support.coordinates(bank.theta)
-        spread = support.coordinates(bank.theta, rng)
-        rows = np.flatnonzero(good)[within_reach(cloud, level, spread[good], least)]
-        failed = points[~good & within_reach(cloud, level, spread, 1)]
-        features = Features.fit(points[rows], cloud, support)
-        near = Near(points[rows], bank.statistics[rows], self._observed_like(bank), features)
-        statistics, table = self._choose(bank, near, final, rng)
-        near = near._replace(values=table[rows], observed=table[-1])
-        values = reduce(near, statistics, (table[:-1][good], points[good]), rng)
-        settings = failed, features, final, self._heads, seed
-        learned = fit_likelihood(near.points, values, *settings)
-        if (fewer := fall_back(near, learned, rng)) is not None:
-            learned = fit_likelihood(near.points, fewer, *settings)
-        self._heads = learned.heads
-        target = Target(support, self._prior, learned.likelihood, cloud, level)
-        return target, spread[rows], lambda draws: fit_p_value(near, statistics, learned, draws)
 
-    def _choose(
-        self, bank: SimulationBank, near: Near, last: bool, rng: Generator
-    ) -> tuple[Statistics, Array]:
-        """Return the best statistics so far, and their values for the bank and then the data."""
-        if self._chosen or len(self._candidates) == 1:
-            return self._candidates[self._best], self._table_of(bank)
-        self._best = best_candidate(near, self._candidates, rng)
-        # What is best near the data may not be best across the prior, but a wide contest is dear.
-        ripe = self._n_rounds >= 2 or len(self._observed) > _MAX_WIDTH_FOR_A_REMATCH
-        if not (last or (ripe and len(bank) >= _ROWS_TO_SETTLE_STATISTICS)):
-            return self._candidates[self._best], self._table_of(bank)
-        names = [candidate.name for candidate in self._candidates]
-        self._best = names.index(self._notes.setdefault("statistics", names[self._best]))
-        table = self._table_of(bank)
-        self._chosen, self._observed_of_chosen = self._candidates[self._best], table[-1].copy()
-        return self._chosen, table
-
-    def _observed_like(self, bank: SimulationBank) -> Array:
-        return self._observed_of_chosen if bank._kind is self._chosen else self._observed
-
-    def _table_of(self, bank: SimulationBank) -> Array:
-        table = np.vstack([bank.statistics, self._observed_like(bank)])
-        if bank._kind is self._candidates[self._best]:
-            return table
-        failed = ~np.isfinite(table).all(axis=1, keepdims=True)
-        return np.where(failed, np.nan, tables_of(self._candidates, table)[self._best])
-
-    def _record(
-        self, bank: SimulationBank, posterior: Sampled, p_value_at: Callable[[Array], float]
-    ) -> Round:
-        p_value = p_value_at(posterior.target.support.coordinates(posterior.theta[:N_PARTICLES]))
-        doubt = find_doubt(posterior, self._last, bank.names)
-        self._last, self._n_rounds = posterior, self._n_rounds + 1
-        return Round(posterior, p_value, doubt, len(bank), 0)
-
-
-def _proposal(
-    points: Array, target: Target, tempered: Array, cloud: Cloud
-) -> Callable[[int, Generator], Array]:
-    def propose(n: int, rng: Generator) -> Array:
-        return target.support.parameters(draw(points, target, tempered, cloud, n, 0.5, rng))
-
-    return propose
+def _share_kept(bank: SimulationBank) -> float:
+    """Return the share of the data's values that have positions."""
+    if not (positions := bank._positions) or positions.is_whole:
+        return 1.0
+    return positions.width / np.count_nonzero(bank._layout.outputs(Batch.of(bank._data)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitted.rounds import Round, Rounds
+from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.posterior.reweighted import is_cut_off, resampled
 from fastmeta._inference.prior.replacement import Replacement
 from fastmeta._runs.seeds import root_seed, stream
@@ -40,7 +40,7 @@ def resampled_rounds(rounds: Rounds, new: Replacement) -> Rounds:
     return replace(
         rounds,
         bank=replace(rounds.bank, _signature=None),
-        results=(Round(posterior, last.fit_p_value, doubt, last.n_known, 0),),
+        results=(last._replace(posterior=posterior, doubt=doubt, n_simulated=0),),
         prior_draws=new.draws,
         prior_sd=new.draws.std(axis=0),
     )

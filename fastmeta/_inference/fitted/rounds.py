@@ -30,6 +30,8 @@ class Round(NamedTuple):
     doubt: str
     n_known: int  # The bank's simulations by then.
     n_simulated: int  # Those of this call by then, with the probes.
+    learned_from: str = ""
+    remedy: str = ""  # For the doubt, if more simulations are not it.
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,6 +95,11 @@ def choose(
     return Choice(*next(option for option in affordable if errors[option[0].name] <= best), errors)
 
 
+def contenders(candidates: list[Statistics]) -> list[Statistics]:
+    """Few raw values hold all that the statistics of a series could tell."""
+    return [each for each in candidates if each.name != "series" or not is_short(candidates[0])]
+
+
 def is_raw(statistics: Statistics) -> bool:
     """Tell whether these are all the values of a table, with or without gaps."""
     return isinstance(statistics, Raw | GappedValues) and statistics.name == "raw"

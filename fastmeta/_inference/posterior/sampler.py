@@ -1,6 +1,7 @@
 """Sequential Monte Carlo: from a cloud that covers the posterior, to draws from the posterior."""
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -100,25 +101,49 @@ def within_reach(cloud: Cloud, level: float, points: Array, least: int) -> Array
     return heights >= min(level - _PAST_THE_WALL, np.sort(heights)[-least:][0])
 
 
-def anneal(
-    particles: Particles, target: Target, start: Array, end: Array, rng: np.random.Generator
-) -> tuple[Particles, Cloud]:
+class Stage(NamedTuple):
+    """Particles part of the way between two weightings of the terms."""
+
+    particles: Particles
+    cloud: Cloud  # Fitted to them.
+    done: float  # From 0 to 1.
+    divergence: float  # Kullback and Leibler's, from where they began.
+
+
+def stages(
+    particles: Particles,
+    target: Target,
+    start: Array,
+    end: Array,
+    rng: np.random.Generator,
+    memory: float = 0.2,
+) -> Iterator[Stage]:
     """Carry particles between two weightings of the terms, halving their effective size a step."""
-    done = 0.0
+    done = divergence = 0.0
     for count in range(1, _MAX_TEMPERATURES + 1):
         gains = particles.terms @ (end - start)
         gains -= gains.max()
         step = _longest_step(gains, 1 - done) if count < _MAX_TEMPERATURES else 1 - done
         edges = np.exp(step * gains).cumsum()
         places = (np.arange(len(edges)) + rng.random()) * (edges[-1] / len(edges))
-        particles = particles.take(edges[:-1].searchsorted(places, "right"))
-        done = 1.0 if step == 1 - done else done + step
+        chosen = edges[:-1].searchsorted(places, "right")
+        divergence += (done + step) * gains[chosen].mean() - done * gains.mean()
+        divergence -= np.log(edges[-1] / len(edges))
+        particles, done = particles.take(chosen), 1.0 if step == 1 - done else done + step
         cloud = Cloud.fit(particles.points, target.support, rng)
         weights = (1 - done) * start + done * end
-        particles = _mover(particles.points, target, weights, cloud, 0.2, rng)(particles)
+        particles = _mover(particles.points, target, weights, cloud, memory, rng)(particles)
+        yield Stage(particles, cloud, done, divergence)
         if done == 1:
-            break
-    return particles, cloud
+            return
+
+
+def anneal(
+    particles: Particles, target: Target, start: Array, end: Array, rng: np.random.Generator
+) -> tuple[Particles, Cloud]:
+    """Go through all the `stages`."""
+    last = collections.deque(stages(particles, target, start, end, rng), maxlen=1)[0]
+    return last.particles, last.cloud
 
 
 def _longest_step(gains: Array, most: float) -> float:

@@ -160,11 +160,12 @@ def _rounds(stored: Stored) -> Rounds:
     )
 
 
-@kind("round", fields("posterior", "fit_p_value", "doubt", "n_known", "n_simulated"), Round)
+@kind("round", fields(*Round._fields), Round)
 def _round(stored: Stored, support: Support, prior: PriorDensity) -> Round:
     posterior, p_value = (
         stored.part("posterior", Sampled, support, prior),
         stored.array("fit_p_value"),
     )
     n_known, n_simulated = (as_count(stored[key], key, 0) for key in ("n_known", "n_simulated"))
-    return Round(posterior, float(p_value), str(stored["doubt"]), n_known, n_simulated)
+    notes = (str(stored.entry.get(key, "")) for key in ("learned_from", "remedy"))
+    return Round(posterior, float(p_value), str(stored["doubt"]), n_known, n_simulated, *notes)

@@ -31,7 +31,7 @@ def test_a_small_budget_keeps_all_its_rounds():
 
 
 def test_rounds_go_on_while_there_is_doubt(monkeypatch):
-    monkeypatch.setattr("fastmeta._inference.refinement.evidence._MAX_SHIFT", 0)
+    monkeypatch.setattr("fastmeta._inference.checks.convergence._MAX_SHIFT", 0)
     with pytest.warns(fm.ConvergenceWarning):
         sizes = sizes_of_rounds(fm.fit(MODEL, DATA, n_simulations=10_000, random_state=0))
     assert sizes.max() < 1.5 * 2_000

@@ -43,17 +43,10 @@ def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
     assert_allclose(rounds.results[-1].posterior.theta.mean(axis=0), DATA, atol=0.03)
 
 
-def test_rounds_that_only_search_leave_no_history(monkeypatch):
-    def only_when_final(self, bank, final, seed):
-        result = learn(self, bank, final, seed)
-        return result if final else None
-
-    learn = Learning.learn
-    monkeypatch.setattr(Learning, "learn", only_when_final)
-    fitted = fm.fit(MODEL, DATA, n_simulations=600, random_state=0)
-    again = fm.fit(MODEL, DATA, n_simulations=0, simulations=fitted.simulations, random_state=0)
-    estimator = fm.train(MODEL, n_simulations=500, random_state=0)
-    refined = estimator.refine(DATA, n_simulations=300, n_rounds=2, random_state=0)
-    for estimate, n in (fitted, 600), (again, 0), (refined, 600):
-        assert (len(estimate.history), estimate.n_simulations) == (1, n)
-        assert_allclose(estimate.mean, DATA, atol=0.04)
+def test_rounds_that_only_search_leave_no_history():
+    model = fm.Model(models.normal_sample, {"mu": (-500, 500), "sigma": (0.1, 300)})
+    data = np.random.default_rng(0).normal(1, 2, 50)
+    estimate = fm.fit(model, data, n_simulations=2_000, random_state=0)
+    # The search took several rounds of 100, and the first posterior is already close.
+    assert 500 < estimate.history[0].n_simulations < estimate.n_simulations == 2_000
+    assert_allclose(estimate.history[0].mean, [data.mean(), data.std()], atol=0.3)

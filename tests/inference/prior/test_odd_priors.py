@@ -62,8 +62,8 @@ def test_no_draw_or_interval_end_lies_in_a_gap(law, tmp_path):
         fm.load(tmp_path / "estimate"),
         fitted.estimator.estimate([5.5]),
     ):
-        draws = estimate.sample(4_000, 0)
-        assert (density(np.r_[draws[:, 0], estimate.interval(0.5)[0]]) > 0).all()
+        draws = estimate.sample(100_000, 0)  # The sd may rest on a value of chance 1 in 1,000.
+        assert (density(np.r_[np.unique(draws), estimate.interval(0.5)[0]]) > 0).all()
         assert_allclose([draws.mean(), draws.std()], [*estimate.mean, *estimate.sd], rtol=0.06)
     assert fitted.log_prob([5 if density(5) == 0 else 0]) == -np.inf
 

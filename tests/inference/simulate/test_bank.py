@@ -8,8 +8,11 @@ from numpy.testing import assert_array_equal
 import fastmeta as fm
 from fastmeta._inference.simulate import raw_values
 
+# These simulators have next to no noise, so that values can be traced. Posteriors mean little.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::fastmeta.ConvergenceWarning", "ignore::fastmeta.MisfitWarning"
+    "ignore::fastmeta.ConvergenceWarning",
+    "ignore::fastmeta.MisfitWarning",
+    "ignore::fastmeta.MultimodalWarning",
 )
 PRIOR, SLOPES = {"a": (0, 1)}, np.arange(1.0, 41)
 

@@ -11,6 +11,16 @@ from fastmeta._inference.storage.kinds import (
     regression,
     simulate,
     statistics,
+    values,
 )
 
-__all__ = ["density", "fitting", "posterior", "prior", "regression", "simulate", "statistics"]
+__all__ = [
+    "density",
+    "fitting",
+    "posterior",
+    "prior",
+    "regression",
+    "simulate",
+    "statistics",
+    "values",
+]

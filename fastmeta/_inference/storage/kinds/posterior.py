@@ -4,6 +4,7 @@ import numpy as np
 
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.net import MixtureNet
+from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.posterior.copula import Copula
 from fastmeta._inference.posterior.error_curve import ErrorCurve
 from fastmeta._inference.posterior.error_shapes import NODES, Marginal
@@ -144,6 +145,9 @@ def _error_curve(stored: Stored, p: int) -> ErrorCurve:
 )
 def _sampled(stored: Stored, support: Support, prior: PriorDensity) -> Sampled:
     q = int(support.free.sum())
-    likelihood, reach = stored.part("likelihood", Likelihood, q), stored.part("reach", Cloud, q)
+    likelihood, reach = (
+        stored.part("likelihood", Likelihood | Pooled, q),
+        stored.part("reach", Cloud, q),
+    )
     target = Target(support, prior, likelihood, reach, float(stored.array("level")))
     return Sampled(target, stored.array("points", None, q), stored.part("cloud", Cloud, q))

@@ -1,40 +1,48 @@
-"""The misfit test of one data set, against the simulations that are most like it."""
+"""The misfit test of one data set, against the simulations that are most like it.
+
+Its p-values err high, as those simulations follow the data.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.fitting.likelihood import Learned
-from fastmeta._inference.fitting.reduction import Near
+from fastmeta._inference.density.training import Learned
 from fastmeta._inference.regression.location import plan_layers
 from fastmeta._inference.regression.location_scale import Regression
 from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._inference.statistics.kinds import Statistics, moved_by_rounding
+from fastmeta._inference.summaries.near import Near
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import stream
 
-_MAX_ROWS = 4000
+MISFIT_LEVEL = 0.01
+MAX_ROWS = 4000
 
 
-def fit_p_value(near: Near, statistics: Statistics, learned: Learned, posterior: Array) -> float:
-    """Return the smaller of two p-values. Both err high, as the simulations follow the data.
+def statistics_p_value(near: Near, statistics: Statistics) -> float:
+    """Rank the Mahalanobis distance of all the statistics, modelled or not."""
+    table = np.vstack([near.values[-MAX_ROWS:], near.observed])
+    return distance_p_value(table, moved_by_rounding(statistics))
 
-    The first is of the Mahalanobis distance of all the statistics, modelled or not. The second is
-    of the best likelihood among the posterior's ``(m, q)`` points, and so sees any shape.
-    """
-    values = np.ascontiguousarray(near.values[-_MAX_ROWS:])
-    to_scores = Scores.fit(values).ignoring_constant(moved_by_rounding(statistics))
-    (n, d), scores = values.shape, to_scores(np.vstack([values, near.observed]))
+
+def distance_p_value(table: Array, lenient: Array) -> float:
+    """Rank the last row's distance among the others'. Constant ``lenient`` columns do not count."""
+    values = np.ascontiguousarray(table[:-1])
+    (n, d), scores = values.shape, Scores.fit(values).ignoring_constant(lenient)(table)
     scores -= scores[:n].mean(axis=0)
     scatter = scores[:n].T @ scores[:n] + (1e-4 * n + (n < 2 * d + 10)) * np.eye(d)
     leverages = np.einsum("nd,dn->n", scores, np.linalg.solve(scatter, scores.T))
     # Each simulation is judged without itself, as the data are.
     further = leverages[:n] / np.maximum(1 - 1 / n - leverages[:n], 1e-12) >= leverages[n]
-    worse = (
-        learned.scores <= replace(learned.likelihood, success=(), trust=1.0)(posterior).max() + 1e-6
-    )
-    return float(min((1 + each.sum()) / (1 + len(each)) for each in (further, worse)))
+    return float((1 + further.sum()) / (1 + n))
+
+
+def likelihood_p_value(learned: Learned, posterior: Array) -> float:
+    """Rank the best likelihood among the posterior's ``(m, q)`` points, which sees any shape."""
+    rows, best = np.arange(len(learned.inputs)), learned.likelihood(posterior).max()
+    return float((1 + np.sum(learned.log_densities(rows, rows) <= best + 1e-6)) / (1 + len(rows)))
 
 
 def prior_fit_p_value(

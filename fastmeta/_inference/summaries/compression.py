@@ -20,7 +20,7 @@ _MAX_FOLD_SHARE = 0.5
 _BLUR = 0.1  # In units of a prediction's own error.
 _MOST_UNTIED = 2
 _MAX_LEVERAGE = 0.35
-_SHARE_OF_A_TREND = 0.4
+_SIGN_IS_LOST = 0.8  # θ² is predicted if that leaves under this share of the error.
 
 
 def screen(values: Array, theta: Array) -> Array:
@@ -66,7 +66,6 @@ def compress(
     # The last row is the observed data.
     features = _unit(np.vstack([values, np.zeros(values.shape[1])]))
     twins = _first_twins(features)
-    spectrum, axes = np.linalg.eigh(features.T @ features / len(features))
     ridge = functools.partial(_ridge, twins=twins)
     # The combination of θ that is best told gets a prediction of its own, unblurred by the others.
     misses = _unit(white) - ridge(features, _unit(white))[0][:-1]
@@ -74,39 +73,36 @@ def compress(
     targets = _unit(np.hstack([white @ turn, standard**2]))
     predictions, fits, errors = ridge(features, targets)
 
-    def improve(columns: Array, most: float) -> None:
+    def improve(columns: Array) -> None:
+        """Take the predictions from these features wherever their held-out error is lower."""
         second = ridge(columns, targets)
-        better = second[2] < most * errors
+        better = second[2] < errors
         for own, other in zip((predictions, fits, errors), second, strict=True):
             own[..., better] = other[..., better]
 
     if values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
-        improve(np.hstack([features, *_spreads(features, axes, q)]), 0.95)
+        axes = np.linalg.eigh(features.T @ features)[1]
+        improve(np.hstack([features, *_spreads(features, axes, q)]))
     if curved and values.shape[1] <= _MAX_WIDTH_FOR_SPREADS:
         # A first fit to all the statistics would bring their noise back in, through its powers.
-        few = features[:, _earning_a_place(features[:-1], targets[:, :q])]
+        few = features[:, _forward_selection(features[:-1], targets[:, :q])]
         if few.size:
             first = ridge(few, targets[:, :q])[1]
-            bent = np.hstack([features, *_bends(few, first), _surprises(features, first)])
-            improve(bent[:, _earning_a_place(bent[:-1], targets[:, :q])], 1.01)
-    # A square earns its place where the sign is lost, so that the mean tells little.
+            bent = np.hstack(
+                [features, *_curved_terms(few, first), _squared_residuals(features, first)]
+            )
+            improve(bent[:, _forward_selection(bent[:-1], targets[:, :q])])
+    # If the data cannot tell θ from −θ, predict θ² as well.
     signed = _errors_of(predictions[:-1, :q], standard)
     implied = _errors_of(np.hstack([predictions[:-1, :q], predictions[:-1, :q] ** 2]), standard**2)
-    unsigned = errors[q:] < 0.8 * np.minimum(signed, implied)
+    unsigned = errors[q:] < _SIGN_IS_LOST * np.minimum(signed, implied)
     kept = (errors < 1 - _LEAST_EXPLAINED) & np.concatenate([np.ones(q, bool), unsigned])
     kept[kept] = _tell_of_data(predictions[:, kept], fits[:, kept])
     predictions = predictions[:, kept]
-    # Where statistics saturate, the best linear guess of θ is a noisy one, and their common trend
-    # leads the next round to the data. Elsewhere it would only repeat the predictions.
-    trends = features @ axes[:, spectrum > _SHARE_OF_A_TREND * spectrum.sum()]
-    new = [
-        _roughness(each, white) < _roughness(each, predictions[:-1]) / 2 for each in trends[:-1].T
-    ]
     # A little noise fills the gaps between folds and near ties. `transform` spreads true ties.
     noise = _BLUR * np.sqrt(errors[kept]) * rng.standard_normal(predictions.shape)
     predictions[:-1] += noise[:-1] * (twins[:-1, None] < 0)
-    out = np.hstack([trends.compress(new, axis=1), predictions])
-    return out[:-1] - out[-1], np.minimum(signed, errors[q:])
+    return predictions[:-1] - predictions[-1], np.minimum(signed, errors[q:])
 
 
 def _spreads(features: Array, axes: Array, q: int) -> tuple[Array, Array, Array]:
@@ -121,7 +117,7 @@ def _spreads(features: Array, axes: Array, q: int) -> tuple[Array, Array, Array]
     return _unit(_products(_unit(features @ main[:, -q:]))), 3 * pooled, _unit(np.sqrt(1 + left**2))
 
 
-def _bends(features: Array, fits: Array) -> tuple[Array, Array, Array]:
+def _curved_terms(features: Array, fits: Array) -> tuple[Array, Array, Array]:
     """Return powers of a first fit, and its products with the statistics.
 
     Without them, a linear fit follows a curve by leaning on statistics that are mostly noise.
@@ -135,13 +131,13 @@ def _bends(features: Array, fits: Array) -> tuple[Array, Array, Array]:
     )
 
 
-def _surprises(features: Array, fits: Array) -> Array:
+def _squared_residuals(features: Array, fits: Array) -> Array:
     """Return the square of each statistic's distance from what a first fit leads one to expect."""
     basis = np.linalg.qr(np.hstack([np.ones((len(fits), 1)), fits, fits**2])).Q
     return 0.3 * _unit(_unit(features - basis @ (basis.T @ features)).clip(-4, 4) ** 2)
 
 
-def _earning_a_place(features: Array, targets: Array) -> Array:
+def _forward_selection(features: Array, targets: Array) -> Array:
     """Mark the features that forward selection takes for any target, each well beyond chance.
 
     Of features that chance cannot tell apart it takes the first, since the plain ones come first.
@@ -168,13 +164,6 @@ def _first_twins(features: Array) -> Array:
     keys = (features * np.sqrt(np.arange(2, features.shape[1] + 2))).sum(axis=1).round(9)
     _, first, group, counts = np.unique(keys, True, True, True)
     return np.where(counts[group] > _MOST_UNTIED, first[group], -1)
-
-
-def _roughness(values: Array, columns: Array) -> float:
-    """Measure how far values are from being a smooth function of one combination of the columns."""
-    columns = _unit(columns)
-    order = (columns @ np.linalg.lstsq(columns, values)[0]).argsort(kind="stable")
-    return float(np.square(np.diff(values[order])).mean())
 
 
 def _tell_of_data(predictions: Array, fits: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmeta._inference.density.compression import compress
+from fastmeta._inference.summaries.compression import compress
 
 
 def prediction(values, theta, rng):

@@ -1,0 +1,133 @@
+"""Whether the rounds have converged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.density.likelihood import Likelihood
+from fastmeta._inference.density.pooled import Pooled
+from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._kernels.compile import Array
+
+_MAX_SHIFT = 0.4  # In posterior sds.
+_MAX_STRETCH = 1.35
+_MAX_SHARE_AT_WALL = 0.02
+_MAX_GROWTH = 3.0
+_REACH_OF_WEIGHTS = 3.0  # Times those limits.
+N_DRAWS = 2000  # That are reweighted to try another likelihood.
+
+
+class Doubt(NamedTuple):
+    """What speaks against a posterior, and what to do if more simulations are not the remedy."""
+
+    cause: str
+    remedy: str = ""
+
+
+class Earlier(NamedTuple):
+    """The round before."""
+
+    posterior: Sampled
+    growth: float  # How many times as many simulations this round learned from.
+    alike: Pooled | None  # Its likelihoods with this round's powers, if it had others.
+
+
+def doubt_of_rounds(
+    posterior: Sampled, earlier: Earlier | None, names: tuple[str, ...]
+) -> Doubt | None:
+    """Say why the rounds may not have settled, if there is a reason."""
+    if earlier is None:
+        return Doubt("there was no earlier round to compare with")
+    target, points = posterior.target, posterior.points[:N_DRAWS]
+    if np.mean(target.cloud.height(points) < target.level) > _MAX_SHARE_AT_WALL:
+        return Doubt(
+            "the posterior lies at the edge of the simulations",
+            "The rounds were still on their way, so narrow the prior around this estimate, or "
+            "go on with simulations=estimate.simulations",
+        )
+    # Errors fall with the root of the simulations, so a far larger round moves more than it errs.
+    leeway = float(np.clip(earlier.growth - 1, 1, _MAX_GROWTH - 1) ** 0.5)
+    change = _change_from(earlier.posterior, posterior, names, leeway)
+    # A change to better powers is no sign of noise. But weights cannot carry draws far.
+    if (
+        change
+        and earlier.alike
+        and not _change_from(earlier.posterior, posterior, names, _REACH_OF_WEIGHTS)
+    ):
+        points = target.support.coordinates(posterior.theta[:N_DRAWS])
+        log_weights = earlier.alike(points) - target.likelihood(points)
+        change = change_under(log_weights, posterior, names, leeway) and change
+    change = change or _change_between_nets(posterior, names, 1.0)
+    return Doubt(change) if change else None
+
+
+def agree(earlier: Sampled, posterior: Sampled, names: tuple[str, ...], leeway: float) -> bool:
+    """Tell whether two rounds, and the nets of the second, agree. ``leeway`` scales the limits."""
+    change = _change_from(earlier, posterior, names, leeway)
+    return not (change or _change_between_nets(posterior, names, leeway))
+
+
+def _change_from(
+    earlier: Sampled, posterior: Sampled, names: tuple[str, ...], leeway: float
+) -> str:
+    change = _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names, leeway)
+    return change and f"in the last round {change}"
+
+
+def _change_between_nets(posterior: Sampled, names: tuple[str, ...], leeway: float) -> str:
+    pooled = posterior.target.likelihood
+    assert isinstance(pooled, Pooled)
+    points = posterior.target.support.coordinates(posterior.theta[:N_DRAWS])
+    for factor in pooled.factors:
+        if isinstance(factor, Likelihood) and len(factor.nets) > 1:
+            by_net = factor.by_net(points)
+            for own in by_net - by_net.mean(axis=0):
+                if change := change_under(own, posterior, names, leeway):
+                    return f"between two nets {change}"
+    return ""
+
+
+def change_under(
+    log_weights: Array, posterior: Sampled, names: tuple[str, ...], leeway: float
+) -> str:
+    """Describe the change that weights on the first draws would make, if it is large."""
+    weights = np.exp(log_weights - log_weights.max())
+    return _change(posterior, posterior.theta[: len(weights)], weights, names, leeway)
+
+
+def _change(
+    posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...], leeway: float
+) -> str:
+    """Compare a posterior with other weighted draws."""
+    origin, support = posterior.theta[0], posterior.target.support
+    # Across a thin ridge a posterior can change much while each parameter's own law does not.
+    views, smooth = (
+        np.eye(len(origin) + 1)[:-1],
+        support.free & ~support.discrete & (posterior.sd[0] > 0),
+    )
+    if smooth.sum() > 1:
+        unit = ((posterior.theta - posterior.mean) / (posterior.sd + 1e-300))[:, smooth]
+        views[smooth, -1] = np.linalg.eigh(unit.T @ unit)[1][:, 0] / posterior.sd[0, smooth]
+    mean, spreads = _summary((posterior.theta - origin) @ views, np.ones(len(posterior.theta)))
+    other_mean, other_spreads = _summary((theta - origin) @ views, weights)
+    names = *names, "a combination of the parameters"
+    # A whole number that is almost certain has an sd near 0, which any stray draw multiplies.
+    floor = (0.25 * support.discrete + 1e-12 * np.abs(origin)) @ np.abs(views) + 1e-300
+    ratios = np.hypot(spreads, floor) / np.hypot(other_spreads, floor)
+    # A small, far mode rules the sd, so the bulk's width must have changed too.
+    stretches = np.maximum(ratios, 1 / ratios)
+    stretches = np.where(stretches[1] < _MAX_STRETCH**0.5, stretches.min(axis=0), stretches[0])
+    shifts = np.abs(mean - other_mean) / np.hypot(spreads[0], floor)
+    if not shifts.max() <= _MAX_SHIFT * leeway:
+        return f"the mean of {names[shifts.argmax()]} changed by {shifts.max():.2g} sd"
+    if not stretches.max() <= _MAX_STRETCH**leeway:
+        return f"the sd of {names[stretches.argmax()]} changed {stretches.max():.2g}-fold"
+    return ""
+
+
+def _summary(theta: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the ``(p,)`` means, and as ``(2, p)`` the sds and the widths of 90% intervals."""
+    mean = np.average(theta, axis=0, weights=weights)
+    sd = np.sqrt(np.average((theta - mean) ** 2, axis=0, weights=weights))
+    low, high = np.quantile(theta, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf")
+    return mean, np.array([sd, high - low])

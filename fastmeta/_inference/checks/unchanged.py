@@ -1,0 +1,20 @@
+"""The parameters about which the data said nothing."""
+
+import numpy as np
+
+from fastmeta._kernels.compile import Array
+
+# Between two distribution functions. A shift of 0.15 sd makes such a gap, and 2,000 draws of one
+# law seldom do.
+_LEAST_GAP = 0.06
+
+
+def left_at_prior(posterior: Array, prior: Array) -> Array:
+    """Mark the columns whose ``(m, p)`` posterior draws are distributed as the prior's are."""
+    gaps = [
+        np.abs(
+            own.searchsorted(old, "right") / len(own) - old.searchsorted(old, "right") / len(old)
+        )
+        for own, old in zip(np.sort(posterior.T), np.sort(prior.T), strict=True)
+    ]
+    return np.max(gaps, axis=1) < _LEAST_GAP

@@ -1,0 +1,131 @@
+"""Training the net over values, and keeping it only where it clearly beats the Gaussian base."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmeta._inference.density.net import draw_layers, schedule
+from fastmeta._inference.density.values.likelihood import ValueDensity
+from fastmeta._kernels.compile import Array
+from fastmeta._kernels.dense import BATCH
+from fastmeta._kernels.logistic_head import N_COMPONENTS, N_OUTPUTS
+from fastmeta._kernels.perceptron import first_weight
+from fastmeta._kernels.simd_math import aligned
+from fastmeta._kernels.value_net import DEPTH, WIDTH, count_weights, train_replicas
+from fastmeta._kernels.values import Sites, Values, count_inputs, examples_of
+
+# Copies of the net step apart on their own batches, and are then averaged. Their number is fixed,
+# so that the result does not depend on the cores.
+_N_REPLICAS, _STEPS_APART = 2, 24
+# Steps for each simulation, over the root of its number of values.
+# That is 27 passes over 10 values, and 6 over 200.
+_STEPS_PER_SIMULATION = 0.33
+_FIRST_LAYER = 0.2  # Most inputs matter little, and a large start would leave noise to unlearn.
+_DECAY_TIMES_VALUES, _MAX_DECAY = 1e4, 0.2  # Weight decay acts as a prior, which data outweigh.
+_EXAMPLES_AT_ONCE, _LEAST_SIMULATIONS_AT_ONCE = 1 << 18, 600
+_VALUES_TO_JUDGE = 1 << 18
+_N_CHECKS = 8
+# A long training is limited by the noise of its steps, so it takes smaller ones. It ends after a
+# fifth, if the net is still no better than the base.
+_LONG_TRAINING, _SHARE_OF_THE_RATE, _PARTS_BEFORE_GIVING_UP = 3000, 0.6, 5
+_CLEARLY = 3.0  # Standard errors.
+
+
+class Effort(NamedTuple):
+    """How long the net is trained, and on which simulations most."""
+
+    most_steps: int
+    chances: Array  # (n,), up to 1
+    is_rough: bool = False  # Whether the region is still wide.
+
+
+def with_net(
+    base: ValueDensity,
+    points: Array,
+    values: Values,
+    rows: Array,
+    tests: Array,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> tuple[ValueDensity, float]:
+    """Train on some ``rows`` of the simulations, and keep what suits the ``tests`` best.
+
+    Also return its gain over the base, in nats for a value.
+    """
+    if len(tests) < 2:
+        return base, 0.0
+    width = values.centres.shape[1]
+    tests = tests[-max(_VALUES_TO_JUDGE // width, 40) :]
+    per_row = _STEPS_PER_SIMULATION * np.sqrt(width)
+    n_steps = min(effort.most_steps, int(per_row * len(rows)) + 100)
+    states = _start(base.sites, base.features(points[:1])[1].shape[1], rng)
+    plain = base(values, tests[:, None], points[tests])[:, 0]
+    best, gains, examples = base, np.zeros(len(tests)), np.empty((0, 0))
+    decay = min(_DECAY_TIMES_VALUES / (len(rows) * width), _MAX_DECAY)
+    n_parts = max(_N_CHECKS, n_steps * _N_REPLICAS * BATCH // _EXAMPLES_AT_ONCE)
+    is_long, settings = n_steps > _LONG_TRAINING, schedule(n_steps)
+    settings[:, 0] *= _SHARE_OF_THE_RATE if is_long else 1
+    for index, part in enumerate(np.array_split(settings, n_parts)):
+        if not len(examples) or n_steps * BATCH > _EXAMPLES_AT_ONCE:
+            some = _drawn(rows, effort.chances, width, rng)
+            examples = _examples(base, points, values, some, rng)
+        for steps in np.array_split(part, -(-len(part) // _STEPS_APART)):
+            batches = rng.integers(len(examples), size=(_N_REPLICAS, len(steps), BATCH))
+            train_replicas(states, examples, batches, steps, decay)
+            states[:] = states.mean(axis=0)
+        # A net can only overfit once it has seen the values several times.
+        n_left, is_first = n_parts - 1 - index, index == n_parts // _PARTS_BEFORE_GIVING_UP
+        is_due = n_left % (n_parts // _N_CHECKS) == 0 and n_steps * BATCH > 2 * len(rows) * width
+        if is_due or is_first or not n_left:
+            trial = replace(base, weights=states[0, 1].copy())
+            own = trial(values, tests[:, None], points[tests])[:, 0] - plain
+            own = own.clip(*np.quantile(own, [0.02, 0.98]))  # The base fails wildly on a few.
+            if own.mean() > gains.mean():
+                best, gains = trial, own
+            if is_first and best is base and is_long:
+                break
+    return (best, float(gains.mean()) / width) if _is_clear(gains) else (base, 0.0)
+
+
+def _is_clear(gains: Array) -> bool:
+    tamed = np.arcsinh(gains)
+    return bool(tamed.mean() > _CLEARLY * tamed.std() / np.sqrt(len(gains)))
+
+
+def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
+    """Begin near the base: its components make about a normal law, and the others weigh little."""
+    n_inputs = count_inputs(sites, n_of_theta)
+    n_weights = count_weights(n_inputs)
+    states = aligned(_N_REPLICAS * 5 * n_weights, np.float32).reshape(_N_REPLICAS, 5, -1)
+    weights = states[0, 0]
+    draw_layers(weights, [n_inputs] + [WIDTH] * DEPTH, rng)
+    weights[: n_inputs * WIDTH] *= _FIRST_LAYER
+    biases = weights[first_weight(n_inputs, WIDTH, DEPTH) + N_OUTPUTS * WIDTH :][:N_OUTPUTS]
+    centres = np.linspace(-1.2, 1.2, N_COMPONENTS // 2).repeat(2)
+    logits = -(centres**2) / 1.3 - 2 * (np.arange(N_COMPONENTS) % 2)
+    biases[:] = np.column_stack([logits, centres, np.ones(N_COMPONENTS)]).ravel()
+    states[:, :2] = weights
+    return states
+
+
+def _drawn(rows: Array, chances: Array, width: int, rng: np.random.Generator) -> Array:
+    """Draw simulations to train on, each as nearly as often as its chance says."""
+    rows = rng.permutation(rows)
+    edges = (chances[rows] / chances[rows].max()).cumsum()
+    n = min(max(_EXAMPLES_AT_ONCE // width, _LEAST_SIMULATIONS_AT_ONCE), len(rows) * 2)
+    n = len(rows) if edges[-1] == len(rows) <= n else n
+    return rows[edges[:-1].searchsorted((np.arange(n) + rng.random()) * (edges[-1] / n))]
+
+
+def _examples(
+    base: ValueDensity, points: Array, values: Values, rows: Array, rng: np.random.Generator
+) -> Array:
+    width = values.centres.shape[1]
+    n_each = min(_EXAMPLES_AT_ONCE // len(rows), width)
+    order, starts = rng.permutation(width), rng.integers(width, size=(len(rows), 1))
+    positions = order[(starts + np.arange(n_each)) % width]
+    own = Values(values.centres[rows], values.widths[rows])
+    examples = examples_of(own, base.sites, base.base(points[rows]), positions)
+    absent = np.isnan(examples[:, 0])
+    return examples[~absent] if absent.any() else examples
