@@ -32,7 +32,7 @@ def run(task: str, n: int, number: int, scored: bool = True) -> dict:
     start = time.process_time()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         estimate = fm.fit(MODELS[task], data, n_simulations=n, random_state=number, progress=False)
-    draws, seconds = estimate.sample(10_000 * scored, number), time.process_time() - start
+    draws, seconds = estimate.sample(10_000, number), time.process_time() - start
     shift, stretch = errors(estimate, reference.mean(axis=0), reference.std(axis=0))
     return {
         "task": task,

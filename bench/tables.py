@@ -1,6 +1,7 @@
 """Write the tables of docs/performance.md, and the README's plot, from bench/results/."""
 
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,22 @@ def sbibm() -> str:
     return table(header, [list(row) for row in zip([*PUBLISHED, "**Mean**"], *cells, strict=True)])
 
 
+def real_data() -> str:
+    by_case: dict[str, list[dict[str, Any]]] = {}
+    for run in read("real_data-cases"):
+        by_case.setdefault(run["case"], []).append(run)
+    rows = [
+        [
+            f"`{case}`",
+            *(f"{statistics.median(run[key] for run in runs):.2f}" for key in ("shift", "width")),
+            str(sum(run["converged"] for run in runs)),
+            f"{min(run['cpu_seconds'] for run in runs):.0f}",
+        ]
+        for case, runs in by_case.items()
+    ]
+    return table(["Case", "Shift, in sds", "Width", "Converged, of 3", "Least CPU s"], rows)
+
+
 def sbibm_speed() -> str:
     results = read("sbibm-speed")
     rows = [
@@ -139,7 +156,8 @@ def density_speed() -> str:
 def main() -> None:
     page = ROOT / "docs" / "performance.md"
     text = page.read_text(encoding="utf-8")
-    for section in machine, kernels, comparison, sbibm, sbibm_speed, joint, density_speed:
+    sections = machine, kernels, comparison, real_data, sbibm, sbibm_speed, joint, density_speed
+    for section in sections:
         start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
         text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")

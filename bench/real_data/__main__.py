@@ -4,7 +4,7 @@ cases     sixteen models, against their exact posteriors
 coverage  90% intervals, on data sets from the prior
 wider     priors 100 times wider
 hard      five problems that defeat fixed statistics
-unseen    eight models that had no part in designing the method
+unseen    eight further models, of which only `labour` had a part in designing the method
 growth    time and memory with more values and more simulations
 peer      CPU time against BayesFlow 2 (pip install bayesflow jax)
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)

@@ -1,4 +1,7 @@
-"""The tasks of sbibm, with this fastmeta and with another checkout, side by side."""
+"""The tasks of sbibm, with this fastmeta and with another checkout, side by side.
+
+The times are measured here. Each side's C2ST is that which its own ``bench.sbibm`` recorded.
+"""
 
 import json
 import os
@@ -11,11 +14,12 @@ import numpy as np
 
 from bench.real_data.measure import Run
 from bench.report import Report, on_every_core
+from bench.sbibm import MEAN_TARGETS
 
 ROOT = Path(__file__).resolve().parents[2]
 ONE_THREAD = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
-# Only the library comes from the checkout. The tasks and the score are ours on both sides.
+# Only the library comes from the checkout. The tasks are ours on both sides.
 SCRIPT = """
 import json, pathlib, sys
 
@@ -25,9 +29,8 @@ import fastmeta
 assert pathlib.Path(fastmeta.__file__).parents[1] == pathlib.Path(sys.path.pop(0))
 from bench.sbibm import run
 
-for n in budgets:
-    run(task, n, 1, scored=False)  # Compiles whatever this budget needs.
-print(json.dumps([run(task, n, number) for n in budgets for number in observations]))
+run(task, budgets[0], 1, scored=False)  # Compiles.
+print(json.dumps([run(task, n, number, scored=False) for n in budgets for number in observations]))
 """
 
 
@@ -35,14 +38,19 @@ def _run_task(side: str, checkout: Path, task: str, budgets: list[int], n_seeds:
     job = json.dumps([str(checkout.resolve()), task, budgets, list(range(1, n_seeds + 1))])
     command = [sys.executable, "-c", SCRIPT, job]
     output = subprocess.check_output(command, cwd=ROOT, env=os.environ | ONE_THREAD, text=True)
-    runs = [{"side": side} | run for run in json.loads(output.splitlines()[-1])]
-    print(f"{task}, {side}: C2ST", *(f"{run['c2st']:.3f}" for run in runs), flush=True)
-    return runs
+    recorded = json.loads((checkout / "bench" / "results" / "sbibm.json").read_text())
+    scores = {
+        (x["n_simulations"], x["observation"]): x["c2st"] for x in recorded if x["task"] == task
+    }
+    return [
+        run | {"side": side, "c2st": scores[run["n_simulations"], run["observation"]]}
+        for run in json.loads(output.splitlines()[-1])
+    ]
 
 
 def release(report: Report, options: Namespace) -> list[Run]:
     """Alternate the two sides task by task, so that both meet the same load."""
-    budgets = sorted({max(options.simulations // 10, 250), options.simulations})
+    budgets = list(MEAN_TARGETS)
     sides = {"ours": ROOT, "release": options.release}
     jobs = [
         (side, checkout, task, budgets, options.seeds or 3)
