@@ -3,6 +3,7 @@
 cases     sixteen models, against their exact posteriors
 coverage  90% intervals, on data sets from the prior
 wider     priors 100 times wider
+starved   the verdict on those sixteen and the eight unseen, with 400 to 1,600 simulations
 hard      five problems that defeat fixed statistics
 unseen    eight further models, of which only `labour` had a part in designing the method
 growth    time and memory with more values and more simulations
@@ -29,6 +30,7 @@ PARTS = {
     "cases": (accuracy.cases, catalogue.CASES),
     "coverage": (accuracy.coverage, accuracy.COVERAGE_CASES),
     "wider": (accuracy.wider, catalogue.WIDER),
+    "starved": (accuracy.starved, catalogue.CASES + catalogue.UNSEEN),
     "hard": (accuracy.hard, catalogue.HARD),
     "unseen": (accuracy.cases, catalogue.UNSEEN),
     "growth": (growth, ("panel",)),

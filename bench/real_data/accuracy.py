@@ -11,6 +11,7 @@ from bench.report import Report, on_every_core
 
 MAX_SHIFT, MAX_WIDTH = 0.35, 1.3
 FAR_SHIFT, FAR_WIDTH = 1, 2
+STARVED_BUDGETS = 400, 800, 1_600
 COVERAGE_CASES = "garch", "blr", "decisions"
 
 
@@ -43,10 +44,14 @@ def _check_right(report: Report, label: str, misses: np.ndarray) -> None:
     report.check(f"{label}: width, as a factor", misses[..., 1], high=MAX_WIDTH)
 
 
-def _check_verdicts_and_memory(report: Report, runs: list[Run]) -> None:
+def _check_far_runs(report: Report, runs: list[Run]) -> None:
     far = [run["converged"] for run in runs if run["shift"] > FAR_SHIFT or run["width"] > FAR_WIDTH]
-    right = [run["converged"] for run in runs if _is_right(run["shift"], run["width"])]
     report.check(f"of {len(far)} runs over 1 sd or 2 times off, converged", sum(far), high=0)
+
+
+def _check_verdicts_and_memory(report: Report, runs: list[Run]) -> None:
+    _check_far_runs(report, runs)
+    right = [run["converged"] for run in runs if _is_right(run["shift"], run["width"])]
     if right:
         report.check(f"of {len(right)} right runs, the share converged", np.mean(right), 0.8)
     report.check("peak MB", max(run["peak_megabytes"] for run in runs), high=MAX_MEGABYTES)
@@ -73,6 +78,15 @@ def wider(report: Report, options: Namespace) -> list[Run]:
     for name in options.names:
         _check_right(report, name, np.median(_misses(runs, name), axis=0))
     _check_verdicts_and_memory(report, runs)
+    return runs
+
+
+def starved(report: Report, options: Namespace) -> list[Run]:
+    """Give each case too few simulations, so that the verdict has bad fits to catch."""
+    budgets = (Namespace(**vars(options) | {"simulations": n}) for n in STARVED_BUDGETS)
+    jobs = [(name, seed, own) for seed, own in enumerate(budgets) for name in options.names]
+    runs = on_every_core(_run, jobs)
+    _check_far_runs(report, runs)
     return runs
 
 

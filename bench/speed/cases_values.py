@@ -70,10 +70,12 @@ def _log_densities(xp: Any, log_sum: Any, weights: Any, examples: Any) -> Any:
         x = x * (1 + x / xp.sqrt(1 + x * x)) / 2
     last, biases = weights[start : start + N_OUTPUTS * WIDTH], weights[start + N_OUTPUTS * WIDTH :]
     outputs = x @ last.reshape(N_OUTPUTS, WIDTH).T + biases[:N_OUTPUTS]
-    logits, centres, log_precisions = (outputs[..., i::3] for i in range(3))
-    scales = 3 * (np.arange(N_COMPONENTS) % 2)
-    distances = xp.abs(examples[..., scales] - centres) * xp.exp(log_precisions)
-    logs = log_precisions - distances - 2 * xp.log1p(xp.exp(-distances)) - examples[..., scales + 2]
+    logits, modes, log_precisions, log_powers = (outputs[..., i::4] for i in range(4))
+    scales, signs = 3 * (np.arange(N_COMPONENTS) % 2), np.float32(1 - (np.arange(N_COMPONENTS) & 2))
+    z = signs * (examples[..., scales] - modes) * xp.exp(log_precisions) + log_powers
+    log_below = xp.minimum(z, 0) - xp.log1p(xp.exp(-xp.abs(z)))
+    logs = log_precisions + log_powers + (1 + xp.exp(log_powers)) * log_below - z
+    logs = logs - examples[..., scales + 2]
     return log_sum(logits + logs, -1) - log_sum(logits, -1)
 
 

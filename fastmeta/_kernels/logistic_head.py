@@ -1,27 +1,48 @@
-"""A mixture of logistic laws for one value, from a net's outputs, for a batch in the lanes.
+"""A mixture of skewed logistic laws for one value, from a net's outputs, for a batch in the lanes.
+
+A component's distribution function is the logistic one to a power. A high power gives Gumbel's
+law, whose one tail is as short as that of a response time, and a low power an exponential law with
+a sharp edge. Half of the components are mirrored. Every tail is still exponential in the end, so
+that a value far from all simulations points the way.
 
 A value stands for an interval, which has no width unless it is a count or an atom. Its density is
-the mixture's mass there over that width, so one formula serves both. The tails are exponential,
-so that a value far from all simulations still points the way.
+the mixture's mass there over that width.
 
 Even components live on the scale of the Gaussian base's residual, and follow it as θ changes. Odd
-ones live on the data's own scale, where atoms and bounds stand still. Each has a logit, a centre
-and a log precision.
+ones live on the data's own scale, where atoms and bounds stand still. Each has a logit, a mode, a
+log precision and a log power.
 """
+
+from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array, helper
+from fastmeta._kernels.compile import Array, helper, inline
 from fastmeta._kernels.dense import BATCH, HEAD_TILE, feature, larger, put
 from fastmeta._kernels.simd import splat, where_less
-from fastmeta._kernels.simd_math import exp, log
+from fastmeta._kernels.simd_math import exp, log, sum_lanes
 
 N_COMPONENTS = 8
-N_OUTPUTS = 3 * N_COMPONENTS
+N_OUTPUTS = 4 * N_COMPONENTS
 # On each of the two scales: the value, its interval's width, and the log of the scale's unit.
 N_TARGETS = 6
 N_NOTES = 1 + 5 * N_COMPONENTS
-MAX_LOG_PRECISION = 10.0
+MAX_LOG_PRECISION, MAX_LOG_POWER = 10.0, 4.0
+_SMALL = 0.03  # Under this a short series is more exact than a difference in single precision.
+_VANISHING = -19.0  # The floor of exp is just below, and would let huge slopes into the gradient.
+
+
+@inline
+def _within(value: Any, limit: Any, zero: Any) -> Any:
+    return larger(zero - limit, where_less(value, limit, value, limit))
+
+
+@inline
+def _decay(x: Any, zero: Any) -> tuple[Any, Any]:
+    """Return exp(-x), and its mean from 0 to x."""
+    one, end = splat(1, zero), where_less(x, splat(-_VANISHING, zero), exp(zero - x), zero)
+    series = one - x * (splat(0.5, zero) - x * splat(1 / 6, zero))
+    return end, where_less(x, splat(_SMALL, zero), series, (one - end) / x)
 
 
 @helper
@@ -31,51 +52,64 @@ def score(outputs: Array, targets: Array, notes: Array, differentiate: bool) -> 
     With ``differentiate``, the outputs become the gradient of minus the batch's mean log density.
     """
     zero = splat(0, feature(outputs, 0, 0))
-    one, half, most = splat(1, zero), splat(0.5, zero), splat(MAX_LOG_PRECISION, zero)
+    one, half = splat(1, zero), splat(0.5, zero)
     for lane in range(0, BATCH, HEAD_TILE):
         top = top_logit = splat(-np.inf, zero)
+        has_widths = sum_lanes(feature(targets, 4, lane)) > 0
         for k in range(N_COMPONENTS):
-            scale, kept = 3 * (k % 2), 1 + 5 * k
-            logit, log_precision = feature(outputs, 3 * k, lane), feature(outputs, 3 * k + 2, lane)
-            log_precision = larger(
-                zero - most, where_less(log_precision, most, log_precision, most)
+            scale, own, kept = 3 * (k % 2), 4 * k, 1 + 5 * k
+            logit = feature(outputs, own, lane)
+            log_precision = _within(
+                feature(outputs, own + 2, lane), splat(MAX_LOG_PRECISION, zero), zero
             )
-            precision = exp(log_precision)
-            z = precision * (feature(targets, scale, lane) - feature(outputs, 3 * k + 1, lane))
-            width, distance = precision * feature(targets, scale + 1, lane), larger(z, zero - z)
-            # By symmetry, the mass is σ(-near) σ(far) (1 - exp(-width)) for the interval's ends.
-            near, far = distance - half * width, distance + half * width
-            near_tail, far_tail = exp(zero - larger(near, zero - near)), exp(zero - far)
-            near_share, far_share = one / (one + near_tail), one / (one + far_tail)
-            decay = exp(zero - width)
-            series = one - width * (half - width * splat(1 / 6, zero))
-            mean_decay = where_less(width, splat(0.03, zero), series, (one - decay) / width)
-            exponent = logit + log_precision - larger(near, zero)
+            log_power = _within(feature(outputs, own + 3, lane), splat(MAX_LOG_POWER, zero), zero)
+            precision, power = exp(log_precision), exp(log_power)
+            slope, width = precision * splat(1 - (k & 2), zero), feature(targets, scale + 1, lane)
+            width = precision * width
+            z = slope * (feature(targets, scale, lane) - feature(outputs, own + 1, lane))
+            end = z + half * width + log_power  # Of the interval, on the logistic law's scale.
+            tail = exp(zero - larger(end, zero - end))
+            share_above = where_less(end, zero, one, tail) / (one + tail)
+            log_below = zero - log(one + tail) - larger(zero - end, zero)
+            log_rate, inner, outer, stretch = log_below - end, one, one, one
+            if has_widths:
+                # Over the interval, the logistic law's log distribution function rises by
+                # log(1 + odds), and the mass is exp(power log_below) (1 - exp(-power rise)).
+                excess = larger(log_rate + width - splat(30, zero), zero)
+                log_rate, mean_decay = log_rate + width - excess, _decay(width, zero)[1]
+                odds = exp(log_rate) * width * mean_decay
+                series = one - odds * (half - odds * splat(1 / 3, zero))
+                ratio = (log(one + odds) + excess) / odds
+                ratio = where_less(odds, splat(_SMALL, zero), series, ratio)
+                left, mean_left = _decay(power * ratio * odds, zero)
+                log_rate = log_rate + log(mean_decay * ratio * mean_left)
+                outer = left / mean_left
+                inner = outer / ((one + odds) * ratio)
+                stretch = inner / mean_decay
+            exponent = logit + log_precision + log_power + power * log_below + log_rate
             exponent = exponent - feature(targets, scale + 2, lane)
             top, top_logit = larger(top, exponent), larger(top_logit, logit)
             put(notes, kept, lane, exponent)
-            put(notes, kept + 1, lane, mean_decay * near_share * far_share)
             if differentiate:
-                inner = where_less(near, zero, near_tail * near_share, near_share)
-                outer = far_tail * far_share
-                pull = precision * (inner - outer)
-                put(notes, kept + 2, lane, where_less(z, zero, zero - pull, pull))
-                put(notes, kept + 3, lane, outer * far - inner * near + decay / mean_decay)
+                pull = power * share_above - inner * (one - share_above)
+                put(notes, kept + 2, lane, slope * pull)
+                put(notes, kept + 3, lane, pull * (end - log_power) + stretch)
+                put(notes, kept + 4, lane, pull + outer + power * log_below)
         mass = weight = zero
         for k in range(N_COMPONENTS):
             kept = 1 + 5 * k
-            lag, prior = feature(notes, kept, lane) - top, feature(outputs, 3 * k, lane) - top_logit
-            # The floor of exp would let a far component's huge slopes into the gradient.
-            share = where_less(lag, splat(-19, zero), zero, exp(lag))
-            share, prior = share * feature(notes, kept + 1, lane), exp(prior)
-            put(notes, kept + 1, lane, share)
-            put(notes, kept + 4, lane, prior)
+            lag = feature(notes, kept, lane) - top
+            share = where_less(lag, splat(_VANISHING, zero), zero, exp(lag))
+            prior = exp(feature(outputs, 4 * k, lane) - top_logit)
+            put(notes, kept, lane, share)
+            put(notes, kept + 1, lane, prior)
             mass, weight = mass + share, weight + prior
         put(notes, 0, lane, top - top_logit + log(mass / weight))
         per_mass, per_weight = splat(1 / BATCH, zero) / mass, splat(1 / BATCH, zero) / weight
         for k in range(N_COMPONENTS * differentiate):
-            kept = 1 + 5 * k
-            share = per_mass * feature(notes, kept + 1, lane)
-            put(outputs, 3 * k, lane, per_weight * feature(notes, kept + 4, lane) - share)
-            put(outputs, 3 * k + 1, lane, zero - share * feature(notes, kept + 2, lane))
-            put(outputs, 3 * k + 2, lane, zero - share * feature(notes, kept + 3, lane))
+            own, kept = 4 * k, 1 + 5 * k
+            share = per_mass * feature(notes, kept, lane)
+            put(outputs, own, lane, per_weight * feature(notes, kept + 1, lane) - share)
+            put(outputs, own + 1, lane, share * feature(notes, kept + 2, lane))
+            put(outputs, own + 2, lane, zero - share * feature(notes, kept + 3, lane))
+            put(outputs, own + 3, lane, zero - share * feature(notes, kept + 4, lane))

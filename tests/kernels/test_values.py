@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from fastmeta._kernels import neighbours, value_net, values
 from fastmeta._kernels.dense import BATCH
-from fastmeta._kernels.logistic_head import N_COMPONENTS, N_OUTPUTS, N_TARGETS
+from fastmeta._kernels.logistic_head import N_COMPONENTS, N_NOTES, N_OUTPUTS, N_TARGETS, score
 from fastmeta._kernels.value_net import DEPTH, WIDTH
 from fastmeta._kernels.values import MAX_SEEN, RATES, SOFT_LIMIT, Base, Sites, Values
 
@@ -80,10 +81,12 @@ def twin_log_densities(weights, examples):
         below = x * (1 + x / np.sqrt(1 + x**2)) / 2
     last, biases = np.split(rest, [N_OUTPUTS * WIDTH])
     outputs = below @ last.reshape(-1, WIDTH).T + biases[:N_OUTPUTS]
-    logits, centres, log_precisions = outputs.reshape(-1, N_COMPONENTS, 3).T
+    logits, modes, log_precisions, log_powers = outputs.reshape(-1, N_COMPONENTS, 4).T
     targets = examples[:, :N_TARGETS].astype(float).reshape(-1, 2, 3)
     value, width, log_unit = targets[:, np.arange(N_COMPONENTS) % 2].T
-    law = stats.logistic(centres, np.exp(-log_precisions))
+    scales, signs = np.exp(-log_precisions), np.resize([1, 1, -1, -1], (N_COMPONENTS, 1))
+    law = stats.genlogistic(np.exp(log_powers), -log_powers * scales, scales)
+    value = signs * (value - modes)
     mass = law.cdf(value + width / 2) - law.cdf(value - width / 2)
     densities = np.where(width > 0, mass / np.maximum(width, 1e-300), law.pdf(value))
     return np.log((special.softmax(logits, axis=0) * densities / np.exp(log_unit)).sum(axis=0))
@@ -117,6 +120,24 @@ def test_the_sums_match_their_twin(form, has_net):
     # A pair's bits depend neither on its lanes nor on its block.
     many = values.log_likelihoods(data, sites, base, weights, positions, np.tile(pairs[:, 3:], 40))
     assert_array_equal(many, np.tile(found[3:], 40))
+
+
+@njit
+def score_head(outputs, targets, notes):
+    score(outputs, targets, notes, len(notes) == 0)
+
+
+@pytest.mark.parametrize("log_power", [-3.5, 0, 3.5])
+@pytest.mark.parametrize("width", [0.01, 1, 200])
+def test_the_masses_of_all_intervals_sum_to_one(log_power, width):
+    n = BATCH * int(np.ceil(1_000 / width / BATCH))
+    outputs = np.tile(np.float32([0, 0.3, 0.2, log_power]), N_COMPONENTS).repeat(BATCH)
+    notes, total = np.zeros(N_NOTES * BATCH, np.float32), 0
+    for centres in (width * (np.arange(n) - n // 2)).reshape(-1, BATCH):
+        targets = np.tile([centres, 0 * centres + width, 0 * centres], (2, 1)).astype(np.float32)
+        score_head(outputs, targets.ravel(), notes)
+        total += width * np.exp(notes[:BATCH].astype(float)).sum()
+    assert total == pytest.approx(1, abs=1e-4)
 
 
 def test_a_value_far_beyond_all_others_keeps_its_order():

@@ -29,6 +29,7 @@ class Progress(Enum):
     """How the region of the simulations is changing."""
 
     SEARCHING = auto()  # It is still on its way across the prior.
+    STALLED = auto()  # The search's rough likelihood led no further, so full rounds lead on.
     ARRIVING = auto()  # The search has found the posterior, and the region is closing in on it.
     ARRIVED = auto()  # It has, and the last round changed the region little.
     SHRINKING = auto()  # The last round left most simulations behind.
@@ -84,7 +85,7 @@ class Total:
             if (is_last and done) or left <= self.least:
                 return Step(left, final=True)
             return Step(max(size, self.least))
-        is_steady = progress is not Progress.SHRINKING
+        is_steady = progress not in (Progress.STALLED, Progress.SHRINKING)
         size = max(n // (_N_ROUNDS if is_steady else _N_QUICK_ROUNDS), self.least)
         if left < 1.5 * size or (is_steady and self._has_settled(done, spent)):
             return Step(left, final=True) if left else None

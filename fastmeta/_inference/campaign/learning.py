@@ -113,14 +113,14 @@ class Learning:
             return None
         self._n_idle = 0 if step.narrowed else self._n_idle + 1
         if self._n_idle >= (1 if step.is_trusted else _PATIENCE):
-            self.progress = Progress.ARRIVING if step.is_trusted else Progress.STEADY
+            self.progress = Progress.ARRIVING if step.is_trusted else Progress.STALLED
         return step
 
     def _posterior(
         self, near: Neighbourhood, final: bool, seed: SeedSequence, rng: Generator
     ) -> Round:
         bank = near.bank
-        is_steady = self.progress not in (Progress.SEARCHING, Progress.SHRINKING)
+        is_steady = self.progress not in (Progress.SEARCHING, Progress.STALLED, Progress.SHRINKING)
         earlier = self._last.posterior if self._last else None
         outcome = self._contest.run(near, earlier, final, is_steady, seed)
         failed = near.every_point[near.failed]
@@ -141,10 +141,13 @@ class Learning:
     def _progress_from(self, near: Neighbourhood) -> Progress:
         """Compare the new region with that of the last round."""
         (points, cloud, level), old = self._reach, near.reach.cloud
-        if self.progress in (Progress.ARRIVING, Progress.ARRIVED):
+        if self.progress in (Progress.STALLED, Progress.ARRIVING, Progress.ARRIVED):
             new, before = (own.log_density(points) + own.log_constant for own in (cloud, old))
             most = _CHANGE_WHEN_ARRIVED[0] + _CHANGE_WHEN_ARRIVED[1] * points.shape[1]
-            return Progress.ARRIVED if np.mean(new - before) < most else Progress.ARRIVING
+            has_settled = np.mean(new - before) < most
+            if self.progress is Progress.STALLED:
+                return Progress.ARRIVING if has_settled else Progress.STALLED
+            return Progress.ARRIVED if has_settled else Progress.ARRIVING
         kept = cloud.height(near.spread[near.rows[-N_PARTICLES:]]) > level + 1
         return Progress.SHRINKING if kept.mean() < _SHARE_WHEN_SHRINKING else Progress.STEADY
 

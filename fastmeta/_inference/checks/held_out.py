@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from fastmeta._inference.checks.convergence import N_DRAWS, Doubt, change_under
-from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.summaries.candidates import VALUES, Pool
 from fastmeta._inference.summaries.weighing import CLEARLY, errors_of, evidence_for
@@ -85,11 +84,13 @@ def doubt_of_rivals(
         if share < 1 and (share or fits) and evidence_for(best - each.scores) < CLEARLY
     ]
     points = posterior.target.support.coordinates(posterior.theta[: N_DRAWS // 2])
+    if not rivals:
+        return None
+    used = {*rivals, *np.flatnonzero(pool.shares)}
+    logs = {i: replace(pool.candidates[i].likelihood, trust=pool.trusts[i])(points) for i in used}
+    pooled = sum(pool.shares[i] * logs[i] for i in sorted(used))
     for index in rivals:
-        candidate, trust = pool.candidates[index], float(pool.trusts[index])
-        log_weights = replace(candidate.likelihood, trust=trust)(points) - Pooled(pool.factors)(
-            points
-        )
+        candidate, log_weights = pool.candidates[index], logs[index] - pooled
         if change := change_under(log_weights, posterior, names, _LEEWAY_FOR_RIVALS):
             return Doubt(
                 f"with {candidate.name} alone, which do as well on simulations, {change}",

@@ -7,6 +7,7 @@ from fastmeta._inference.density.values.fit import LearnedValues
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.neighbours import products_of
 
+_N_TRIED = 50  # Draws of θ, of which the best is used. The residuals change little among them.
 _N_OFFSETS = 6
 _MAX_CHANNELS = 8
 _LEAST_VALUES = 8
@@ -21,7 +22,7 @@ def residual_p_value(learned: LearnedValues, points: Array, posterior: Array) ->
     """
     points = points[-MAX_ROWS:]
     likelihood, centres = learned.likelihood, learned.values.centres[-len(points) :]
-    best = posterior[[likelihood(posterior[:200]).argmax()]]
+    best = posterior[[likelihood(posterior[:_N_TRIED]).argmax()]]
     observed, members = likelihood.observed.centres, learned.lattice.members
     # People often sort independent values, and then their order says nothing of the model.
     steps = (np.diff(observed[0, own]) for own in members if len(own) >= _LEAST_VALUES)

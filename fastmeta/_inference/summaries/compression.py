@@ -52,12 +52,11 @@ def distinct(values: Array, tolerance: float = 1e-12) -> Array:
 
 def compress(
     values: Array, white: Array, standard: Array, rng: np.random.Generator, curved: bool
-) -> tuple[Array, Array]:
+) -> Array:
     """Predict θ from ``(n, d)`` statistics that are zero for the observed data.
 
     ``white`` and ``standard`` are θ, with and without its correlations removed. Return the
-    predictions, each made without its own fold, less the observed data's; and the share of each
-    parameter's variance, or of its square's, that they leave.
+    predictions, each made without its own fold, less the observed data's.
 
     ``curved`` suits statistics of which few matter: it tries those few, with slopes that change
     with the predictions.
@@ -102,7 +101,7 @@ def compress(
     # A little noise fills the gaps between folds and near ties. `transform` spreads true ties.
     noise = _BLUR * np.sqrt(errors[kept]) * rng.standard_normal(predictions.shape)
     predictions[:-1] += noise[:-1] * (twins[:-1, None] < 0)
-    return predictions[:-1] - predictions[-1], np.minimum(signed, errors[q:])
+    return predictions[:-1] - predictions[-1]
 
 
 def _spreads(features: Array, axes: Array, q: int) -> tuple[Array, Array, Array]:

@@ -54,6 +54,6 @@ class Near(NamedTuple):
         if not len(self.observed):
             return self.values
         warped, values = self.features.warp(self.points), self.rescaled(rng, spread_ties=False)
-        found = compress(values, warped @ self.features.whitener, warped, rng, curved)[0]
+        found = compress(values, warped @ self.features.whitener, warped, rng, curved)
         compressed = self._replace(values=found, observed=np.zeros(found.shape[1]))
         return compressed.columns(distinct(found, 1e-3)).rescaled(rng)

@@ -69,6 +69,20 @@ def test_response_times_whose_sign_is_the_choice():
     assert_right(estimate, box, log_likelihood)
 
 
+def test_a_sharp_bound_that_follows_a_regression():
+    sizes = np.random.default_rng(1).uniform(-1, 1, 40)
+
+    def log_likelihood(level, slope):
+        shortfalls = level + slope * sizes - data
+        return np.where(shortfalls >= 0, -2 * shortfalls, -np.inf).sum(axis=1)
+
+    box = {"level": (-5, 5), "slope": (-5, 5)}
+    estimate, data = fit(
+        lambda t, rng: t[0] + t[1] * sizes - rng.exponential(0.5, 40), box, (1, 0.7), 6_000
+    )
+    assert_right(estimate, box, log_likelihood)
+
+
 def test_sales_that_are_nearly_all_zero():
     def simulate(theta, rng):
         buys, spent = rng.random((2_000, 2)) < theta[:2], np.zeros((2_000, 2))

@@ -6,7 +6,7 @@ from fastmeta._inference.summaries.compression import compress
 
 
 def prediction(values, theta, rng):
-    return compress(values, theta, theta, rng, curved=True)[0][:, 0]
+    return compress(values, theta, theta, rng, curved=True)[:, 0]
 
 
 def test_a_noisy_copy_never_takes_the_place_of_the_plain_statistic():
@@ -27,4 +27,6 @@ def test_two_statistics_tell_by_how_far_they_disagree():
     gap = 0.1 * rng.normal(size=(4000, 1))
     theta = np.hstack([level, ((gap / 0.1) ** 2 - 1 + 0.3 * noise) / 1.45])
     values = np.hstack([level + gap, level - gap, rng.normal(size=(4000, 30))])
-    assert compress(values, theta, theta, rng, curved=True)[1][1] < 0.15
+    columns = np.hstack([np.ones_like(level), compress(values, theta, theta, rng, curved=True)])
+    left = theta[:, 1] - columns @ np.linalg.lstsq(columns, theta[:, 1])[0]
+    assert left.var() < 0.15 * theta[:, 1].var()

@@ -104,7 +104,7 @@ def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
     biases = weights[first_weight(n_inputs, WIDTH, DEPTH) + N_OUTPUTS * WIDTH :][:N_OUTPUTS]
     centres = np.linspace(-1.2, 1.2, N_COMPONENTS // 2).repeat(2)
     logits = -(centres**2) / 1.3 - 2 * (np.arange(N_COMPONENTS) % 2)
-    biases[:] = np.column_stack([logits, centres, np.ones(N_COMPONENTS)]).ravel()
+    biases[:] = np.column_stack([logits, centres, np.ones(N_COMPONENTS), 0 * centres]).ravel()
     states[:, :2] = weights
     return states
 
