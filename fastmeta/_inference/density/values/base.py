@@ -53,8 +53,10 @@ def fit_base(
     turns = rng.random(len(points)) / np.sqrt(roles.chances)
     rows = np.flatnonzero(roles.tame & ~roles.held_out & (turns < 1))
     rows = np.sort(rows[turns[rows].argsort()[: max(roles.most_values // len(channels), 500)]])
+    tests = np.flatnonzero(roles.tame & roles.held_out)[: len(rows)]
+    held_out = values.centres[tests], Terms(terms.table[tests], terms.edges)
     terms, centres = Terms(terms.table[rows], terms.edges), values.centres[rows]
-    memory = fit_memory(mean, centres, terms, lattice, roles.is_rough, rng)
+    memory = fit_memory(mean, centres, terms, lattice, held_out, roles.is_rough, rng)
     squares, groups = np.square(memory.innovations), memory.groups
     if values.widths.size:
         squares += np.square(values.widths[rows]) / 12

@@ -45,10 +45,14 @@ def fit_memory(
     values: Array,
     terms: Terms,
     lattice: Lattice,
+    held_out: tuple[Array, Terms],
     is_rough: bool,
     rng: np.random.Generator,
 ) -> Memory:
-    """Fit ``(n, N)`` values. Links are fitted only where the neighbours' signs matter."""
+    """Fit ``(n, N)`` values. Links are fitted only where the neighbours' signs matter.
+
+    The values and terms that are ``held_out`` choose between the two forms.
+    """
     channels, ones = lattice.channels, np.ones(values.shape[1], np.float32)
     residuals = _residuals(values, mean, terms, ones)
     weights = weights_of(residuals)
@@ -75,8 +79,8 @@ def fit_memory(
     )
 
     def loss(memory: Memory) -> float:
-        squares = np.square(memory.innovations / units).sum(axis=1, dtype=float)
-        return float(np.log(squares + 1e-30).mean())
+        squares = np.square(_innovations(memory, *held_out) / units).sum(axis=1, dtype=float)
+        return float(np.log(squares + 1e-30).sum())
 
     return min(around, direct, key=loss)
 
@@ -91,6 +95,15 @@ def _residuals(values: Array, mean: Surface, terms: Terms, units: Array) -> Arra
     out = np.zeros((len(values), len(units) + 1), np.float32)
     out[:, :-1] = np.where(np.isnan(values), 0, values - mean(terms.table)) / units
     return out
+
+
+def _innovations(memory: Memory, values: Array, terms: Terms) -> Array:
+    """Return what a memory leaves of other ``(n, N)`` values."""
+    sites, links = memory.sites, memory.links
+    each = np.tensordot(terms.table[:, : len(links)], links, 1).astype(np.float32)
+    residuals = _residuals(values, memory.mean, terms, sites.units)
+    left = innovations_of(residuals, sites.neighbours, sites.classes, each)
+    return (left - memory.offset.single(terms.table)) * ~np.isnan(values) * sites.units
 
 
 def _linked(
