@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
 import fastmeta as fm
+from fastmeta._inference.density.values.encoding import Channel
 from tests import models
 
 pytestmark = pytest.mark.filterwarnings(
@@ -81,6 +82,14 @@ def test_a_sharp_bound_that_follows_a_regression():
         lambda t, rng: t[0] + t[1] * sizes - rng.exponential(0.5, 40), box, (1, 0.7), 6_000
     )
     assert_right(estimate, box, log_likelihood)
+
+
+def test_a_value_that_repeats_has_its_interval_to_itself():
+    rng = np.random.default_rng(0)
+    times = np.minimum(rng.exponential(4, (200, 30)), 5)
+    channel = Channel.fit(np.arange(30), times, times[0], np.ones((200, 1)) / 200**0.5, rng)
+    centres, widths = channel.read(times)
+    assert centres[times < 5].max() <= (centres - widths / 2)[times == 5].min()
 
 
 def test_sales_that_are_nearly_all_zero():

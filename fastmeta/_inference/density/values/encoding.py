@@ -86,6 +86,8 @@ class Channel(NamedTuple):
         else:
             centres, widths = self.scale(values) / self.sd, np.zeros(())
         for atom in self.atoms:
+            # The other values make way. Within its interval they would share the atom's mass.
+            centres = centres + _WIDTH_OF_AN_ATOM / 2 * np.sign(values - atom) * (self.steps == 0)
             widths = np.where((values == atom) & (self.steps == 0), _WIDTH_OF_AN_ATOM, widths)
         return centres, widths
 
