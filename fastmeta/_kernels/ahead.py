@@ -28,9 +28,11 @@ def compile_ahead(run_kernels: Callable[[], None]) -> None:
     is_python = Path(sys.executable or "").name.lower().startswith("python")
     has_core = multiprocessing.parent_process() is None and numba.get_num_threads() > 1
     if is_python and has_core and module not in _processes:
+        # Python's imports ignore an entry that is not a string, such as a Path.
+        folders = [entry for entry in sys.path if isinstance(entry, str)]
         places = {
-            "PYTHONPATH": os.pathsep.join(sys.path),
-            "NUMBA_CACHE_DIR": numba.config.CACHE_DIR,
+            "PYTHONPATH": os.pathsep.join(folders),
+            "NUMBA_CACHE_DIR": os.fspath(numba.config.CACHE_DIR),
         }
         command = [sys.executable, "-Pc", f"import {module} as own; own.{run_kernels.__name__}()"]
         quiet = subprocess.DEVNULL

@@ -1,4 +1,7 @@
-"""Numba's cache, made safe against upgrades, failing disks and other processes."""
+"""Numba's cache, made safe against upgrades, failing disks and other processes.
+
+Numba has no public way to do this, so ``pyproject.toml`` admits no release newer than the tests'.
+"""
 
 import contextlib
 import hashlib

@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import numba
 import pytest
+from packaging.requirements import Requirement
 
 import fastmeta as fm
 
@@ -82,3 +85,27 @@ ahead.compile_ahead(early.run_kernels)
 print(early.double(4), len(early.double.stats.cache_hits), cache.is_missing(early.double))
 """
     assert run(script, tmp_path, tmp_path / "cache") == ["True", "8", str(n_hits), "False"]
+
+
+def test_compiling_ahead_takes_paths_where_python_expects_strings(package, tmp_path):
+    (package / "_kernels/early.py").write_text(
+        "from fastmeta._kernels.compile import kernel\n"
+        "@kernel\ndef double(x): return 2 * x\ndef run_kernels(): double(1)"
+    )
+    script = """
+import pathlib, sys, numba
+sys.path.insert(0, pathlib.Path("elsewhere"))
+from fastmeta._kernels import ahead, early
+numba.config.CACHE_DIR = pathlib.Path(numba.config.CACHE_DIR)
+ahead.compile_ahead(early.run_kernels)
+print(early.double(4), len(early.double.stats.cache_hits))
+"""
+    assert run(script, tmp_path, tmp_path / "cache") == ["8", "1"]
+
+
+def test_no_numba_is_admitted_that_is_newer_than_the_tested_one():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (own,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "numba")
+    major, minor = numba.version_info.short
+    assert numba.__version__ in own.specifier
+    assert f"{major}.{minor + 1}" not in own.specifier
