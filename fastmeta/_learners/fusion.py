@@ -65,8 +65,8 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
         unit, to the statistics of these data, and simulate nothing.
     classes : array-like of shape (k,), optional
         The label of each column of a view. By default these are the sorted labels of ``y``. If some
-        are missing there, labels among 0 to k - 1 are taken as column numbers; other labels are
-        matched to columns by the views' votes, and the missing classes are left out.
+        are missing there, the views' votes decide whether numbers count the columns from 0 or from
+        1. Other labels are matched to columns by those votes, and the missing classes are left out.
     random_state : int, Generator or None
         The seed of the folds and of Algorithm 2. Algorithm 1's map is the same for every seed.
 
@@ -136,7 +136,8 @@ class PosteriorFusion(ClassifierMixin, BaseEstimator):
         ConvergenceWarning
             If Algorithm 2 ends short of its fixed point.
         UserWarning
-            If the labels show that a view's columns are in another order than ``classes``.
+            If the labels show that a view's columns are in another order than ``classes``, or
+            if nothing shows whether they count from 0 or from 1.
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)  # Another method's results must not outlive it.

@@ -65,7 +65,7 @@ def warn_if_misordered(views: Array, labels: Array, classes: Array, columns: Arr
         np.add.at(votes, labels[::2], chances[::2])
         best, rows = linear_sum_assignment(votes, maximize=True)[1], np.arange(len(own))
         gains = chances[1::2][rows, best[own]] - chances[1::2][rows, columns[own]]
-        if gains.mean() > _T_FOR_DISORDER * gains.std() / np.sqrt(len(gains)) + 1e-9:
+        if _is_beyond_chance(gains):
             warn(
                 f"The columns of view {view} seem to be in another order, "
                 f"{classes[best.argsort()].tolist()}, but they are read as {classes.tolist()}. "
@@ -93,13 +93,46 @@ def match_classes(views: Array, y: Array | None, classes: Any) -> tuple[Array, A
         raise ValueError(f"y has {len(seen)} classes, but each view has only {k} columns.")
     if len(seen) == k:
         return seen, columns
-    if seen.dtype.kind in "iuf" and np.isin(seen, columns).all():
-        return columns.astype(seen.dtype), columns
-    # The missing classes have no names, so only the views can tell which columns were theirs.
+    return _match_by_votes(views.mean(axis=1), seen, labels)
+
+
+def _match_by_votes(chances: Array, seen: Array, labels: Array) -> tuple[Array, Array]:
+    """Place fewer labels than columns by ``(n, k)`` mean probabilities. ``labels`` index ``seen``.
+
+    Numbers may count the columns from 0 or from 1, unless the views show that they do not.
+    """
+    n, k = chances.shape
+    # A column that is high in every row says nothing of which label is its own.
+    surplus = chances - chances.mean(axis=0) if len(seen) > 1 else chances
     votes = np.zeros((len(seen), k))
-    np.add.at(votes, labels, views.mean(axis=1))
-    surplus = votes - np.outer(np.bincount(labels), views.mean(axis=(0, 1)))
-    return seen, np.sort(linear_sum_assignment(surplus, maximize=True)[1])
+    np.add.at(votes, labels, surplus)
+    voted, columns = np.sort(linear_sum_assignment(votes, maximize=True)[1]), np.arange(k)
+
+    def support_for(places: Array) -> Array:
+        return surplus[np.arange(n), places[labels]]
+
+    is_number = seen.dtype.kind in "iuf"
+    starts = [start for start in (0, 1) if is_number and np.isin(seen, columns + start).all()]
+    supports = {start: support_for(seen.astype(int) - start) for start in starts}
+    if not starts:
+        return seen, voted
+    best, *rivals = sorted(starts, key=lambda start: -supports[start].sum())
+    if _is_beyond_chance(support_for(voted) - supports[best]):
+        return seen, voted  # The missing classes have no names.
+    if rivals and not _is_beyond_chance(supports[best] - supports[rivals[0]]):
+        warn(
+            f"y holds only the labels {seen.tolist()}, and the views do not show whether their "
+            f"columns are 0 to {k - 1} or 1 to {k}. They are read as {best} to {k - 1 + best}. "
+            "Name them with classes=[...].",
+            UserWarning,
+        )
+    return (columns + best).astype(seen.dtype), columns
+
+
+def _is_beyond_chance(gains: Array) -> bool:
+    """Tell whether the mean of the rows' gains is many standard errors above 0."""
+    error = gains.std() / np.sqrt(len(gains))
+    return len(gains) > 1 and bool(gains.mean() > _T_FOR_DISORDER * error + 1e-9)
 
 
 def net_inputs(views: Array) -> Array:
