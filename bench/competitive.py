@@ -35,6 +35,20 @@ def main() -> None:
                 ours = CompetitiveNet(k, random_state=seed).fit(train).score(test)
                 ratios[i] += ours / KMeans(k, random_state=seed).fit(train).score(test) / len(SEEDS)
         report.check(f"{name}: distortion / KMeans' at k = 8, 32, 128", ratios, high=1.03)
+    grid = np.indices((4, 4)).reshape(2, -1).T[:, None]
+    for name, sd in {"round": [0.05, 0.05], "long": [0.1, 0.02]}.items():
+        clusters = grid + rng.normal(0, sd, (16, 200, 2))
+        best = sum(KMeans(2, n_init=10, random_state=0).fit(each).inertia_ for each in clusters)
+        for kind in CompetitiveNet, KMeans:
+            errors = [
+                kind(32, random_state=seed).fit(np.vstack(clusters)).inertia_ for seed in SEEDS
+            ]
+            label = f"{name} clusters, {kind.__name__}: mean, worst / best"
+            ratios = np.array([np.mean(errors), np.max(errors)]) / best
+            if kind is CompetitiveNet:
+                report.check(label, ratios, high=1.05)
+            else:
+                report.show(label, ratios)
     report.finish()
 
 

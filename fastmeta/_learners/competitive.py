@@ -46,6 +46,9 @@ class CompetitiveNet(
     that win often, so that all come to be used about equally, at some cost in distortion.
     Prediction always takes the nearest unit.
 
+    With the default ``conscience``, ``init`` and ``learning_rate``, units also move from where they
+    help least to where they remove the most error. Any other choice keeps to the plain rule.
+
     Parameters
     ----------
     n_clusters : int
@@ -170,7 +173,9 @@ class CompetitiveNet(
         require_choice(self.error, "error", ("squared", "absolute"))
         if first:
             self._seed = root_seed(self.random_state, "competitive net")
-            self._net = self._start(points, shares, stream(self._seed))
+            self._net = self._start(points, shares, rng := stream(self._seed))
+            if self._relocates():
+                self._net.relocate(points, shares, rng)
             self._wins, self.n_iter_ = np.zeros(len(self._net.units)), 0
             if isinstance(self.init, str) and self.init == "k-means++":
                 _warn_if_few_distinct(points, len(self._wins))
@@ -235,6 +240,11 @@ class CompetitiveNet(
         check_is_fitted(self)
         return self._validate(X, reset=False)
 
+    def _relocates(self) -> bool:
+        """Any other start, a constant rate or a conscience asks for the plain rule."""
+        is_seeded = isinstance(self.init, str) and self.init == "k-means++"
+        return is_seeded and as_rate(self.learning_rate) is None and not self.conscience
+
     def _start(self, points: Array, weights: Array | None, rng: np.random.Generator) -> Net:
         n_units, init = as_count(self.n_clusters, "n_clusters"), self.init
         require_memory(4 * n_units * points.shape[1], "So many units", "Lower n_clusters.")
@@ -273,6 +283,7 @@ class CompetitiveNet(
             "conscience": Conscience.resolve(self.conscience, n_units, variance),
             "target_error": None if target is None else as_positive(target, "target_error"),
             "squared": self.error == "squared",
+            "relocate": self._relocates(),
         }
         net = self._start(points, weights, rng)
         return net, training.train_epochs(net, points, weights, rng, **settings)

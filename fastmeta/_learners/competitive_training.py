@@ -1,5 +1,6 @@
 """How a competitive net is started and trained, on arrays that are already checked."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from fastmeta._kernels.competitive import spread_units, train_online
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._learners.relocation import relocated
 from fastmeta._learners.wild_values import SWAMPING, Bulk
 
 _WORK_PER_CALL = 2**29  # Multiply-adds between chances to hear Ctrl-C.
@@ -95,6 +97,10 @@ class Net:
             state = self.units, self.win_frequency
             train_online(points, order[steps], rates[steps], *state, **conscience._asdict())
         self.n_steps += len(order)
+
+    def relocate(self, points: Array, weights: Array | None, rng: np.random.Generator) -> None:
+        """Move the units that help least to where they help most."""
+        self.units = relocated(self.units, points, weights, assign(points, self.units), rng)
 
 
 def chunks(count: int, size: int) -> Iterator[slice]:
@@ -195,8 +201,12 @@ def train_epochs(
     conscience: Conscience,
     target_error: float | None,
     squared: bool,
+    relocate: bool,
 ) -> bool:
-    """Train at a constant rate, or with None a falling one. Tell whether the target was met."""
+    """Train at a constant rate, or with None a falling one. Tell whether the target was met.
+
+    Units are relocated halfway, when they have found their clusters and can still settle again.
+    """
     n, n_steps = len(points), n_epochs * len(points)
     # The last steps should average over a good part of each cell's points.
     last_rate = min(_LAST_RATE, 2 * len(net.units) / n)
@@ -211,9 +221,14 @@ def train_epochs(
 
     for batch in chunks(n_epochs, _VALUES_PER_CHUNK // n):
         order = epochs(n, weights, batch.stop - batch.start, rng)
-        for steps in chunks(len(order), stride):
+        halfway = n_steps // 2 - net.n_steps
+        cuts = {*range(0, len(order), stride), len(order)}
+        cuts |= {halfway} if relocate and 0 < halfway < len(order) else set()
+        for steps in itertools.starmap(slice, itertools.pairwise(sorted(cuts))):
             if on_target():
                 return True
+            if relocate and steps.start == halfway:
+                net.relocate(points, weights, rng)
             clock = net.n_steps + np.arange(steps.stop - steps.start, dtype=float)
             rates = (
                 _FIRST_RATE * np.exp(decay * clock) if rate is None else np.full_like(clock, rate)
