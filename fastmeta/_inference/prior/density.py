@@ -1,7 +1,7 @@
 """A prior's log density as plain arrays, which is quick to evaluate and can be saved."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import xlogy
@@ -10,6 +10,7 @@ from fastmeta._inference.prior.dependent import Dependent, Unsaved
 from fastmeta._inference.prior.factors import Factor
 from fastmeta._inference.prior.prior import Prior
 from fastmeta._inference.prior.smoothed import Smoothed
+from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
 
 NOTHING = -1e200  # Stands for the logarithm of zero, where infinities cannot be interpolated.
@@ -23,24 +24,34 @@ class Tabulated:
     values: Array
 
     @classmethod
-    def of(cls, factor: Factor, draws: Array) -> "Tabulated":
-        """Tabulate a SciPy distribution around ``(n,)`` of its draws."""
-        law, (low, middle, high) = factor.distribution, np.quantile(draws, [0.1, 0.5, 0.9])
-        scale, steps = (high - low) or 1.0, np.geomspace(1e-14, 1e6, 1200)
-        around = middle + scale * np.sinh(np.linspace(-14, 14, 2801))
-        ends = factor.low + scale * steps, factor.high - scale * steps, [factor.low, factor.high]
-        knots = np.concatenate([draws, around, *ends])
-        if factor.discrete:
-            knots = np.rint(knots)[:, None] + [-1, 0, 1]
-        knots = np.unique(knots[np.isfinite(knots)].clip(factor.low, factor.high))
+    def of(cls, factor: Factor, draws: Array) -> list["Tabulated"]:
+        """Tabulate each column of a SciPy distribution around ``(n, k)`` of its draws."""
+        law, ends = factor.distribution, factor.support.bounds.T
+        knots = [_knots(*own, factor.discrete) for own in zip(draws.T, ends, strict=True)]
+        table = np.column_stack([np.resize(own, max(map(len, knots))) for own in knots])
         with warnings.catch_warnings(action="ignore"):  # The far tails overflow.
-            values = (law.logpmf if factor.discrete else law.logpdf)(knots)
-        known = values < np.inf
-        return cls(knots[known], np.maximum(values[known], NOTHING))
+            logs = (law.logpmf if factor.discrete else law.logpdf)(
+                table if factor.width > 1 else knots[0]
+            )
+        pieces = []
+        for own, values in zip(knots, logs.reshape(table.shape).T, strict=True):
+            known = np.flatnonzero(values[: len(own)] < np.inf)
+            pieces.append(cls(own[known], np.maximum(values[known], NOTHING)))
+        return pieces
 
     def __call__(self, theta: Array) -> Array:
         """Evaluate at ``(n, 1)`` values."""
         return np.interp(theta[:, 0], self.knots, self.values)
+
+
+def _knots(draws: Array, ends: Array, discrete: bool) -> Array:
+    low, middle, high = np.quantile(draws, [0.1, 0.5, 0.9])
+    scale, steps = (high - low) or 1.0, np.geomspace(1e-14, 1e6, 1200)
+    around = middle + scale * np.sinh(np.linspace(-14, 14, 2801))
+    knots = np.concatenate([draws, around, ends[0] + scale * steps, ends[1] - scale * steps, ends])
+    if discrete:
+        knots = np.rint(knots)[:, None] + [-1, 0, 1]
+    return np.unique(knots[np.isfinite(knots)].clip(*ends))
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,18 @@ class Dirichlet:
         return xlogy(self.alpha - 1, np.maximum(theta, 1e-300)).sum(axis=1)
 
 
-Piece = Tabulated | Elliptical | Dirichlet | Smoothed | Dependent | Unsaved
+@dataclass(frozen=True)
+class Wall:
+    """Nothing outside a support. A new prior needs it, since the old one's support stays."""
+
+    support: Support
+
+    def __call__(self, theta: Array) -> Array:
+        """Evaluate at ``(n, k)`` values."""
+        return np.where(self.support.contains(theta), 0, NOTHING)
+
+
+Piece = Wall | Tabulated | Elliptical | Dirichlet | Smoothed | Dependent | Unsaved
 
 
 @dataclass(frozen=True)
@@ -91,11 +113,12 @@ class PriorDensity:
     @classmethod
     def of(cls, prior: Prior, rng: np.random.Generator) -> "PriorDensity":
         """Convert each factor."""
-        pieces, columns, every = [], [], np.arange(len(prior.names))
+        pieces: list[Piece] = []
+        columns, every = [], np.arange(len(prior.names))
         for factor, own in prior.factors:
-            if isinstance(factor, Smoothed) or factor.distribution is not None:
-                pieces.append(factor if isinstance(factor, Smoothed) else _piece(factor, rng))
-                columns.append(np.isin(every, own))
+            parts = _pieces(factor, rng)
+            pieces += parts
+            columns += [np.isin(every, x) for x in (own if len(parts) > 1 else [own] * len(parts))]
         columns += [every >= 0] * len(prior.dependents)
         return cls((*pieces, *prior.dependents), np.array(columns, bool).reshape(-1, len(every)))
 
@@ -125,12 +148,16 @@ class PriorDensity:
         return np.where(total > 1e-100 * NOTHING, total, -np.inf)
 
 
-def _piece(factor: Factor, rng: np.random.Generator) -> Piece:
-    law = factor.distribution
+def _pieces(factor: Factor | Smoothed, rng: np.random.Generator) -> list[Piece]:
+    """Return no piece, one for all of the factor's columns, or one for each."""
+    if isinstance(factor, Smoothed):  # The prior's support holds its constraint.
+        return [replace(factor, support=replace(factor.support, constraint=None))]
+    if (law := factor.distribution) is None:
+        return []
     if factor.sums_to_one:
-        return Dirichlet(np.array(law.alpha, float))
+        return [Dirichlet(np.array(law.alpha, float))]
     if hasattr(law, "support"):
-        return Tabulated.of(factor, factor.sample(1000, rng)[:, 0])
+        return [*Tabulated.of(factor, factor.sample(1000, rng))]
     if hasattr(law, "df"):
-        return Elliptical.of(law.loc, law.shape, law.df)
-    return Elliptical.of(law.mean, law.cov, np.inf)
+        return [Elliptical.of(law.loc, law.shape, law.df)]
+    return [Elliptical.of(law.mean, law.cov, np.inf)]

@@ -1,5 +1,6 @@
 """A prior that is a function of other parameters."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._inference.prior.named_function import TRIAL_ROWS, NamedFunction
+from fastmeta._inference.prior.rough_quantiles import RoughQuantiles, rough_quantiles_for
+from fastmeta._inference.prior.scipy_laws import draw, ends_of, invert
 from fastmeta._kernels.compile import Array
 
 
@@ -17,29 +20,36 @@ class Laws(NamedTuple):
     law: Any
     shape: tuple[int, int]
     ndim: int  # Of its arguments. With 1, they run along the rows.
+    rough_quantiles: RoughQuantiles | None = None
 
     def apply(self, methods: str, values: Array) -> Array:
-        """Call the first of these methods that it has, on values that broadcast to ``(n, k)``."""
+        """Call the first of these methods that it has, on values that broadcast to ``(n, k)``.
+
+        Where ``ppf`` would search for roots, it takes one level and its result is rough.
+        """
         name = next(name for name in methods.split() if hasattr(self.law, name))
+        if name == "ppf" and self.rough_quantiles:
+            return self._evaluate(functools.partial(self.rough_quantiles, self.law), values)
+        return self._evaluate(getattr(self.law, name), values)
+
+    def _evaluate(self, method: Callable[[Array], Array], values: Array) -> Array:
         shape = len(values), *[1] * (self.ndim - 2), values.shape[1]
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return self._table(
-                getattr(self.law, name)(values.T if self.ndim == 1 else values.reshape(shape))
-            )
+            return self._table(method(values.T if self.ndim == 1 else values.reshape(shape)))
 
     def bounds(self) -> list[Array]:
         """Return the lower and the upper ends, which are NaN for invalid arguments."""
         with np.errstate(all="ignore"):
-            return [self._table(end) for end in self.law.support()]
+            return [self._table(end) for end in ends_of(self.law)]
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw one value from each."""
         # The ``rvs`` of some discrete laws refuses counts that are held as floats.
         if hasattr(self.law, "pmf") or not hasattr(self.law, "rvs"):
-            return self.apply("ppf icdf", rng.random(self.shape))
+            return self._evaluate(functools.partial(invert, self.law), rng.random(self.shape))
         n, k = self.shape
         size = (k, n) if self.ndim == 1 else (n, *[1] * (self.ndim - 2), k)
-        return self._table(self.law.rvs(size=size, random_state=rng))
+        return self._table(draw(self.law, size, rng))
 
     def _table(self, values: Any) -> Array:
         values = np.atleast_2d(np.asarray(values, float))
@@ -56,6 +66,7 @@ class Dependent:
     ndim: int
     discrete: bool
     example: Array  # (m, p): parameters at which a file checks its density
+    rough_quantiles: RoughQuantiles | None
 
     @classmethod
     def of(cls, function: NamedFunction, columns: list[int], theta: Array) -> "Dependent":
@@ -65,20 +76,21 @@ class Dependent:
         discrete = hasattr(law, "pmf")
         if not hasattr(law, "rvs"):  # SciPy's newer classes all have a pmf.
             discrete = not np.any(laws.sample(np.random.default_rng(0)) % 1)
-        prior, example = cls(function, columns, ndim, discrete, theta[:0]), theta[:8].copy()
-        function.require_separate_rows(theta, prior._quantiles)
+        prior = cls(function, columns, ndim, discrete, theta[:0], rough_quantiles_for(law))
+        example = theta[:TRIAL_ROWS].copy()
         example[:, columns] = prior.sample(example, np.random.default_rng(0))
-        return replace(prior, example=example)
+        function.require_separate_rows(example, prior._description)
+        return replace(prior, example=example[:8])
 
     def laws(self, theta: Array) -> Laws:
         """Return the distributions at ``(n, p)`` parameters."""
         with np.errstate(all="ignore"):
             law = _as_law(self.function(theta))
-        return Laws(law, (len(theta), len(self.columns)), self.ndim)
+        return Laws(law, (len(theta), len(self.columns)), self.ndim, self.rough_quantiles)
 
-    def _quantiles(self, theta: Array) -> Array:
-        laws = self.laws(theta)
-        return np.hstack([laws.apply("ppf icdf", np.full((1, 1), level)) for level in (0.3, 0.9)])
+    def _description(self, theta: Array) -> Array:
+        """Return numbers for each row that change whenever its distribution does."""
+        return np.column_stack([self(theta), *self.laws(theta).bounds()])
 
     def sample(self, theta: Array, rng: np.random.Generator) -> Array:
         """Draw ``(n, k)`` values, given the others."""
@@ -102,10 +114,9 @@ class Dependent:
 
 @dataclass(frozen=True)
 class WithinBounds:
-    """The constraint of bounds that move with other parameters, joined with the user's."""
+    """The constraint of bounds that move with other parameters."""
 
     priors: tuple[Dependent, ...]
-    constraint: Callable[[Array], Array] | None
 
     def __call__(self, theta: Array) -> Array:
         """Return which rows of ``(n, p)`` parameters pass."""
@@ -113,8 +124,6 @@ class WithinBounds:
         for prior in self.priors if len(theta) else ():
             (low, high), own = prior.laws(theta).bounds(), theta[:, prior.columns]
             passes &= ((low <= own) & (own <= high)).all(axis=1)
-        if self.constraint:
-            passes[passes] = self.constraint(theta[passes])
         return passes
 
 

@@ -1,13 +1,21 @@
 """The factors of a prior: intervals and SciPy distributions behind one interface."""
 
+import contextlib
 import numbers
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.prior.elliptical import (
+    DrawnBySciPy,
+    draw_elliptical,
+    is_elliptical,
+    root_of,
+)
 from fastmeta._inference.prior.gaps import find_gaps
+from fastmeta._inference.prior.scipy_laws import draw, ends_of, family_of, invert, uses_generic
 from fastmeta._inference.prior.smoothed import LEAST_DRAWS, Drawable, Smoothed
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -15,15 +23,16 @@ from fastmeta._kernels.compile import Array
 
 @dataclass(frozen=True)
 class Factor:
-    """The distribution of one parameter or of several, with the bounds that they share."""
+    """The distribution of one parameter or of several. A bound is shared, or has shape (width,)."""
 
     distribution: Any
     width: int
-    low: float
-    high: float
+    low: Any
+    high: Any
     discrete: bool = False
     sums_to_one: bool = False
     gaps: Array = field(default_factory=lambda: np.empty((0, 2)))
+    root: Array | None = None  # Of a multivariate normal or Student law
 
     @property
     def support(self) -> Support:
@@ -34,17 +43,24 @@ class Factor:
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, width)`` values."""
-        if self.distribution is None:
+        law = self.distribution
+        if law is None:
             values = rng.uniform(self.low, self.high, n)
-        elif hasattr(self.distribution, "rvs"):
-            values = self.distribution.rvs(size=n, random_state=rng)
+        elif self.root is not None:
+            values = draw_elliptical(law, self.root, n, rng)
+        elif not hasattr(law, "rvs"):
+            values = law.sample(n, rng=rng)
+        elif hasattr(law, "support"):
+            values = draw(law, (n, self.width) if self.width > 1 else (n,), rng)
         else:
-            values = self.distribution.sample(n, rng=rng)
+            values = law.rvs(size=n, random_state=rng)
         return np.asarray(values, float).reshape(n, self.width)
 
     def sample_between(self, low: Array, high: Array, n: int, rng: np.random.Generator) -> Array:
         """Draw from the distribution cut to a box, or to a larger set where no cut is known."""
-        if self.distribution is not None and not hasattr(self.distribution, "support"):
+        if self.width > 1 or not (
+            self.distribution is None or hasattr(self.distribution, "support")
+        ):
             return self.sample(n, rng)
         first, last = max(self.low, low[0]), min(self.high, high[0])
         if self.distribution is None:
@@ -52,10 +68,10 @@ class Factor:
         law = self.distribution
         below, within = law.cdf([np.ceil(first) - 1 if self.discrete else first, last])
         # Inverting may be inexact or slower than drawing. A circular law's cdf may leave (0, 1).
-        if not (1e-12 * within < within - below < 0.5 and 0 <= below <= within <= 1):
+        most = 0.002 if uses_generic(law, "_ppf") else 0.5
+        if not (1e-12 * within < within - below < most and 0 <= below <= within <= 1):
             return self.sample(n, rng)
-        invert = law.ppf if hasattr(law, "ppf") else law.icdf
-        return np.clip(invert(rng.uniform(below, within, (n, 1))), self.low, self.high)
+        return np.clip(invert(law, rng.uniform(below, within, (n, 1))), self.low, self.high)
 
 
 def is_distribution(entry: Any) -> bool:
@@ -65,9 +81,12 @@ def is_distribution(entry: Any) -> bool:
 
 def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor | Smoothed]:
     """Check the prior of a vector: one for each element, or a joint one."""
-    if hasattr(entry, "dist") and hasattr(entry, "args") and np.ndim(entry.support()[0]):
-        if (shape := np.shape(entry.support()[0])) not in ((1,), (len(names),)):
+    if is_distribution(entry) and hasattr(entry, "support") and (shape := _shape_of(entry, label)):
+        if shape not in ((1,), (len(names),)):
             raise ValueError(f"{label} has arguments of shape {shape}, for {len(names)} elements.")
+        # SciPy's newer classes cannot be taken apart, and this family's argument has one more axis.
+        if family_of(entry) in ("", "poisson_binom"):
+            return [_univariate(label, entry, shape[0])] * (len(names) // shape[0])
         args = [np.broadcast_to(value, len(names)) for value in entry.args]
         kwds = {key: np.broadcast_to(value, len(names)) for key, value in entry.kwds.items()}
         laws = (
@@ -78,7 +97,9 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
     if is_distribution(entry):
         joint = not hasattr(entry, "support")
     else:
-        joint = isinstance(entry, Drawable) or (_holds_draws(entry) and np.ndim(entry) > 1)
+        joint = isinstance(entry, Drawable | DrawnBySciPy) or (
+            _holds_draws(entry) and np.ndim(entry) > 1
+        )
     if joint:
         return [parse_factor(names, entry, label)]
     return [parse_factor(names[:1], entry, label)] * len(names)
@@ -86,6 +107,8 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
 
 def parse_factor(names: tuple[str, ...], entry: Any, label: str) -> Factor | Smoothed:
     """Check one entry of a prior that depends on no other."""
+    if isinstance(entry, DrawnBySciPy):
+        return replace(_multivariate(label, entry.law, len(names)), root=None)
     if type(entry).__name__ == "gaussian_kde":
         raise TypeError(
             f"{label} is a gaussian_kde, which cannot serve as a prior. Pass the draws "
@@ -100,14 +123,32 @@ def parse_factor(names: tuple[str, ...], entry: Any, label: str) -> Factor | Smo
                 f"{entry!r}."
             )
         return _interval(label, entry)
+    if not hasattr(entry, "support"):
+        with _needing_parameters(label):
+            return _multivariate(label, entry, len(names))
+    if len(names) > 1 or np.prod(_shape_of(entry, label)) > 1:
+        raise ValueError(
+            f"{label} must be one distribution for one name, or a multivariate one for a tuple. "
+            "For an array of parameters, use a Vector."
+        )
+    with _needing_parameters(label):
+        return _univariate(label, entry, 1)
+
+
+@contextlib.contextmanager
+def _needing_parameters(label: str) -> Iterator[None]:
     try:
-        parse = _univariate if hasattr(entry, "support") else _multivariate
         with np.errstate(all="ignore"):  # `Prior.check_range` reports draws that overflow.
-            return parse(label, entry, len(names))
+            yield
     except TypeError as error:
         raise TypeError(
             f"{label} needs its parameters, as in scipy.stats.gamma(2): {error}"
         ) from error
+
+
+def _shape_of(law: Any, label: str) -> tuple[int, ...]:
+    with _needing_parameters(label):
+        return np.broadcast_shapes(*map(np.shape, law.support()))
 
 
 def _holds_draws(entry: Any) -> bool:
@@ -143,25 +184,21 @@ def _interval(label: str, entry: Any) -> Factor:
 
 
 def _univariate(label: str, law: Any, width: int) -> Factor:
-    low, high = law.support()
-    if getattr(getattr(law, "dist", None), "name", "") == "vonmises":
-        low, high = -np.pi, np.pi  # SciPy calls it unbounded, but wraps its draws.
-    if width > 1 or np.size(low) > 1:
-        raise ValueError(
-            f"{label} must be one distribution for one name, or a multivariate one for a tuple. "
-            "For an array of parameters, use a Vector."
-        )
-    if not low < high:
+    """Check a distribution of one parameter, or one whose arguments make it ``width`` of them."""
+    low, high = (np.asarray(end, float) for end in ends_of(law))
+    if not np.all(low < high):
         raise ValueError(
             f"{label} is empty or has invalid parameters: its range is ({low}, {high})."
         )
-    factor = Factor(law, 1, np.asarray(low, float).item(), np.asarray(high, float).item())
+    factor = Factor(law, width, low, high) if width > 1 else Factor(law, 1, low.item(), high.item())
     draws = factor.sample(64, np.random.default_rng(0))
     discrete = hasattr(law, "pmf")
     if not hasattr(law, "rvs"):  # SciPy's newer classes all have a pmf, which is 0 if continuous.
         discrete = discrete and not np.any(draws % 1) and bool(np.all(law.pmf(draws) > 0))
-    if discrete and (np.any(draws % 1) or factor.low % 1 > 0):
+    if discrete and (np.any(draws % 1) or np.any(low[np.isfinite(low)] % 1)):
         raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
+    if width > 1:
+        return replace(factor, discrete=discrete)
     rng, ends = np.random.default_rng(0), (factor.low, factor.high)
     gaps = find_gaps(law, lambda n: factor.sample(n, rng)[:, 0], ends, discrete)
     return replace(factor, discrete=discrete, gaps=gaps)
@@ -181,4 +218,4 @@ def _multivariate(label: str, law: Any, width: int) -> Factor:
     dimension = np.size(law.rvs(size=1, random_state=np.random.default_rng(0)))
     if dimension != width:
         raise ValueError(f"{label} has {dimension} dimensions, but {width} names.")
-    return factor
+    return replace(factor, root=root_of(law)) if is_elliptical(law) else factor

@@ -12,7 +12,7 @@ from fastmeta._inference.prior.dependent import Dependent, WithinBounds
 from fastmeta._inference.prior.factors import Factor, is_distribution, parse_factor, parse_vector
 from fastmeta._inference.prior.named_function import NamedFunction
 from fastmeta._inference.prior.smoothed import Drawable, Smoothed
-from fastmeta._inference.prior.support import Constraint, Support
+from fastmeta._inference.prior.support import AllOf, Constraint, Support
 from fastmeta._inference.prior.vector import Vector, blocks_of, element_names
 from fastmeta._inference.prior.warp import RESOLUTION
 from fastmeta._kernels.compile import Array
@@ -61,44 +61,48 @@ class Prior:
         self.entries, self._constraint = dict(entries), constraint
         functions = {}
         for key, entry in entries.items():
-            if (function := self._add(key, entry)) is not None:
+            if isinstance(own := _inside(entry), Drawable):
+                # An estimate is one joint law, even if other parameters come between its own.
+                keys = [each for each in entries if _inside(entries[each]) is own]
+                if key == keys[0]:
+                    names = tuple(name for each in keys for name in self.keys[each])
+                    self._keep(keys, [Smoothed.of(own, names, f"The prior of {key!r}")])
+            elif (function := self._add(key, entry)) is not None:
                 functions[key] = function
-        supports = {columns[0]: factor.support for factor, columns in self.factors}
+        supports = {tuple(columns): factor.support for factor, columns in self.factors}
         moving = self._add_dependents(functions, supports) if functions else ()
-        test = Constraint(constraint) if constraint else None
-        self.support = replace(
-            Support.join([supports[first] for first in sorted(supports)]),
-            constraint=WithinBounds(moving, test) if moving else test,
-        )
+        self.support = _joined(supports, moving, constraint)
 
     def _add(self, key: Any, entry: Any) -> NamedFunction | None:
         """Add the factors of an entry, or else return its function."""
-        names, label = self.keys[key], f"The prior of {key!r}"
-        own, start = entry.prior if isinstance(entry, Vector) else entry, self.names.index(names[0])
-        if isinstance(own, Smoothed):
-            factors: list[Factor | Smoothed] = [own]
-        elif callable(own) and not is_distribution(own) and type(own).__name__ != "gaussian_kde":
+        names, label, own = self.keys[key], f"The prior of {key!r}", _inside(entry)
+        if callable(own) and not is_distribution(own) and type(own).__name__ != "gaussian_kde":
             if isinstance(key, tuple) and len(key) > 1:
                 raise TypeError(
                     f"{label} is a function, which serves one name or a Vector. SciPy's "
                     "multivariate distributions take no arrays of arguments."
                 )
             return NamedFunction.of(own, blocks_of(self.names), label)
-        elif isinstance(entry, Vector):
-            factors = parse_vector(names, own, label)
-        else:
-            factors = [parse_factor(names, own, label)]
-        if len(factors) == 1 and isinstance(
-            factors[0], Smoothed
-        ):  # A worker need not fit it again.
-            is_vector = isinstance(entry, Vector)
-            self.entries[key] = replace(entry, prior=factors[0]) if is_vector else factors[0]
-        columns = np.arange(start, start + len(names)).reshape(len(factors), -1)
-        self.factors += zip(factors, columns.tolist(), strict=True)
+        factors = (
+            parse_vector(names, own, label)
+            if isinstance(entry, Vector)
+            else [parse_factor(names, own, label)]
+        )
+        self._keep([key], factors)
         return None
 
+    def _keep(self, keys: list[Any], factors: list[Factor | Smoothed]) -> None:
+        """Share the columns of these entries out among the factors."""
+        columns = [self.names.index(name) for key in keys for name in self.keys[key]]
+        self.factors += zip(factors, np.reshape(columns, (len(factors), -1)).tolist(), strict=True)
+        if len(factors) == 1 and isinstance(smoothed := factors[0], Smoothed):
+            for key in keys:  # A worker need not fit it again.
+                entry = self.entries[key]
+                is_vector = isinstance(entry, Vector)
+                self.entries[key] = replace(entry, prior=smoothed) if is_vector else smoothed
+
     def _add_dependents(
-        self, functions: dict[Any, NamedFunction], supports: dict[int, Support]
+        self, functions: dict[Any, NamedFunction], supports: dict[tuple[int, ...], Support]
     ) -> tuple[Dependent, ...]:
         """Try each function on draws of those before it. Return those whose bounds move."""
         owner = [key for key, names in self.keys.items() for _ in names]
@@ -122,7 +126,7 @@ class Prior:
             moving += [prior] * (not fixed.all())
             low, high = np.where(fixed, ends[:, 0], [[-np.inf], [np.inf]])
             blank = Factor(None, len(columns), 0, 0, prior.discrete).support
-            supports[columns[0]] = replace(blank, low=low, high=high)
+            supports[tuple(columns)] = replace(blank, low=low, high=high)
         return tuple(moving)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -208,12 +212,32 @@ class Prior:
         return ", ".join(f"{name}={value!r}" for name, value in pairs)
 
 
+def _joined(
+    supports: dict[tuple[int, ...], Support],
+    moving: tuple[Dependent, ...],
+    constraint: Callable[[Array], Any] | None,
+) -> Support:
+    """Join the supports of these columns, with all the constraints that apply."""
+    parts = sorted(supports)
+    support = Support.join([supports[columns] for columns in parts])
+    support = support.of(np.argsort(np.concatenate(parts)).tolist())
+    every = list(range(len(support.low)))
+    tests = [(test, list(columns)) for columns in parts if (test := supports[columns].constraint)]
+    tests += [(WithinBounds(moving), every)] if moving else []
+    tests += [(Constraint(constraint), every)] if constraint else []
+    if len(tests) == 1 and tests[0][1] == every:
+        return replace(support, constraint=tests[0][0])
+    return replace(support, constraint=AllOf(tuple(tests)) if tests else None)
+
+
+def _inside(entry: Any) -> Any:
+    return entry.prior if isinstance(entry, Vector) else entry
+
+
 def _names_of(key: Any, entry: Any) -> tuple[str, ...]:
     names = key if isinstance(key, tuple) else (key,)
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"prior's keys must be names or tuples of names, not {key!r}.")
-    if isinstance(entry, Smoothed):
-        return entry.names
     if isinstance(entry, Drawable):  # The name of one of its vectors stands for the elements.
         blocks = blocks_of(entry.names)
         elements = (

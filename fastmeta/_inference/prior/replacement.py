@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.prior.density import NOTHING, PriorDensity, Tabulated
+from fastmeta._inference.prior.density import NOTHING, PriorDensity, Tabulated, Wall
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -48,10 +48,19 @@ class Replacement:
             PriorDensity.of(prior, rng),
             np.flatnonzero(np.isfinite(new.bounds).any(axis=0)),
         )
-        walls = tuple(_walls(new.low[j], new.high[j]) for j in bounded)
-        columns = np.vstack([density.columns, np.eye(len(names), dtype=bool)[bounded]])
+        walls: list[Tabulated | Wall] = [_walls(new.low[j], new.high[j]) for j in bounded]
+        every = np.arange(len(names))
+        columns = [*density.columns, *(every == j for j in bounded)]
+        for factor, own in prior.factors:
+            if factor.support.constraint:
+                walls.append(Wall(factor.support))
+                columns.append(np.isin(every, own))
         return cls(
-            PriorDensity(density.pieces + walls, columns), kept[:_N_DRAWS], float(1 - in_box.mean())
+            PriorDensity(
+                (*density.pieces, *walls), np.reshape(columns, (-1, len(names))).astype(bool)
+            ),
+            kept[:_N_DRAWS],
+            float(1 - in_box.mean()),
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from fastmeta._base.checks import as_floats, require_finite
-from fastmeta._base.labels import by_name
+from fastmeta._base.labels import by_name, find
 from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.support import Support
 from fastmeta._kernels.compile import Array
@@ -42,10 +42,13 @@ class Smoothed:
     def of(cls, entry: Any, names: tuple[str, ...], label: str) -> "Smoothed":
         """Fit an estimate, or a table of draws, with as many components as BIC allows."""
         support, rng = None, np.random.default_rng(0)
+        if isinstance(entry, Smoothed) and entry.names == names:
+            return entry
         if isinstance(entry, Drawable):
-            entry, support = entry._as_prior(names, _MAX_DRAWS)
+            entry, support = _selected(entry, names)
         draws = _checked(entry, names, label)
-        support = (support or _support_of(draws)).including(draws[:1])
+        support = support or _support_of(draws)
+        support = support.including(draws if support.constraint else draws[:1])
         points = support.coordinates(rng.permutation(draws)[:_MAX_DRAWS], rng)
         n, q = points.shape
         if np.linalg.matrix_rank((points - points.mean(axis=0)) / points.std(axis=0), 1e-6) < q:
@@ -65,9 +68,21 @@ class Smoothed:
             kept = np.vstack([kept, draws[self.support.contains(draws)]])
         return kept[:n]
 
+    def _as_prior(self, names: tuple[str, ...], n: int) -> tuple[Array, Support]:
+        columns = [self.names.index(name) for name in names]
+        return self.sample(n, np.random.default_rng(0))[:, columns], self.support.of(columns)
+
     def __call__(self, theta: Array) -> Array:
         """Return the log density of ``(n, k)`` values, up to a constant."""
         return self.cloud.log_density(self.support.coordinates(theta))
+
+
+def _selected(estimate: Drawable, names: tuple[str, ...]) -> tuple[Array, Support | None]:
+    """Return draws of these parameters, and their support. Its constraint needs all of them."""
+    if (columns := find(estimate.names, names, "The Estimate in the prior")) is None:
+        raise ValueError(f"The Estimate in the prior is of {estimate.names}, not of {names}.")
+    draws, support = estimate._as_prior(estimate.names, _MAX_DRAWS)
+    return draws[:, columns], support and support.of(columns, draws)
 
 
 def _checked(entry: Any, names: tuple[str, ...], label: str) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.prior.gaps import close_up, closings_of, fold, out_of_gaps
+from fastmeta._inference.prior.marginal_constraint import MarginalConstraint
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.nearest import nearest_unit
 from fastmeta._kernels.user_loops import accept_rows, is_compiled, link
@@ -46,6 +47,20 @@ class Constraint:
 
 
 @dataclass(frozen=True)
+class AllOf:
+    """Tests of ``(n, p)`` parameters, each with its columns. Each sees only what passed before."""
+
+    tests: tuple[tuple[Callable[[Array], Array], list[int]], ...]
+
+    def __call__(self, theta: Array) -> Array:
+        """Return which rows pass."""
+        passes = np.ones(len(theta), bool)
+        for test, columns in self.tests:
+            passes[passes] = test(theta[passes].take(columns, axis=1))
+        return passes
+
+
+@dataclass(frozen=True)
 class Support:
     """A box, cut down by whole-number parameters, gaps, shares that sum to one and a constraint."""
 
@@ -72,12 +87,16 @@ class Support:
             low, high, discrete, np.vstack(simplexes), None, np.empty((0, p)), np.vstack(gaps)
         )
 
-    def of(self, columns: list[int]) -> "Support":
-        """Select parameters, with no constraint."""
+    def of(self, columns: list[int], draws: Array | None = None) -> "Support":
+        """Select parameters. Their constraint admits the anchors, and any ``(n, p)`` draws."""
+        constraint = self.constraint
+        if constraint and columns != list(range(len(self.low))):
+            accepted = self.anchors if draws is None else np.vstack([draws, self.anchors])
+            constraint = MarginalConstraint.of(constraint, columns, accepted, self.simplexes)
         shares, box = self.simplexes[:, columns], self.bounds[:, columns]
         shares = shares[shares.sum(axis=1) == self.simplexes.sum(axis=1)]
         gaps = [(i, *gap) for i, j in enumerate(columns) for gap in self.gaps_of.get(j, ())]
-        rest = None, self.anchors[:, columns], np.reshape(gaps, (-1, 3))
+        rest = constraint, self.anchors[:, columns], np.reshape(gaps, (-1, 3))
         return Support(box[0], box[1], self.discrete[columns], shares, *rest)
 
     @property

@@ -1,15 +1,24 @@
 """Supports, constraints, warps, regions and densities. Their readers are given p."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import Dirichlet, Elliptical, Piece, PriorDensity, Tabulated
+from fastmeta._inference.prior.density import (
+    Dirichlet,
+    Elliptical,
+    Piece,
+    PriorDensity,
+    Tabulated,
+    Wall,
+)
 from fastmeta._inference.prior.dependent import Dependent, Unsaved
 from fastmeta._inference.prior.ellipsoid import Ellipsoid
 from fastmeta._inference.prior.smoothed import Smoothed
 from fastmeta._inference.prior.support import Support
 from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.storage.constraint_stand_in import Boundary
+from fastmeta._inference.storage.constraint_stand_in import Boundary, stand_in_for
 from fastmeta._inference.storage.parts import Stored, fields, kind
 from fastmeta._kernels.compile import Array
 
@@ -90,6 +99,15 @@ def _elliptical(stored: Stored, p: int) -> Elliptical:
 @kind("dirichlet", fields("alpha"), Dirichlet)
 def _dirichlet(stored: Stored, p: int) -> Dirichlet:
     return Dirichlet(stored.array("alpha", p))
+
+
+@kind(
+    "wall",
+    lambda own: {"support": replace(own.support, constraint=stand_in_for(own.support))},
+    Wall,
+)
+def _wall(stored: Stored, p: int) -> Wall:
+    return Wall(stored.part("support", Support, p))
 
 
 @kind("smoothed draws", fields("cloud", "support"), Smoothed)
