@@ -1,8 +1,9 @@
 """The warnings and the error that fastmeta defines."""
 
+import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -31,7 +32,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class SimulationWarning(UserWarning):
-    """Some simulations failed and were dropped, or the simulator ignores its generator."""
+    """Some simulations failed and were dropped, or the simulator is not random as it should be."""
 
 
 class SmallSampleWarning(UserWarning):
@@ -43,14 +44,18 @@ class UnreachedTargetWarning(UserWarning):
 
 
 class SimulationError(RuntimeError):
-    """A user's function raised during a simulation. The original error is ``__cause__``.
+    """A user's function raised or killed a worker. The original error is ``__cause__``.
 
     Attributes
     ----------
     theta : ndarray of shape (p,)
-        The parameters of that simulation. A batched simulator that fails only on several rows at
-        once gives them all, with shape (n, p).
+        The parameters of that simulation. Where it can only be narrowed down to several, as in a
+        batch that fails as a whole or a process pool that breaks, it has shape (n, p).
+    simulations : SimulationBank or None
+        From `fit` and `Estimator.refine`, all the simulations that had finished.
     """
+
+    simulations: Any = None
 
     def __init__(self, message: str, theta: Array, call: Callable[[], Any]) -> None:
         super().__init__(message)
@@ -61,8 +66,17 @@ class SimulationError(RuntimeError):
         """Make that one call again, with the same parameters and the same random numbers."""
         return self._call()
 
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n{_how_to_go_on(self.simulations)}".strip()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_by_value(SimulationError, self.args[0], self.theta, self._call)
+        return reduce_by_value(_simulation_error, self.args[0], vars(self))
+
+
+def _simulation_error(message: str, attributes: dict[str, Any]) -> SimulationError:
+    error = SimulationError(message, attributes["theta"], attributes["_call"])
+    vars(error).update(attributes)
+    return error
 
 
 class ShapeError(ValueError):
@@ -74,6 +88,30 @@ class LengthError(ShapeError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+@contextlib.contextmanager
+def handing_back(finished: Callable[[], Any]) -> Iterator[None]:
+    """Give any exception, Ctrl-C included, the ``simulations`` that had finished."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["simulations"] = simulations = finished()
+        is_told = isinstance(error, SimulationError)
+        advice = _how_to_go_on(simulations)
+        if advice and not is_told and advice not in getattr(error, "__notes__", ()):
+            error.add_note(advice)
+        raise
+
+
+def _how_to_go_on(simulations: Any) -> str:
+    if not simulations:
+        return ""
+    return (
+        f"The {len(simulations):,} finished simulations are in this error's .simulations. To go "
+        "on, call fit(model, data, simulations=error.simulations). At a prompt, the error is "
+        "sys.last_value."
+    )
 
 
 def warn(message: str, category: type[Warning]) -> None:

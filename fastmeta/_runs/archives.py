@@ -4,7 +4,9 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import uuid
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,13 +26,17 @@ _DTYPES = frozenset(map(np.dtype, ("<f8", "<f4", "<i8", "<i4", "?")))
 
 @contextlib.contextmanager
 def draft_beside(path: FilePath) -> Iterator[Path]:
-    """Name a file to write, which then takes the place of ``path`` if nothing has failed."""
+    """Make a file to write, which then takes the place and the mode of ``path`` if all is well."""
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     try:
+        # The draft of a private file must be private too.
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield draft
+        with contextlib.suppress(OSError):  # There may be no earlier file, or no modes on its disk.
+            shutil.copymode(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -40,7 +46,7 @@ def write_archive(
     path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
     """Write beside ``path`` and then rename, so that a failure leaves an earlier file whole."""
-    with draft_beside(path) as draft, draft.open("xb") as file:
+    with draft_beside(path) as draft, draft.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             stamp = {"format": "fastmeta", "version": FORMAT_VERSION, "kind": kind}
             archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps({**stamp, **header}, indent=1))
@@ -88,6 +94,16 @@ def unreadable(path: FilePath, kind: str, cause: Exception) -> ValueError:
     if isinstance(cause, zipfile.BadZipFile):
         detail = f"it is truncated, damaged or of another format ({cause})"
     return ValueError(f"Cannot read {path} as a fastmeta {kind}: {detail}.")
+
+
+def warn_of_failed_save(path: FilePath, cause: object) -> None:
+    """Warn of a checkpoint that lags. To stop the run would only put more of its work at risk."""
+    warnings.warn(
+        f"The checkpoint {path} could not be updated ({cause}). The run goes on with its results "
+        "in memory, and tries again. Make room on the disk, or close any program that has the "
+        "file open.",
+        stacklevel=1,
+    )
 
 
 def check_stamp(header: Any, kinds: tuple[str, ...]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.checkpoints import Checkpoint
 from fastmeta._runs.executors import map_tasks
+from fastmeta._runs.in_flight import Rescue
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.threads import iterate_blocks
 from fastmeta._runs.turns import InTurns
@@ -50,11 +51,11 @@ def cut(n_rows: int, size: int, start: int = 0) -> Iterable[Block]:
 
 
 def cut_to_suit(
-    n_rows: int, most: int, start: int, count_workers: Callable[[], int]
+    n_rows: int, most: Callable[[], int], start: int, count_workers: Callable[[], int]
 ) -> Iterable[Block]:
     """Cut ever smaller blocks, so that the workers that there are finish together."""
     while start < n_rows:
-        size = min(-(-(n_rows - start) // (_BLOCKS_LEFT_PER_WORKER * count_workers())), most)
+        size = min(-(-(n_rows - start) // (_BLOCKS_LEFT_PER_WORKER * count_workers())), most())
         yield Block(start, start := start + size)
 
 
@@ -106,19 +107,15 @@ class Runner:
         return out
 
     def map(
-        self, work: Work, tasks: Any, *, threaded: bool, ordered: bool = True
+        self, work: Work, tasks: Any, *, threaded: bool, rescue: Rescue | None = None
     ) -> contextlib.closing[Generator[Any, None, None]]:
         """Open the results of tasks, given as to `map_tasks`. Leaving the context ends them."""
         work = InTurns(work) if threaded or self.executor else work
         if self.executor is None:
             if callable(tasks):
                 tasks = tasks(numba.get_num_threads if threaded else lambda: 1)
-            return contextlib.closing(
-                iterate_blocks(work, tasks, threaded=threaded, ordered=ordered)
-            )
-        return contextlib.closing(
-            map_tasks(_run_to_end, work, tasks, self.executor, ordered=ordered)
-        )
+            return contextlib.closing(iterate_blocks(work, tasks, threaded=threaded, rescue=rescue))
+        return contextlib.closing(map_tasks(_run_to_end, work, tasks, self.executor, rescue=rescue))
 
     def saved(self, name: str, shape: tuple[int, int], size: int) -> Array:
         """Return the first rows of a result, from an earlier try."""

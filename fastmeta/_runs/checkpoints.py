@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,12 +11,20 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
+from fastmeta._runs.archives import (
+    FilePath,
+    read_archive,
+    unreadable,
+    warn_of_failed_save,
+    write_archive,
+)
 from fastmeta._runs.seeds import RandomState
 
 _MIN_SECONDS_BETWEEN_SAVES = 1.0
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the run.
 _NOT_IN_OLDER_VERSIONS = "uniform points", "nets per random stream", "raw values kept"
+_SKETCHES = "sketches"
+_ROUNDING = 1e-8  # As a share of a column's largest value.
 
 
 class SavedRun(Protocol):
@@ -41,9 +48,9 @@ class SavedRun(Protocol):
 class Checkpoint:
     """A run's ``state``, which is arrays, and ``notes``, which are JSON, on disk.
 
-    ``identity`` maps names that a user would recognise to JSON values. A file with another
-    identity is refused, and left as it is. ``seed`` is the run's root seed: the stored one when a
-    run with ``random_state=None`` resumes. With ``path=None`` nothing is written.
+    ``identity`` maps names that a user would recognise to JSON values or `Approximate` numbers. A
+    file with another identity is refused, and left as it is. ``seed`` is the run's root seed: the
+    stored one when a run with ``random_state=None`` resumes. With ``path=None`` nothing is written.
     """
 
     def __init__(
@@ -80,12 +87,8 @@ class Checkpoint:
         if self.path is not None and (force or start >= self._due):
             try:
                 self._write()
-            except PermissionError as error:  # Windows cannot replace a file that is open.
-                warnings.warn(
-                    f"The checkpoint {self.path} could not be updated ({error.strerror}). The run "
-                    "goes on, and tries again. Close any program that has the file open.",
-                    stacklevel=1,
-                )
+            except OSError as error:  # Windows cannot even replace a file that is open.
+                warn_of_failed_save(self.path, error.strerror or error)
             end = time.monotonic()
             self._due = end + max(_MIN_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (end - start))
 
@@ -118,12 +121,31 @@ class Checkpoint:
         self.seed = resumed_seed(path, self.kind, header, self._identity, self.seed)
 
 
+class Approximate:
+    """Arrays in an identity, which another processor may round differently.
+
+    Any rounding for a digest has edges, which a last bit can cross. So a ``sketch`` decides where
+    the digests differ: for each column, a weighted mean and the largest magnitude.
+    """
+
+    def __init__(self, *arrays: Array) -> None:
+        self.digest, self.sketch = fingerprint(*arrays), []
+        for array in filter(np.size, arrays):
+            table = np.nan_to_num(array.reshape(len(array), -1), posinf=0, neginf=0)
+            weights = (2 + np.cos(np.arange(len(table)))) / (3 * len(table))
+            means = (weights[:, None] * table).sum(axis=0)
+            self.sketch += np.column_stack([means, np.abs(table).max(axis=0)]).tolist()
+
+
 def seeded_identity(
     identity: Mapping[str, Any], random_state: RandomState, seed: SeedSequence
 ) -> dict[str, Any]:
     """Return a run's identity as a file holds it, with the seed if the user gave one."""
     given = None if random_state is None else seed.entropy
-    return json.loads(json.dumps({**identity, "random_state": given}))
+    numbers = {name: own for name, own in identity.items() if isinstance(own, Approximate)}
+    plain = {**identity, **{name: own.digest for name, own in numbers.items()}}
+    plain[_SKETCHES] = {name: own.sketch for name, own in numbers.items()}
+    return json.loads(json.dumps({**plain, "random_state": given}))
 
 
 def resumed_seed(
@@ -141,7 +163,7 @@ def resumed_seed(
     differences = [
         f"{name} ({stored.get(name)} there, {value} here)"
         for name, value in identity.items()
-        if stored.get(name) != value and (name in stored or name not in _NOT_IN_OLDER_VERSIONS)
+        if name != _SKETCHES and not _agree(name, stored, identity)
     ]
     if differences:
         raise ValueError(
@@ -150,6 +172,14 @@ def resumed_seed(
             "choose another path."
         )
     return SeedSequence(entropy, spawn_key=seed.spawn_key)
+
+
+def _agree(name: str, stored: Mapping[str, Any], own: Mapping[str, Any]) -> bool:
+    if stored.get(name) == own[name] or (name not in stored and name in _NOT_IN_OLDER_VERSIONS):
+        return True
+    old, new = (np.array(each.get(_SKETCHES, {}).get(name, []), float) for each in (stored, own))
+    is_comparable = new.size and old.shape == new.shape
+    return bool(is_comparable and (np.abs(old - new) <= _ROUNDING * new[:, 1:]).all())
 
 
 def fingerprint(*arrays: Any) -> str:

@@ -7,12 +7,12 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dask import distributed
 
-from fastmeta._runs.in_flight import SECONDS_PER_WAIT, Pool
+from fastmeta._runs.in_flight import SECONDS_PER_WAIT, Pool, WorkerLost
 from fastmeta._runs.pickling import dumps, dumps_in_parts, loads_in_parts
 from fastmeta._runs.threads import as_worker
 
@@ -28,6 +28,8 @@ class DaskPool(Pool):
 
     ``executor`` is a client, or made by one.
     """
+
+    death = distributed.KilledWorker
 
     def __init__(self, executor: Any) -> None:
         self._client = getattr(executor, "_client", executor)
@@ -71,11 +73,8 @@ class DaskPool(Pool):
 
     def take(self, pending: Sequence[Any]) -> list[Any]:
         """Wait for a third of the tasks, which leaves the workers enough, and take what is done."""
-        with contextlib.suppress(TimeoutError, distributed.CancelledError):
-            last = min(len(pending) // 3, _MAX_RESULTS_AT_ONCE - 1)
-            awaited = pending[0] if pending[last].done() else pending[last]
-            if not awaited.done():
-                distributed.wait([awaited], SECONDS_PER_WAIT)
+        last = min(len(pending) // 3, _MAX_RESULTS_AT_ONCE - 1)
+        self._wait_for_any([pending[0] if pending[last].done() else pending[last]])
         first = itertools.islice(pending, _MAX_RESULTS_AT_ONCE)
         finished = list(itertools.takewhile(lambda each: each.status == "finished", first))
         if not finished and not pending[0].done():
@@ -91,15 +90,33 @@ class DaskPool(Pool):
 
     def finished(self, pending: Sequence[Any]) -> list[Any]:
         """Return the futures that are done, once there is one, or none after a spell of waiting."""
-        if not any(future.done() for future in pending):
-            with contextlib.suppress(TimeoutError, distributed.CancelledError):
-                distributed.wait(list(pending), SECONDS_PER_WAIT, "FIRST_COMPLETED")
+        self._wait_for_any(pending)
         return [future for future in pending if future.done()]
+
+    def arrived(self, pending: Sequence[Any]) -> list[Any]:
+        """Return the results that the workers hold, if the cluster is still there."""
+        finished = [future for future in pending if future.status == "finished"]
+        with contextlib.suppress(Exception):  # It must not hide the error that ended the run.
+            results = self._client.gather(finished, errors="skip") if finished else []
+            return [pickle.loads(each)[1] for each in results]
+        return []
+
+    def loss(self, pending: Mapping[Any, Any]) -> WorkerLost:
+        """Name the tasks that Dask gave up. It also blames those that only waited on a worker."""
+        failed = [future for future in pending if future.status == "error"]
+        lost = [future for future in failed if isinstance(future.exception(), self.death)]
+        return WorkerLost([task for future in lost for task in pending[future]], True)
 
     def cancel(self, pending: Sequence[Any]) -> None:
         """Cancel them in one message."""
         if pending:
             self._client.cancel(list(pending))
+
+    def _wait_for_any(self, futures: Sequence[Any]) -> None:
+        if not any(future.done() for future in futures):
+            gave_up = contextlib.suppress(TimeoutError, distributed.CancelledError)
+            with gave_up, self._client.as_current():  # Or Dask asks the default client.
+                distributed.wait(list(futures), SECONDS_PER_WAIT, "FIRST_COMPLETED")
 
 
 @functools.lru_cache(maxsize=2)

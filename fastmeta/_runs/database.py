@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ from fastmeta._runs.archives import (
     check_stamp,
     draft_beside,
     unreadable,
+    warn_of_failed_save,
 )
 
 _APPLICATION_ID = b"fmet"  # SQLite keeps it at byte 68, so a foreign database is never opened.
@@ -52,13 +52,14 @@ def create_database(
     """Write beside ``path`` and then rename, so that a failure leaves an earlier file whole."""
     stamp = {"format": "fastmeta", "version": FORMAT_VERSION, "kind": kind}
     with draft_beside(path) as draft:
-        draft.touch(exist_ok=False)  # This explains a folder that is read-only, as SQLite does not.
         connection = sqlite3.connect(draft)
         try:
             connection.executescript(f"PRAGMA journal_mode = OFF; {_SCHEMA}")
             with connection:
                 connection.execute(_INSERT, _row(Record("header", {**stamp, **header})))
                 connection.executemany(_INSERT, map(_row, records))
+        except sqlite3.Error as error:
+            raise OSError(f"Cannot write {path}: {error}.") from error
         finally:
             connection.close()
         # The journal of a killed run whose file was deleted would be played into this one.
@@ -93,24 +94,20 @@ class Database:
                 query = "SELECT fields, checksum, arrays FROM records WHERE id = ?"
                 yield _record(name, *self._connection.execute(query, key).fetchall()[0])
         except (sqlite3.Error, ValueError, TypeError, LookupError, AttributeError) as error:
-            if _is_locked(error):
+            if is_locked(error):
                 raise OSError(f"Cannot read {self.path}: another program has locked it.") from error
             raise self.damaged(f"it is truncated or damaged ({error})") from error
 
     def append(self, *records: Record) -> None:
-        """Add records, all or none. While the file is locked they wait for the next call."""
+        """Add records, all or none. If the file is locked or full, they wait for the next call."""
+        was_behind = bool(self._unwritten)
         self._unwritten += map(_row, records)
         try:
             with self._connection:
                 self._connection.executemany(_INSERT, self._unwritten)
         except sqlite3.Error as error:
-            if not _is_locked(error):
-                raise OSError(f"Cannot write {self.path}: {error}.") from error
-            warnings.warn(
-                f"The checkpoint {self.path} could not be updated ({error}). The run goes on, and "
-                "tries again. Close any program that has the file open.",
-                stacklevel=1,
-            )
+            if not was_behind:
+                warn_of_failed_save(self.path, error)
         else:
             self._unwritten.clear()
 
@@ -131,7 +128,8 @@ class Database:
         return header
 
 
-def _is_locked(error: Exception) -> bool:
+def is_locked(error: Exception) -> bool:
+    """Tell whether SQLite failed because another connection holds the file."""
     return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
 
 

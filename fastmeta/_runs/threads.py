@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.in_flight import Pool, results_of
+from fastmeta._runs.in_flight import Pool, Rescue, results_of
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ def iterate_blocks(
     blocks: Iterable[Block],
     *,
     threaded: bool,
-    ordered: bool = True,
+    rescue: Rescue | None = None,
 ) -> Generator[Result, None, None]:
     """Yield ``work(block, stop)`` for each block, with a bounded number in flight.
 
@@ -41,7 +41,7 @@ def iterate_blocks(
     pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastmeta")
     try:
         workers = Pool(lambda block: pool.submit(work, block, stop), n_threads)
-        yield from results_of(workers, blocks, ordered=ordered)
+        yield from results_of(workers, blocks, rescue=rescue)
     finally:
         stop[0] = True
         pool.shutdown(wait=False, cancel_futures=True)

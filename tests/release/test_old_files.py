@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import fastmeta as fm
 from fastmeta._inference.prior import warp
 from fastmeta._inference.regression import gate, layers, normal_scores
+from fastmeta._inference.simulate.blocks import N_REPEATED
 from fastmeta._inference.storage.version1 import stream_plan
 from fastmeta._linear import ridge
 from fastmeta._runs.seeds import stream
@@ -193,8 +194,19 @@ def test_a_fit_of_format_2_is_migrated_only_by_its_own_run_and_resumes_again(nam
     assert path.read_bytes() == before
     (first, _), (again, simulated) = fits.run(name, path), fits.run(name, path)
     assert cases.figures(again) == cases.figures(first)
-    assert (len(simulated), again.n_simulations) == (1, case.n_simulations)
+    assert (len(simulated), again.n_simulations) == (1 + N_REPEATED, case.n_simulations)
     assert again.simulations._has_values[[0, -1]].tolist() == [False, True]
+
+
+@patterned
+@pytest.mark.parametrize("name", ["fit-unsettled", "fit-batched"])
+def test_a_checkpoint_of_format_2_serves_as_earlier_simulations(name, tmp_path):
+    path, case = unpack("v2", f"checkpoint-{name}", tmp_path)[0], fits.CHECKPOINTS[name]
+    model, options = fm.Model(case.simulate, **case.model), {"simulations": path, "random_state": 0}
+    estimate = fm.fit(model, case.data, n_simulations=0, **options)
+    assert set(map(tuple, estimate.simulations.theta)) == finished_in(path)[0]
+    with pytest.raises(ValueError, match="differs in data"):
+        fm.fit(model, np.add(case.data, 1), n_simulations=0, **options)
 
 
 @each("checkpoint", ["density"])

@@ -1,8 +1,10 @@
 """Fitting the posterior of one data set, within a budget of simulations."""
 
 import contextlib
-from collections.abc import Mapping
-from dataclasses import replace
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._base.checks import as_count, require_finite
+from fastmeta._base.errors import handing_back
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.earlier import (
@@ -23,11 +26,12 @@ from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
 from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
-from fastmeta._inference.campaign.driver import drive
+from fastmeta._inference.campaign.driver import drive, require_same_simulator
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.data.named import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.fitting.auto_statistics import pilot_statistics
 from fastmeta._inference.model import Model
 from fastmeta._inference.prior.cloud import Cloud
 from fastmeta._inference.prior.support import Support
@@ -36,19 +40,27 @@ from fastmeta._inference.simulation.probe import Probe
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.statistics.any_shape import bind_any_shape
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes
+from fastmeta._inference.statistics.spec import with_functions
+from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes, read_simulations
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
-from fastmeta._runs.checkpoints import Checkpoint, SavedRun, fingerprint, seeded_identity
+from fastmeta._runs.checkpoints import Approximate, Checkpoint, SavedRun, seeded_identity
 from fastmeta._runs.executors import check_executor
+from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _WORKING_COPIES = 6
+
+
+@dataclass
+class _Paid:
+    """Where the simulations that an error must hand back are just now."""
+
+    finished: Callable[[], SimulationBank | None]
 
 
 def fit(
@@ -79,16 +91,17 @@ def fit(
     n_simulations : int, default=10_000
         A hard limit on the data sets that are simulated, with probes and failures counted. With
         the earlier ones there must be at least 100, and 20 for each parameter and 20 more.
-    simulations : SimulationBank or (theta, data), optional
-        Earlier work to build on, free of charge: an `Estimate.simulations`, also from other data
-        or another prior; or ``theta`` of shape (n, p) from any law, with its n data sets.
+    simulations : SimulationBank, path or (theta, data), optional
+        Earlier work to build on, free of charge, also from other data or another prior: the
+        ``.simulations`` of an `Estimate` or of an error; the path of a checkpoint or of a saved
+        estimate; or ``theta`` of shape (n, p) from any law, with its n data sets.
     random_state : int, Generator or None
         The seed. One seed gives the same bits for any number of threads or workers.
     executor : dask.distributed.Client or concurrent.futures.Executor, optional
         Where to simulate.
     checkpoint : str or path, optional
-        A file in which to keep the simulations so far. The same call resumes from it, and any
-        other is refused.
+        A file in which to keep the simulations so far. The same call resumes from it, also
+        with another ``on_error``, and any other is refused.
     progress : bool, optional
         Whether to show a progress bar. By default one appears on long work.
 
@@ -100,31 +113,46 @@ def fit(
     Raises
     ------
     SimulationError
-        If a simulation raises, unless the model has ``on_error="skip"``.
+        If a simulation raises, unless the model has ``on_error="skip"``. This and any other
+        exception, Ctrl-C included, has in ``.simulations`` all that had finished, or None.
+    ValueError
+        If the simulator has no noise or seeds itself, and cannot reproduce the data.
 
     Warns
     -----
     ConvergenceWarning
         If the posterior has not settled, or its likelihood fails on held-out simulations.
     MisfitWarning, MultimodalWarning, SimulationWarning
-        If the model does not fit, the posterior has several modes, or simulations failed.
+        If the model does not fit, the posterior has several modes, or simulations failed or have no
+        noise.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"fit needs a fastmeta.Model(simulate, prior), not {model!r}.")
-    n, least = as_count(n_simulations, "n_simulations", 0), least_round(len(model.names))
-    seed = root_seed(random_state, "fit")
-    check_executor(executor)
-    if (n_earlier := _count(simulations)) + n < 2 * least:
+    paid = _Paid(lambda: simulations if isinstance(simulations, SimulationBank) else None)
+    with handing_back(lambda: paid.finished()):
+        if not isinstance(model, Model):
+            raise TypeError(f"fit needs a fastmeta.Model(simulate, prior), not {model!r}.")
+        seed = root_seed(random_state, "fit")
+        check_executor(executor)
+        if isinstance(simulations, str | os.PathLike):
+            simulations = read_simulations(simulations)
+        n = _checked_budget(n_simulations, len(model.names), _count(simulations))
+        model._prior.check_range()
+        expect_nets()
+        options = random_state, seed, executor, checkpoint, progress, paid
+        with sole_use_of(checkpoint):
+            return Attempts.noted(read_notes(checkpoint)).run(
+                lambda attempts: _fit(model, data, n, simulations, attempts, *options)
+            )
+
+
+def _checked_budget(n_simulations: Any, p: int, n_earlier: int) -> int:
+    needed = max(2 * least_round(p) - n_earlier, 0)
+    if isinstance(n_simulations, numbers.Real) and float(n_simulations) < needed and needed:
         raise ValueError(
-            f"Too few simulations: n_simulations is {n:,}, and {len(model.names)} parameters need "
-            f"at least {2 * least - n_earlier:,}."
+            f"Too few simulations: n_simulations is {n_simulations:,}, and "
+            f"{f'{p} parameters need' if p > 1 else '1 parameter needs'} at least {needed:,}"
+            f"{f' beside the {n_earlier:,} earlier ones' * bool(n_earlier)}."
         )
-    model._prior.check_range()
-    expect_nets()
-    options = random_state, seed, executor, checkpoint, progress
-    return Attempts.noted(read_notes(checkpoint)).run(
-        lambda attempts: _fit(model, data, n, simulations, attempts, *options)
-    )
+    return as_count(n_simulations, "n_simulations", needed)
 
 
 def _fit(
@@ -138,23 +166,29 @@ def _fit(
     executor: Any,
     checkpoint: FilePath | None,
     progress: bool | None,
+    paid: _Paid,
 ) -> Estimate:
     left = n - attempts.n_spent
     probed = None
     if left > 1:
         probed = probe_for(model, data, left // 2, attempts.random, bind_any_shape)
     is_old = version2.NOTE in read_notes(checkpoint)
-    bank, candidates = _first_bank(model, data, n, simulations, probed, is_old)
+    bank = _first_bank(model, data, n, simulations, probed, is_old)
     prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
     with contextlib.ExitStack() as stack:
-        file, old = None, version2.Inheritance(bank, candidates)
+        file, old = None, version2.Inheritance(bank)
         if checkpoint is not None:
             identity = _identity(model, bank, probed, prior_draws, n)
             identity = seeded_identity(identity, random_state, seed)
-            file = open_checkpoint(checkpoint, identity, seed, bank, candidates)
+            file = open_checkpoint(checkpoint, identity, seed, bank)
             seed = stack.enter_context(contextlib.closing(file)).seed
             if is_old:  # The old run's streams would give its simulations a second time.
-                old, seed = version2.inherit(file, bank, candidates), child(seed, version2.NOTE)
+                old, seed = version2.inherit(file, bank), child(seed, version2.NOTE)
+        if isinstance(simulations, SimulationBank | version2.Archive):
+            seed = child(seed, "after", len(simulations))  # They may come from this very seed.
+        if file:
+            require_same_simulator(file, model, old.bank, seed, executor)
+            file.begin(old.bank)
         saved: SavedRun = file or Checkpoint(None, "fit", {}, None, seed)
         attempts.keep_in(saved)
         spent = attempts.n_spent + (probed.n_calls if probed else 0)
@@ -162,11 +196,12 @@ def _fit(
         bank, spent = old.bank, spent + old.n_simulations
         budget, confined = _plan(model, old, prior_draws, n, spent)
         cover, prior_sd = bank.theta if confined else prior_draws, prior_draws.std(axis=0)
-        learning = Learning(model, bank, old.candidates, cover, seed, notes=saved.notes)
+        learning = Learning(model, bank, bank._options, cover, seed, notes=saved.notes)
         as_record = partial(Rounds, method="local", prior_draws=prior_draws, prior_sd=prior_sd)
-        campaign = Campaign(bank, learning, budget, seed, as_record, spent)
-        bar = stack.enter_context(progress_bar(n, "Simulating", progress))
-        bar.update(spent)
+        stored = file.plans(bank) if file else []
+        campaign = Campaign(bank, learning, budget, seed, as_record, spent, stored)
+        paid.finished = campaign.finished
+        bar = stack.enter_context(progress_bar(n, "Simulating", progress, n_done=spent))
         try:
             rounds = drive(campaign, model, executor, bar.update, file)
         finally:
@@ -181,21 +216,31 @@ def _fit(
 
 def _first_bank(
     model: Model, data: Any, n: int, simulations: Any, probed: Probe | None, is_old: bool
-) -> tuple[SimulationBank, list[Statistics]]:
+) -> SimulationBank:
     """Return the earlier simulations, with room for ``n`` more, and the statistics to try."""
     if isinstance(simulations, SimulationBank):
-        bank = reused_bank(model, data, simulations, probed)._with_room_for(n)
-        candidates = [bank._kind]
+        bank = _reused(model, data, simulations, probed)._with_room_for(n)
+    elif isinstance(simulations, version2.Archive):
+        bank, candidates = new_bank(model, data, probed, (None, [data]), version2.bind)
+        bank = simulations.added_to(replace(bank, _candidates=tuple(candidates))._with_room_for(n))
     else:
         list_candidates = version2.bind if is_old else partial(candidates_for, bind=bind_any_shape)
         bank, candidates = new_bank(model, data, probed, simulations, list_candidates)
-        bank = bank._with_room_for(n + _count(simulations))
+        bank = replace(bank, _candidates=tuple(candidates))._with_room_for(n + _count(simulations))
         bank = bank if simulations is None else with_table(bank, model, simulations)
     require_finite(bank._kind(Batch.of(bank._data))[0], "The statistics of the data")
     n_values = _WORKING_COPIES * (n + len(bank)) * (bank._kind.width + len(model.names))
     n_values += n // bank._raw.stride * bank._raw.positions.width if bank._raw else 0
     require_memory(n_values, "These simulations", "Lower n_simulations, or use train.")
-    return bank, candidates
+    return bank
+
+
+def _reused(model: Model, data: Any, bank: SimulationBank, probed: Probe | None) -> SimulationBank:
+    """Take over a bank. If its run had not yet chosen its statistics, this one will."""
+    first, *others = bank._options
+    own = reused_bank(model, data, replace(bank, _kind=first), probed)
+    candidates = [own._kind, *(with_functions(x, bank._layout, model.statistics) for x in others)]
+    return replace(own, _kind=pilot_statistics(candidates), _candidates=tuple(candidates))
 
 
 def _identity(
@@ -204,13 +249,12 @@ def _identity(
     """List what a checkpoint must share with the call that resumes it."""
     return {
         "parameter names": model.names,
-        "prior or constraint": fingerprint(prior_draws),
-        "simulator": probed and fingerprint(probed.signature),
-        "data or statistics": fingerprint(bank._data, bank._kind(Batch.of(bank._data))[0]),
-        "simulations": fingerprint(bank.theta, bank.statistics),
+        "prior or constraint": Approximate(prior_draws),
+        "simulator": probed and Approximate(probed.signature),
+        "data or statistics": Approximate(bank._data, bank._kind(Batch.of(bank._data))[0]),
+        "simulations": Approximate(bank.theta, bank.statistics),
         "raw values kept": bank._raw and f"{bank._raw.positions.width} of 1 in {bank._raw.stride}",
         "batched": bool(model.batched),
-        "on_error": model.on_error,
         "missing": model.missing,
         "n_simulations": n,
     }
@@ -232,12 +276,12 @@ def _plan(
 
 
 def _count(simulations: Any) -> int:
-    if simulations is None or isinstance(simulations, SimulationBank):
+    if simulations is None or isinstance(simulations, SimulationBank | version2.Archive):
         return len(simulations or ())
     if not isinstance(simulations, tuple | list) or len(simulations) != 2:
         raise TypeError(
-            "simulations must be an Estimate's .simulations or a pair (theta, data), not a "
-            f"{type(simulations).__name__}."
+            "simulations must be an Estimate's .simulations, the path of a checkpoint or of a "
+            f"saved estimate, or a pair (theta, data), not a {type(simulations).__name__}."
         )
     data = simulations[1]
     return len(unstack(data, "simulations[1]") if isinstance(data, Mapping) else data)

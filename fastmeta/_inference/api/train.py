@@ -1,5 +1,6 @@
 """Training an estimator on a model's own simulations."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,7 @@ from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
+from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, stream
 from fastmeta._runs.threads import one_blas_thread
@@ -81,7 +83,7 @@ def train(
     Raises
     ------
     SimulationError
-        If a simulation raises, unless the model has ``on_error="skip"``.
+        If a simulation raises, unless the model has ``on_error="skip"``, or kills its worker.
 
     Warns
     -----
@@ -92,16 +94,18 @@ def train(
     """
     if not isinstance(model, Model):
         raise TypeError(f"train needs a fastmeta.Model(simulate, prior), not {model!r}.")
-    n = as_count(n_simulations, "n_simulations")
+    # The least budget depends on the statistics, so it is checked once they are known.
+    n = as_count(n_simulations, "n_simulations", -sys.maxsize)
     require_choice(method, "method", METHODS)
     check_executor(executor)
     model._prior.check_range()
     if method == "density":
         expect_nets()
     options = random_state, executor, checkpoint, progress
-    return Attempts.resuming(checkpoint, "training").run(
-        lambda attempts: _train(model, n, method, attempts, *options)
-    )
+    with sole_use_of(checkpoint):
+        return Attempts.resuming(checkpoint, "training").run(
+            lambda attempts: _train(model, n, method, attempts, *options)
+        )
 
 
 def _train(

@@ -1,17 +1,19 @@
 """The loop of `fit` and `refine` as a state: ask for θ, tell what it gave, and at last estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.budgets import Budget, Step, least_to_learn
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.checks.noise import check_noise, stop_if_hopeless, with_replicates
 from fastmeta._inference.data.simulations import describe_failure, warn_of_failures
 from fastmeta._inference.fitted.rounds import Round, Rounds
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import Results
+from fastmeta._inference.storage.bank_file import RoundPlan
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
@@ -29,10 +31,11 @@ class Campaign:
     seed: SeedSequence
     as_record: Callable[[SimulationBank, tuple[Round, ...]], Rounds]
     n_simulated: int = 0  # With the probes.
+    stored: list[RoundPlan] = field(default_factory=list)  # A checkpoint's rounds, yet to be asked.
     history: list[Round] = field(default_factory=list, init=False)
     _index: int = field(default=0, init=False)  # Of the round in hand.
     _gave_up: bool = field(default=False, init=False)
-    _asked: tuple[Step, Array] | None = field(default=None, init=False)
+    _asked: tuple[RoundPlan, Results] | None = field(default=None, init=False)
     _n_told: int = field(default=0, init=False)
     _first_error: str = field(default="", init=False)
 
@@ -44,32 +47,53 @@ class Campaign:
     @property
     def n_begun(self) -> int:
         """The simulations that are spent, with those that were asked for and not yet told."""
-        return self.n_simulated + (len(self._asked[1]) if self._asked else 0)
+        return self.n_simulated + (len(self.plan.theta) if self._asked else 0)
+
+    @property
+    def plan(self) -> RoundPlan:
+        """The round that was asked for."""
+        assert self._asked, "No round is in hand."
+        return self._asked[0]
+
+    @property
+    def results(self) -> Results:
+        """Room for that round's results. What is put there counts as `finished` at once."""
+        assert self._asked, "No round is in hand."
+        return self._asked[1]
 
     def ask(self) -> Array | None:
         """Return the next round's ``(n, p)`` θ, the same until it is told, or None at the end."""
         while self._asked is None and (step := self._next_step()):
             if step.size:
-                with one_blas_thread():
-                    rng = stream(self.round_seed, "theta")
-                    self._asked = step, self.learning.propose(step.size, rng)
+                plan = self._resume_round() if self.stored else self._plan_round(step)
+                self._asked = plan, self.bank._blank_results(plan.theta)
             else:
                 self._learn(step)
-        return self._asked[1] if self._asked else None
+        return self.plan.theta if self._asked else None
 
     def tell(self, results: Results) -> None:
-        """Learn from a round. Its θ may be other than was asked for, as from a checkpoint."""
+        """Learn from the round that was asked for."""
         if self._asked is None or not results.is_done.all():
             raise RuntimeError("tell needs all the results of a round that was asked for.")
-        (step, _), self._asked = self._asked, None
-        self.bank = self.bank._extended(results)
+        step = Step(len(results.theta), self.plan.final, self.plan.may_search)
+        self.bank, self._asked = self.bank._extended(results), None
         self.n_simulated += len(results.theta)
         self._n_told += len(results.theta)
         self._first_error = self._first_error or results.first_error
+        stop_if_hopeless(self.bank)
         self._learn(step)
 
+    def finished(self) -> SimulationBank:
+        """Return every simulation that is done, for a later fit to go on from."""
+        bank, statistics = self.bank, self.learning.statistics
+        if self._asked and self.results.first_row == len(bank):
+            bank = bank._extended(self.results.finished())
+        if statistics.is_settled:
+            return replace(statistics.with_best(bank), _candidates=())
+        return replace(bank, _candidates=tuple(statistics._options))
+
     def estimate(self) -> Rounds:
-        """Return the record of the rounds so far, and warn of simulations that failed."""
+        """Return the record of the rounds so far, and warn of failures or a lack of noise."""
         good, n_earlier = self.bank._succeeded, len(self.bank) - self._n_told
         failed = self.bank.theta[n_earlier:][~good[n_earlier:]]
         example = describe_failure(failed[0], self._first_error) if len(failed) else ""
@@ -81,7 +105,24 @@ class Campaign:
                 f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
             )
         warn_of_failures(len(failed), self._n_told, example)
-        return self.as_record(self.learning.statistics.with_best(self.bank), tuple(self.history))
+        bank = replace(self.learning.statistics.with_best(self.bank), _candidates=())
+        check_noise(bank)
+        return self.as_record(bank, tuple(self.history))
+
+    def _plan_round(self, step: Step) -> RoundPlan:
+        with one_blas_thread():
+            theta = self.learning.propose(step.size, stream(self.round_seed, "theta"))
+        theta = with_replicates(theta, self.bank, step.final or self.budget.may_end_early)
+        return RoundPlan(theta, self.bank._kind, self._index, step.final, step.may_search)
+
+    def _resume_round(self) -> RoundPlan:
+        """Keep to a stored round. On another processor the learning may have taken another path."""
+        plan, statistics = self.stored.pop(0), self.learning.statistics
+        self._index = plan.stream_index
+        if plan.statistics is not self.bank._kind:
+            statistics.best, statistics.is_settled = plan.statistics, True
+            self.bank = statistics.with_best(self.bank)
+        return plan
 
     def _next_step(self) -> Step | None:
         if self._gave_up:
@@ -95,7 +136,8 @@ class Campaign:
         else:
             with one_blas_thread():
                 result = self.learning.learn(self.bank, step, self.round_seed)
-                if self.learning.statistics.is_settled:
+                # A stored round may still hold the statistics of every candidate.
+                if self.learning.statistics.is_settled and not self.stored:
                     self.bank = self.learning.statistics.with_best(self.bank)
             if result:
                 self.history.append(result._replace(n_simulated=self.n_simulated))

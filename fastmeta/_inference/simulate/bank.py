@@ -38,14 +38,16 @@ class SimulationBank:
     _data: Array  # The packed data set whose length and inputs they share.
     _signature: Array | None  # Of the model that last added to them.
     _raw: RawValues | None = None
+    # Until a run has chosen among these, ``_kind`` is their `pilot_statistics`.
+    _candidates: tuple[Statistics, ...] = ()
 
     def _with_room_for(self, n_more: int) -> "SimulationBank":
         """Plan to keep as many raw values as will fit, once these simulations are added."""
         return replace(self, _raw=self._raw and self._raw.with_room_for(n_more))
 
-    def _blank_results(self, theta: Array) -> Results:
-        """Make room for the results of the next ``(n, p)`` parameters."""
-        start, n = len(self), len(theta)
+    def _blank_results(self, theta: Array, first_row: int | None = None) -> Results:
+        """Make room for the results of ``(n, p)`` parameters, which by default are the next."""
+        start, n = len(self) if first_row is None else first_row, len(theta)
         nothing = Chunk(np.empty(0, int), np.empty((0, 0)))
         chunk = self._raw.new_chunk(start, start + n) if self._raw else nothing
         return Results(theta, np.empty((n, self._kind.width)), chunk, start)
@@ -61,6 +63,11 @@ class SimulationBank:
     def _first(self, n: int) -> "SimulationBank":
         raw = self._raw and self._raw.first(n)
         return replace(self, theta=self.theta[:n], statistics=self.statistics[:n], _raw=raw)
+
+    @property
+    def _options(self) -> list[Statistics]:
+        """The statistics that a fit may still choose from."""
+        return list(self._candidates or [self._kind])
 
     @property
     def _positions(self) -> Positions | None:

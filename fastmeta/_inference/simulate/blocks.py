@@ -1,7 +1,8 @@
 """Running the simulations that a round still lacks, in blocks, here or on an executor."""
 
 import functools
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,19 @@ from fastmeta._inference.simulation.given_inputs import given_inputs
 from fastmeta._inference.simulation.simulator import MAX_BLOCK, Simulator, Task, Tick
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner, cut, cut_to_suit
+from fastmeta._runs.in_flight import WorkerLost
 from fastmeta._runs.seeds import child
 from fastmeta._runs.threads import one_blas_thread
 
+# A resumed run repeats this many simulations. A batch can only be repeated whole, so a batched
+# simulator's first in each round is this small.
+N_REPEATED = 8
 _VALUES_PER_BLOCK = 1 << 19  # Many blocks are in flight, each with its raw values.
+_SECONDS_PER_BLOCK = 1.0  # A block that hangs or is killed takes its finished part with it.
+_GROWTH = 8  # A block has at most this many times the simulations that have been timed.
+_FINISHED_PART = "_finished_part"  # The attribute in which an error carries it from a worker.
+
+Save = Callable[[FinishedBlock], None]
 
 
 class _Order(NamedTuple):
@@ -35,37 +45,118 @@ def simulate_rest(
     seed: SeedSequence,
     runner: Runner,
     tick: Tick,
-    save: Callable[[FinishedBlock], None] | None = None,
+    save: Save | None = None,
 ) -> None:
-    """Complete ``results``. ``save`` is given each block as soon as it is finished."""
-    inputs = given_inputs(model, bank._layout, bank._data)
-    simulator = Simulator(model, bank._layout, bank._kind, inputs)
-    n, here = len(results.theta), runner.executor is None
-    sizes, states = np.full(n, inputs.length if inputs else bank._size), simulator.states(n, seed)
-    most = simulator.block_size(n)
-    if states is not None:  # Each simulation has its own stream, so any cut gives the same bits.
-        n_values = results.chunk.values.size // n + 1
-        most = min(MAX_BLOCK if here and not save else most, _VALUES_PER_BLOCK // n_values)
+    """Complete ``results``. ``save`` is given each block as soon as it is finished.
 
-    def orders(count_workers: Callable[[], int]) -> Iterator[_Order]:
-        for first, end in _stretches(~results.is_done):
-            blocks = cut(end, most, first)
-            if states is not None:
-                blocks = cut_to_suit(end, most, first, count_workers)
-            for block in blocks:
-                rows = slice(*block)
-                own = None if states is None else states[rows]
-                task = Task(results.theta[rows], sizes[rows], child(seed, block.start), own)
-                yield _Order(block.start, task, results.kept(*block))
+    After an error or Ctrl-C, both have all that had finished.
+    """
+    work = _Round(model, bank, results, seed, runner, tick, save)
+    while not results.is_done.all():
+        try:
+            work.run(work.orders)
+        except WorkerLost as lost:
+            work.find_the_crash(lost)
 
-    work = functools.partial(_run, simulator, bank._positions, tick if here else int)
-    running = runner.map(work, orders, threaded=simulator.threaded, ordered=not save)
-    with one_blas_thread(), running as finished:
-        for block in finished:
-            if save:
-                save(block)
-            results.put(block)
-            tick(0 if here else len(block.statistics))
+
+class _Round:
+    """The work on one round. If each simulation has its own stream, any cut gives the same bits."""
+
+    def __init__(
+        self,
+        model: Model,
+        bank: SimulationBank,
+        results: Results,
+        seed: SeedSequence,
+        runner: Runner,
+        tick: Tick,
+        save: Save | None,
+    ) -> None:
+        self.results, self.seed, self.runner, self.tick, self.save = (
+            results,
+            seed,
+            runner,
+            tick,
+            save,
+        )
+        inputs = given_inputs(model, bank._layout, bank._data)
+        self.simulator = Simulator(model, bank._layout, bank._kind, inputs)
+        self.simulator.require_can_run_on(runner.executor)
+        n, self.is_here = len(results.theta), runner.executor is None
+        self.sizes = np.full(n, inputs.length if inputs else bank._size)
+        self.states = self.simulator.states(n, seed)
+        self.work = functools.partial(
+            _run, self.simulator, bank._positions, tick if self.is_here else int
+        )
+        self.n_timed, self.seconds = 0, 0.0
+
+    def orders(self, count_workers: Callable[[], int]) -> Iterator[_Order]:
+        """Cut what is not yet done into blocks."""
+        for first, end in _stretches(~self.results.is_done):
+            if self.states is not None:
+                blocks = cut_to_suit(end, self._largest_block, first, count_workers)
+            else:
+                small = [Block(0, min(N_REPEATED, end))] * (first == 0)
+                blocks = [*small, *cut(end, MAX_BLOCK, first or N_REPEATED)]
+            yield from map(self._order, blocks)
+
+    def run(self, orders: Callable[[Callable[[], int]], Iterable[_Order]]) -> None:
+        """Run blocks, and keep them as they finish."""
+        running = self.runner.map(
+            self.work, orders, threaded=self.simulator.threaded, rescue=lambda x: self._keep(x[0])
+        )
+        try:
+            with one_blas_thread(), running as finished:
+                for block, seconds in finished:
+                    self._keep(block)
+                    self.n_timed += len(block.statistics)
+                    self.seconds += seconds
+                    self.tick(0 if self.is_here else len(block.statistics))
+        except BaseException as error:
+            if part := vars(error).pop(_FINISHED_PART, None):
+                # A batch can only be simulated whole, so a checkpoint takes no part of one.
+                (self.results.put if self.states is None else self._keep)(part)
+            raise
+
+    def find_the_crash(self, lost: WorkerLost) -> None:
+        """Run each suspect alone. One that kills a worker again is an error, or is skipped."""
+        if not lost.can_go_on:
+            tasks = [order.task for order in lost.tasks]
+            raise self.simulator.error_of_a_crash(tasks, lost.advice) from lost.__cause__
+        for row in (x.start + i for x in lost.tasks for i in range(len(x.task.theta))):
+            order = self._order(Block(row, row + 1))
+            try:
+                self.run(functools.partial(_just, order))
+            except WorkerLost as again:
+                if self.simulator.model.on_error == "raise":
+                    advice = 'Model(on_error="skip") drops such calls.'
+                    raise self.simulator.error_of_a_crash([order.task], advice) from again.__cause__
+                statistics = np.full((1, self.results.statistics.shape[1]), np.nan)
+                values = np.full((len(order.kept), self.results.chunk.values.shape[1]), np.nan)
+                self._keep(FinishedBlock(row, statistics, values, "the death of its worker"))
+                self.tick(1)
+
+    def _largest_block(self) -> int:
+        n = len(self.sizes)
+        most = MAX_BLOCK if self.is_here and not self.save else self.simulator.block_size(n)
+        in_memory = _VALUES_PER_BLOCK // (self.results.chunk.values.size // n + 1)
+        in_time = int(self.n_timed / max(self.seconds / _SECONDS_PER_BLOCK, 1 / _GROWTH))
+        return max(min(most, in_memory, in_time), 1)
+
+    def _order(self, block: Block) -> _Order:
+        rows, seed = slice(*block), child(self.seed, block.start)
+        states = None if self.states is None else self.states[rows]
+        task = Task(self.results.theta[rows], self.sizes[rows], seed, states)
+        return _Order(block.start, task, self.results.kept(*block))
+
+    def _keep(self, block: FinishedBlock) -> None:
+        self.results.put(block)
+        if self.save:
+            self.save(block)
+
+
+def _just(order: _Order, _count_workers: Callable[[], int]) -> list[_Order]:
+    return [order]
 
 
 def _stretches(marks: Array) -> list[list[int]]:
@@ -75,13 +166,25 @@ def _stretches(marks: Array) -> list[list[int]]:
 
 def _run(
     simulator: Simulator, positions: Positions | None, tick: Tick, order: _Order, stop: Array
-) -> FinishedBlock:
+) -> tuple[FinishedBlock, float]:
+    """Return a block, and the seconds that it took."""
     values = np.empty((len(order.kept), positions.width if positions else 0))
+    statistics = np.empty((len(order.task.theta), simulator.statistics.width))
+    so_far = FinishedBlock(order.start, statistics[:0], values[:0])
 
-    def keep(rows: Block, batch: Batch) -> None:
+    def keep(rows: Block, batch: Batch, table: Array, error: str) -> None:
+        nonlocal so_far
         low, high = order.kept.searchsorted(rows)
         if positions and low < high:
             values[low:high] = positions(batch)[order.kept[low:high] - rows.start]
+        statistics[slice(*rows)] = table
+        so_far = FinishedBlock(order.start, statistics[: rows.stop], values[:high], error)
 
-    statistics, error = simulator.run_task(order.task, stop, tick, keep)
-    return FinishedBlock(order.start, statistics, values, error)
+    start = time.perf_counter()
+    try:
+        simulator.run_task(order.task, stop, tick, keep)
+    except BaseException as error:
+        if len(so_far.statistics):
+            vars(error)[_FINISHED_PART] = so_far
+        raise
+    return so_far, time.perf_counter() - start

@@ -27,6 +27,7 @@ class Results:
     chunk: Chunk
     first_row: int  # Of the round, in the bank.
     is_done: Array = field(init=False)
+    blocks: dict[int, int] = field(init=False, default_factory=dict)  # From start to stop.
     _errors: dict[int, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -47,8 +48,17 @@ class Results:
         self.statistics[start:stop] = block.statistics
         self.chunk.values[self._span(start, stop)] = block.values
         self.is_done[start:stop] = True
+        self.blocks[start] = stop
         if block.error:
             self._errors[start] = block.error
+
+    def finished(self) -> "Results":
+        """Close up the simulations that are done, as a round of their own."""
+        if (done := self.is_done).all():
+            return self
+        places, rows = self.first_row + done.cumsum() - 1, self.chunk.rows - self.first_row
+        chunk = Chunk(places[rows[done[rows]]], self.chunk.values[done[rows]])
+        return Results(self.theta[done], self.statistics[done], chunk, self.first_row)
 
     def _span(self, start: int, stop: int) -> slice:
         return slice(*self.chunk.rows.searchsorted([self.first_row + start, self.first_row + stop]))

@@ -1,5 +1,6 @@
 """The simulation loop: from parameters to statistics, in blocks with streams of their own."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._base.errors import SimulationError
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
@@ -22,8 +24,11 @@ from fastmeta._inference.statistics.kinds import (
     as_summaries,
     summarise_simulations,
 )
+from fastmeta._inference.statistics.spec import entries_of
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner, cut
+from fastmeta._runs.forks import require_safe_to_fork
+from fastmeta._runs.in_flight import WorkerLost
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 
@@ -93,11 +98,42 @@ class Simulator:
 
         tick(len(runner.saved(name, shape, step)))
         work = functools.partial(self.run_task, tick=tick if here else int)
-        with one_blas_thread():
-            values = runner.fill(
-                name, work, shape, step, threaded=self.threaded, task_of=task_of, rows_of=rows_of
-            )
+        self.require_can_run_on(runner.executor)
+        try:
+            with one_blas_thread():
+                values = runner.fill(
+                    name,
+                    work,
+                    shape,
+                    step,
+                    threaded=self.threaded,
+                    task_of=task_of,
+                    rows_of=rows_of,
+                )
+        except WorkerLost as lost:
+            raise self.error_of_a_crash(lost.tasks, lost.advice) from lost.__cause__
         return as_summaries(self.statistics, values), errors[0]
+
+    def require_can_run_on(self, executor: Any) -> None:
+        """Raise if the model's functions are sure to kill this executor's workers."""
+        model = self.model
+        require_safe_to_fork(
+            executor, [model.simulate, model.inputs, *entries_of(model.statistics)]
+        )
+
+    def error_of_a_crash(self, tasks: list[Task], advice: str) -> SimulationError:
+        """Make the error for a worker that died in one of these tasks."""
+        theta = np.vstack([task.theta for task in tasks])
+        where = f"one of the {len(theta):,} θ in this error's .theta"
+        if len(theta) == 1:
+            where = self.model._prior.describe(theta := theta[0])
+        return SimulationError(
+            f"A worker died while it simulated at {where}. The simulator may have crashed, or run "
+            "out of memory. This error's .replay() repeats the work here, and may end this process "
+            f"too. {advice}".strip(),
+            theta,
+            lambda: [self.run_task(task, np.zeros(1, np.bool_))[0] for task in tasks],
+        )
 
     def block_size(self, n: int) -> int:
         """Cut few large calls for a vectorised simulator, and for others enough to share out."""
@@ -126,27 +162,50 @@ class Simulator:
         task: Task,
         stop: Array,
         tick: Tick = int,
-        keep: Callable[[Block, Batch], None] | None = None,
+        keep: Callable[[Block, Batch, Array, str], None] | None = None,
     ) -> tuple[Array, str]:
-        """Simulate and summarise a batch at a time. Only ``keep`` sees the data sets themselves."""
+        """Simulate and summarise a batch at a time.
+
+        Only ``keep`` sees the data sets themselves, with their statistics and the first error so
+        far. If a batch is cut short, it still gets the part that had finished.
+        """
         rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
         if isinstance(layout := self.layout, Layout):
             layout = layout.of_length(max(layout.max_rows, int(task.sizes.max())))
         n_calls = self.inputs.n_calls if self.inputs else 1
         gap_rng = stream(task.seed, "gaps") if layout.missing else rng
         errors: list[str] = []
+        n_sound = 0  # The calls of this batch before any that ended the task.
+
+        def count(n: int) -> None:
+            nonlocal n_sound
+            n_sound += n
+            tick(n * (n_calls == 1))
 
         def simulator_failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
+            nonlocal n_sound
             if self.model.on_error == "raise":
+                n_sound = row
                 raise simulation_error(rebuild(), error) from error
             lengths[row // n_calls] = 0
             errors.append(repr(error))
 
-        def statistics_failed(row: int, error: Exception) -> None:
-            if self.model.on_error == "raise":
-                data = layout.unpack(batch.values[row, : batch.lengths[row]])
-                raise statistics_error(self.model, theta[row * n_calls], data, error) from error
-            errors.append(repr(error))
+        def summarise(n: int) -> None:
+            def failed(row: int, error: Exception) -> None:
+                nonlocal n_sound
+                if self.model.on_error == "raise":
+                    n_sound = row * n_calls
+                    data = layout.unpack(batch.values[row, : batch.lengths[row]])
+                    raise statistics_error(self.model, theta[n_sound], data, error) from error
+                errors.append(repr(error))
+
+            batch = self._as_batch(job.out[: n * n_calls], layout, lengths[:n])
+            seen = as_observed(layout, gap_rng, batch)
+            out[start : start + n] = table = summarise_simulations(
+                self.statistics, seen, failed, stop
+            )
+            if keep:
+                keep(Block(start, start + n), seen, table, "".join(errors[:1]))
 
         out = np.empty((len(task.theta), self.statistics.width))
         for start, end in cut(len(out), layout.batch_size):
@@ -154,43 +213,48 @@ class Simulator:
                 break
             # These are copies, since a worker may have been sent the task read-only.
             theta, lengths = task.theta[start:end].repeat(n_calls, 0), task.sizes[start:end].copy()
-            given, sizes, n_rows = None, lengths.copy(), layout.max_rows
+            given, sizes, n_rows, n_sound = None, lengths.copy(), layout.max_rows, 0
             if self.inputs and input_rng:
                 given, n_rows = self.inputs.draw(end - start, input_rng), self.inputs.size
                 sizes = np.full(len(given), n_rows)
-            own_tick = tick if n_calls == 1 else int
-            job = Job(theta, sizes, given, None, rng, stop, simulator_failed, own_tick)
+            blank = _blank(layout, sizes, n_rows)
+            job = Job(theta, sizes, given, blank, rng, stop, simulator_failed, count)
             if task.states is not None:
                 job.states = task.states[start:end].reshape(-1, 4).copy()
-            batch = self._fill(job, layout, n_rows, lengths)
-            tick((end - start) * (n_calls > 1))
-            seen = as_observed(layout, gap_rng, batch)
-            out[start:end] = summarise_simulations(self.statistics, seen, statistics_failed, stop)
-            if keep:
-                keep(Block(start, end), seen)
+            try:
+                self._caller.fill(job)
+                tick((end - start) * (n_calls > 1))
+                summarise(end - start)
+            except BaseException:
+                if keep and n_sound >= n_calls:
+                    with contextlib.suppress(Exception):  # It must not hide the first error.
+                        summarise(n_sound // n_calls)
+                raise
         return out, "".join(errors[:1])
 
-    def _fill(self, job: Job, layout: AnyLayout, n_rows: int, lengths: Array) -> Batch:
-        """Run a job. Where a call raises, its entry of ``lengths`` becomes 0."""
+    def _as_batch(self, filled: Any, layout: AnyLayout, lengths: Array) -> Batch:
+        """Gather a job's output. Where a call raised, its entry of ``lengths`` is 0."""
         if isinstance(layout, NamedLayout):
-            job.out = [np.full((1 + len(layout.arrays), 1), np.inf)] * len(lengths)
-            self._caller.fill(job)
-            require_memory(3 * len(lengths) * max(map(len, job.out)), "Data sets this long")
-            return Stack.of(job.out, 1).batch(np.arange(len(lengths)))
-        # The rows of failures are cleared later.
-        is_padded = job.sizes.min(initial=n_rows) < n_rows
-        shape = len(job.theta), n_rows, layout.width
-        job.out = values = np.zeros(shape) if is_padded else np.empty(shape)
-        self._caller.fill(job)
+            require_memory(3 * len(lengths) * max(map(len, filled)), "Data sets this long")
+            return Stack.of(filled, 1).batch(np.arange(len(lengths)))
         if self.inputs:
-            values = values.reshape(len(lengths), -1, layout.width)[:, : self.inputs.length]
-        return Batch(np.ascontiguousarray(values), lengths)
+            filled = filled.reshape(len(lengths), -1, layout.width)[:, : self.inputs.length]
+        return Batch(np.ascontiguousarray(filled), lengths)
+
+
+def _blank(layout: AnyLayout, sizes: Array, n_rows: int) -> Any:
+    """Make room for the output of each call. The rows of failures are cleared later."""
+    if isinstance(layout, NamedLayout):
+        return [np.full((1 + len(layout.arrays), 1), np.inf)] * len(sizes)
+    shape = len(sizes), n_rows, layout.width
+    return np.zeros(shape) if sizes.min(initial=n_rows) < n_rows else np.empty(shape)
 
 
 def _on_worker(draws: Array, model: Model, *parts: Any) -> Simulator:
     """Rebuild a simulator, once its prior is seen to have survived the trip."""
     for key, ours, theirs in zip(model.names, model._prior.trial_draws().T, draws.T, strict=True):
-        if not np.isnan(ours + theirs).any() and not np.allclose(ours, theirs, atol=0):
+        rounding = 1e-8 * np.abs(theirs).max()  # A draw near 0 may be a difference of large terms.
+        if not np.isnan(ours + theirs).any() and not np.allclose(ours, theirs, atol=rounding):
             raise RuntimeError(
                 f"From the same seed, the prior of {key!r} draws other values on a worker than "
                 "here. Either it does not survive pickling, or the worker has other versions of "

@@ -18,7 +18,7 @@ from fastmeta._inference.storage.parts import DAMAGE, Stored, flatten
 from fastmeta._inference.storage.version1.stream_plan import explains, rebuild_plan
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath, unreadable
-from fastmeta._runs.checkpoints import Checkpoint, fingerprint
+from fastmeta._runs.checkpoints import Approximate, Checkpoint
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
 _SIMULATIONS_IN_FINGERPRINT = 16
@@ -103,11 +103,10 @@ def identify(model: Model, probed: Probe) -> dict[str, Any]:
     summaries, _ = simulator.run(theta[:_SIMULATIONS_IN_FINGERPRINT], seed)
     return {
         "parameter names": model.names,
-        "prior or constraint": fingerprint(theta),
-        "simulator or statistics": fingerprint(summaries.values),
+        "prior or constraint": Approximate(theta),
+        "simulator or statistics": Approximate(summaries.values),
         "statistics": [candidate.name for candidate in probed.candidates],
         "size": model.size,
         "batched": bool(model.batched),
-        "on_error": model.on_error,
         "missing": model.missing,
     }

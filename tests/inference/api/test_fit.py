@@ -76,6 +76,7 @@ def test_the_density_sums_to_one_over_the_support():
 
 
 @pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning", "ignore:.*gave NaN")
+@pytest.mark.filterwarnings("ignore:.*has no noise")
 @pytest.mark.parametrize("n", [100, 777])
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize(
@@ -88,9 +89,17 @@ def test_the_budget_is_hard(function, batched, n, tmp_path):
     assert n - 10 < len(found.simulations) < n
 
 
+def train_on_50_values(n):
+    return fm.train(models.normal(statistics="raw"), n_simulations=n)
+
+
 def test_too_small_a_budget_is_refused_at_once():
     with pytest.raises(ValueError, match="n_simulations is 99, and 2 parameters need at least 100"):
         fit(counter := Counter(simulate), n=99)
+    for run, least in (lambda n: fit(n=n), 100), (train_on_50_values, 153):
+        for n in -1, 0, 1, least - 1:
+            with pytest.raises(ValueError, match=f"at least {least}\\."):
+                run(n)
     with pytest.raises(ValueError, match="GB"):
         fit(n=10**12)
     assert counter.n_rows == 0

@@ -76,9 +76,9 @@ def test_a_simulator_with_no_noise():
     estimator = fm.train(
         fm.Model(lambda theta, rng: np.exp(theta), {"a": (0, 5)}), n_simulations=500, random_state=0
     )
+    with pytest.warns(fm.SimulationWarning, match="has no noise"):
+        refined = estimator.refine([10], n_simulations=500, random_state=0)
     early = estimator.refine([10], n_rounds=1, n_simulations=500, random_state=0)
     assert (early.converged, len(early.history)) == (False, 1)
     assert "not converged" in str(early)
-    assert_allclose(
-        estimator.refine([10], n_simulations=500, random_state=0).mean, np.log(10), rtol=1e-7
-    )
+    assert_allclose(refined.mean, np.log(10), rtol=1e-7)

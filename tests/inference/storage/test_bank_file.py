@@ -14,6 +14,7 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 import fastmeta as fm
+from fastmeta._inference.simulate.blocks import N_REPEATED
 from fastmeta._inference.storage.bank_file import BankFile
 from fastmeta._runs import database
 from tests import models
@@ -84,7 +85,7 @@ def test_a_killed_run_repeats_no_finished_block(tmp_path, unbroken):
     before, n_done = records(path), n_saved(path)
     assert n_done >= 300 - 2  # The probe, and half a block of two.
     assert_same(fit(path, counter := Counter(sample)), unbroken)
-    assert counter.n_rows == N - n_done
+    assert counter.n_rows == N - n_done + N_REPEATED
     assert records(path)[: len(before)] == before
     assert list(tmp_path.iterdir()) == [path]
 
@@ -119,13 +120,13 @@ def test_blocks_are_saved_while_an_earlier_one_hangs(tmp_path, unbroken, monkeyp
         fit(tmp_path / "run", executor=pool)
     assert (n_done := n_saved(tmp_path / "run")) >= 40
     assert_same(fit(tmp_path / "run", counter := Counter(sample)), unbroken)
-    assert counter.n_rows == N - n_done
+    assert counter.n_rows == N - n_done + N_REPEATED
 
 
 def test_a_run_with_no_seed_resumes_with_the_stored_one(tmp_path):
     first = fit(tmp_path / "run", random_state=None)
     assert_same(fit(tmp_path / "run", counter := Counter(sample), random_state=None), first)
-    assert counter.n_rows == 1
+    assert counter.n_rows == 1 + N_REPEATED
 
 
 def test_damaged_foreign_and_newer_files_are_refused_and_left_alone(half_done, monkeypatch):
@@ -181,7 +182,7 @@ def test_a_length_that_proves_random_is_remembered(tmp_path):
     assert any("run-fixed-length" in str(each.message) for each in caught)
     again = fit(tmp_path / "run", counter := Counter(seldom_short))
     assert (models.bits(again), again.n_simulations) == (models.bits(first), N)
-    assert counter.n_rows < 20
+    assert counter.n_rows < 20 + N_REPEATED
 
 
 def test_shared_noise_is_remembered(tmp_path):
@@ -193,4 +194,4 @@ def test_shared_noise_is_remembered(tmp_path):
         assert "share their noise" in str(caught[0].message)
         return counter.n_rows
 
-    assert (run(), run()) == (N, 1)
+    assert (run(), run()) == (N, 1 + N_REPEATED)

@@ -13,27 +13,67 @@ from numpy.random import SeedSequence
 
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.named import AnyLayout
-from fastmeta._inference.fitting.auto_statistics import is_short, tables_of
+from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.fitting.auto_statistics import is_short
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.statistics.built_in import MAX_STATISTICS, built_in
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import StatisticsSpec, bind_statistics
 from fastmeta._inference.storage.bank_file import KIND, BankFile
+from fastmeta._inference.storage.stored_bank import narrowed
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath, read_archive, unreadable
-from fastmeta._runs.checkpoints import resumed_seed
+from fastmeta._runs.checkpoints import fingerprint, resumed_seed
 from fastmeta._runs.database import Record
 
 NOTE = "version 2"  # It marks a migrated file, and names the statistics that were chosen by then.
 
 
 class Inheritance(NamedTuple):
-    """A bank with the old simulations added, and the statistics that they all have."""
+    """A bank with the old simulations added."""
 
     bank: SimulationBank
-    candidates: list[Statistics]
     n_simulations: int = 0
     n_rounds: int = 0
+
+
+class Archive:
+    """An old checkpoint. Only a bank for its own model and data says what its numbers mean."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path, (self.header, self._arrays) = path, read_archive(path, KIND)
+        self.notes = _notes_of(self.header)
+
+    def __len__(self) -> int:
+        return sum(len(own) for name, own in self._arrays.items() if not name.endswith("theta"))
+
+    def rounds(self, bank: SimulationBank) -> list[tuple[Array, ...]]:
+        """List each round's θ and statistics, as far as they had finished."""
+        found: list[tuple[Array, ...]] = []
+        try:
+            chosen = _chosen(bank, self.notes)
+            numbers = [int(x.split()[1]) for x in self._arrays if not x.endswith("theta")]
+            for name in (f"round {number}" for number in sorted(numbers)):
+                table = self._arrays[name]
+                theta = self._arrays[f"{name} theta"][: len(table)]
+                if chosen and table.shape[1] == bank._kind.width:
+                    table = narrowed(
+                        replace(bank, theta=theta, statistics=table), chosen
+                    ).statistics
+                shapes = (len(table), len(bank.names)), (len(table), (chosen or bank._kind).width)
+                if (theta.shape, table.shape) != shapes:
+                    raise ValueError(f"{name} does not have the shapes {shapes}")
+                found.append((theta, table))
+        except (ValueError, LookupError, TypeError) as error:
+            raise unreadable(self.path, KIND, error) from error
+        return found
+
+    def added_to(self, bank: SimulationBank) -> SimulationBank:
+        """Add its simulations to an empty bank, which must be for the same parameters and data."""
+        observed = fingerprint(bank._data, bank._kind(Batch.of(bank._data))[0])
+        shared = {"parameter names": list(bank.names), "data or statistics": observed}
+        resumed_seed(self.path, KIND, self.header, shared, SeedSequence(0))
+        return _extended(bank, self.notes, self.rounds(bank))
 
 
 def read_notes(path: FilePath) -> dict[str, Any]:
@@ -51,42 +91,29 @@ def bind(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> list[Statisti
 
 
 def migrate(
-    path: FilePath,
-    identity: Mapping[str, Any],
-    seed: SeedSequence,
-    bank: SimulationBank,
-    candidates: list[Statistics],
+    path: FilePath, identity: Mapping[str, Any], seed: SeedSequence, bank: SimulationBank
 ) -> None:
     """Put a `BankFile` in the archive's place, in one step, once all of it is seen to be sound."""
-    header, arrays = read_archive(path, KIND)
-    seed, notes = resumed_seed(path, KIND, header, identity, seed), _notes_of(header)
-    records = [Record("notes", notes)]
-    try:
-        chosen = _chosen(candidates, notes)
-        numbers = [int(name.split()[1]) for name in arrays if not name.endswith("theta")]
-        for name in (f"round {number}" for number in sorted(numbers)):
-            table = arrays[name]
-            theta = arrays[f"{name} theta"][: len(table)]
-            if chosen and table.shape[1] == bank._kind.width:
-                table = _columns_of(chosen, candidates, table)
-            shapes = (len(table), len(bank.names)), (len(table), (chosen or bank._kind).width)
-            if (theta.shape, table.shape) != shapes:
-                raise ValueError(f"{name} does not have the shapes {shapes}")
-            records.append(Record("inherited", {}, (theta, table)))
-    except (ValueError, LookupError, TypeError) as error:
-        raise unreadable(path, KIND, error) from error
-    BankFile.create(path, identity, seed, records)
+    old = Archive(path)
+    seed = resumed_seed(path, KIND, old.header, identity, seed)
+    rounds = [Record("inherited", {}, arrays) for arrays in old.rounds(bank)]
+    BankFile.create(path, identity, seed, [Record("notes", old.notes), *rounds])
 
 
-def inherit(saved: BankFile, bank: SimulationBank, candidates: list[Statistics]) -> Inheritance:
+def inherit(saved: BankFile, bank: SimulationBank) -> Inheritance:
     """Add the simulations that a migrated file took over."""
-    if chosen := _chosen(candidates, saved.notes):
-        table = _columns_of(chosen, candidates, bank.statistics)
-        bank, candidates = replace(bank, statistics=table, _kind=chosen), [chosen]
     rounds = [record.arrays for record in saved.database.read("inherited")]
+    extended = _extended(bank, saved.notes, rounds)
+    return Inheritance(extended, len(extended) - len(bank), len(rounds))
+
+
+def _extended(
+    bank: SimulationBank, notes: Mapping[str, Any], rounds: list[tuple[Array, ...]]
+) -> SimulationBank:
+    if chosen := _chosen(bank, notes):
+        bank = narrowed(bank, chosen)
     theta, table = map(np.vstack, zip((bank.theta, bank.statistics), *rounds, strict=True))
-    extended = replace(bank, theta=theta, statistics=table)
-    return Inheritance(extended, candidates, len(extended) - len(bank), len(rounds))
+    return replace(bank, theta=theta, statistics=table)
 
 
 def _notes_of(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,14 +122,7 @@ def _notes_of(header: Mapping[str, Any]) -> dict[str, Any]:
     return notes
 
 
-def _chosen(candidates: list[Statistics], notes: Mapping[str, Any]) -> Statistics | None:
+def _chosen(bank: SimulationBank, notes: Mapping[str, Any]) -> Statistics | None:
     if notes[NOTE] is None:
         return None
-    return {each.name: each for each in reversed(candidates)}[notes[NOTE]]
-
-
-def _columns_of(chosen: Statistics, candidates: list[Statistics], pilot: Array) -> Array:
-    if len(candidates) == 1 or not len(pilot):
-        return pilot if len(candidates) == 1 else np.empty((0, chosen.width))
-    failed = ~np.isfinite(pilot).all(axis=1, keepdims=True)
-    return np.where(failed, np.nan, tables_of(candidates, pilot)[candidates.index(chosen)])
+    return {each.name: each for each in reversed(bank._options)}[notes[NOTE]]
