@@ -61,7 +61,16 @@ class _Pickler(cloudpickle.Pickler):
         # Pickle calls __new__ with no arguments, and SciPy's Normal then makes a standard normal.
         if type(value).__module__ == "scipy.stats._new_distributions":
             return _blank, (type(value),), vars(value)
+        # A pickled poisson_binom would take its chances for as many separate distributions.
+        if type(value).__name__ == "poisson_binomial_frozen":
+            return _poisson_binom, (value.args, value.kwds)
         return super().reducer_override(value)
+
+
+def _poisson_binom(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    from scipy import stats
+
+    return stats.poisson_binom(*arguments, **keywords)
 
 
 def _blank(kind: type) -> Any:

@@ -17,6 +17,7 @@ from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Block, Runner
 from fastmeta._runs.checkpoints import Checkpoint, fingerprint
 from fastmeta._runs.executors import check_executor
+from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta.tls import _quenched
 from fastmeta.tls._annealed import Ensemble, Point, Pool
@@ -136,24 +137,25 @@ def predict(
         return Pool(problem, source, count, seed)
 
     seed, runner = root_seed(random_state, _PURPOSE), Runner(executor, progress)
-    if checkpoint is not None:
-        identity = {"method": method, "beta": beta if isinstance(beta, str) else fixed_beta}
-        identity |= _identify(make_pool(SeedSequence(0)))
-        if method == "quenched":  # The annealed scores serve any sizes.
-            identity |= {"sizes": sizes.tolist(), "n_sets": n_sets}
-        runner.checkpoint = Checkpoint(checkpoint, _PURPOSE, identity, random_state, seed)
-        seed = runner.checkpoint.seed
-    pool = make_pool(seed)
-    if method == "quenched":
-        if _quenched.walks(pool):
-            points = _quenched.sample_chains(pool, sizes, fixed_beta, runner)
-            return _report(pool, sizes, points, pool.n_nets)
-        points = _quenched.reweight_draws(pool, sizes, fixed_beta, n_sets, runner)
-        return _report(pool, sizes, points, n_sets)
-    scores = pool.score(pool.pooled_beta(runner) if beta == "pooled" else fixed_beta, runner)
-    ensemble = Ensemble.of(pool.problem, scores, n_bins)
-    points = [ensemble.at(size) for size in sizes]
-    return _report(pool, sizes, points, pool.n_nets, scores, ensemble)
+    with sole_use_of(checkpoint):
+        if checkpoint is not None:
+            identity = {"method": method, "beta": beta if isinstance(beta, str) else fixed_beta}
+            identity |= _identify(make_pool(SeedSequence(0)))
+            if method == "quenched":  # The annealed scores serve any sizes.
+                identity |= {"sizes": sizes.tolist(), "n_sets": n_sets}
+            runner.checkpoint = Checkpoint(checkpoint, _PURPOSE, identity, random_state, seed)
+            seed = runner.checkpoint.seed
+        pool = make_pool(seed)
+        if method == "quenched":
+            if _quenched.walks(pool):
+                points = _quenched.sample_chains(pool, sizes, fixed_beta, runner)
+                return _report(pool, sizes, points, pool.n_nets)
+            points = _quenched.reweight_draws(pool, sizes, fixed_beta, n_sets, runner)
+            return _report(pool, sizes, points, n_sets)
+        scores = pool.score(pool.pooled_beta(runner) if beta == "pooled" else fixed_beta, runner)
+        ensemble = Ensemble.of(pool.problem, scores, n_bins)
+        points = [ensemble.at(size) for size in sizes]
+        return _report(pool, sizes, points, pool.n_nets, scores, ensemble)
 
 
 def _count_uniform(n_uniform: Any, samples: Array, error: Any) -> int:

@@ -42,6 +42,7 @@ from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.statistics.any_shape import bind_any_shape
 from fastmeta._inference.statistics.spec import with_functions
 from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes, read_simulations
+from fastmeta._inference.storage.scipy_draws import as_the_checkpoint_knew_it
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.mixture_net import expect_nets
@@ -139,6 +140,7 @@ def fit(
         expect_nets()
         options = random_state, seed, executor, checkpoint, progress, paid
         with sole_use_of(checkpoint):
+            model = as_the_checkpoint_knew_it(model, checkpoint, "fit checkpoint", N_PARTICLES)
             return Attempts.noted(read_notes(checkpoint)).run(
                 lambda attempts: _fit(model, data, n, simulations, attempts, *options)
             )

@@ -24,6 +24,7 @@ from fastmeta._inference.statistics.spec import (
     with_functions,
 )
 from fastmeta._inference.storage.estimate_file import read_file
+from fastmeta._inference.storage.scipy_draws import as_the_file_knew_it
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
 
@@ -138,8 +139,17 @@ class _UserCode:
     def _signature(self, saved: Array | None) -> Array | None:
         """Only warn, since another NumPy or processor can change a right model's random numbers."""
         if self.model and self._own_signature is None:
-            found = self._own_signature = probe(self.model, bind=bind_any_shape).signature
+
+            def signature_of(model: Model) -> Array:
+                return probe(model, bind=bind_any_shape).signature
+
+            found = self._own_signature = signature_of(self.model)
             if saved is not None and not same_signature(found, saved):
+                older = as_the_file_knew_it(
+                    self.model, lambda model: same_signature(signature_of(model), saved)
+                )
+                if older is not self.model:
+                    return saved
                 warn(
                     "From the same seed, this model does not simulate what the file's own model "
                     "did. If its simulator or prior has changed, the file is wrong for it: train "
@@ -167,6 +177,8 @@ class _UserCode:
         if (model.missing == "simulated") != layout.missing.simulated:
             raise ValueError(f"The model has missing={model.missing!r}, and the file's had not.")
         own = model._prior.support
+        if support.constraint is None and model.constraint is None and _inherits_constraint(model):
+            own = replace(own, constraint=None)  # Files of version 2 lost it.
         inside = np.array_equal(own.clip(draws, whole=True), draws) and own.allows(draws).all()
         if not inside or (support.constraint is None) != (own.constraint is None):
             raise ValueError(
@@ -174,3 +186,8 @@ class _UserCode:
             )
         # Older estimators hold no gaps. What was fitted to one data set depends on its own.
         return replace(support, constraint=own.constraint, gaps=support.gaps if local else own.gaps)
+
+
+def _inherits_constraint(model: Model) -> bool:
+    """Tell whether an estimate in the prior brings a constraint."""
+    return any(factor.support.constraint for factor, _ in model._prior.factors)

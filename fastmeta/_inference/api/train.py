@@ -30,7 +30,8 @@ from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.simulation.simulator import Simulator, Tick
 from fastmeta._inference.statistics.kinds import as_summaries
-from fastmeta._inference.storage.training_checkpoint import TrainingCheckpoint
+from fastmeta._inference.storage.scipy_draws import as_the_checkpoint_knew_it
+from fastmeta._inference.storage.training_checkpoint import N_PRIOR_DRAWS, TrainingCheckpoint
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
@@ -103,6 +104,7 @@ def train(
         expect_nets()
     options = random_state, executor, checkpoint, progress
     with sole_use_of(checkpoint):
+        model = as_the_checkpoint_knew_it(model, checkpoint, "training checkpoint", N_PRIOR_DRAWS)
         return Attempts.resuming(checkpoint, "training").run(
             lambda attempts: _train(model, n, method, attempts, *options)
         )

@@ -21,7 +21,7 @@ from fastmeta._runs.archives import FilePath, unreadable
 from fastmeta._runs.checkpoints import Approximate, Checkpoint
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 
-_SIMULATIONS_IN_FINGERPRINT = 16
+N_PRIOR_DRAWS, _SIMULATIONS_IN_FINGERPRINT = 1000, 16
 Plan = TypeVar("Plan")
 
 
@@ -98,7 +98,7 @@ class TrainingCheckpoint(Checkpoint):
 def identify(model: Model, probed: Probe) -> dict[str, Any]:
     """Know a model by what it does, since its source may move or be reformatted."""
     seed = root_seed(0, "identity")
-    theta = model._prior.sample(1000, stream(seed))
+    theta = model._prior.sample(N_PRIOR_DRAWS, stream(seed))
     simulator = Simulator(model, probed.layout, pilot_statistics(probed.candidates))
     summaries, _ = simulator.run(theta[:_SIMULATIONS_IN_FINGERPRINT], seed)
     return {

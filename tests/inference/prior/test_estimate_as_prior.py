@@ -103,3 +103,11 @@ def test_a_constraint_that_cannot_be_kept_brings_a_warning():
     accepted = np.random.default_rng(0).random((500, 2))[:, [0, 1, 0]]
     with pytest.warns(fm.SimulationWarning, match="cannot be kept"):
         assert support.of([0, 1], accepted).constraint is None
+
+
+def test_a_file_whose_prior_had_lost_the_constraint_opens_with_its_model(first, tmp_path):
+    unconstrained = estimate_of({("a", "b", "c"): first.sample(1000, 0)}, [0.5, 0.5, 0.5])
+    unconstrained.save(tmp_path / "older")
+    model = fm.Model(noisy, {("a", "b", "c"): first}, batched=True)
+    with pytest.warns(fm.SimulationWarning, match="does not simulate what"):
+        assert_array_equal(fm.load(tmp_path / "older", model).mean, unconstrained.mean)
