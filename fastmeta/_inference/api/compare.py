@@ -2,47 +2,31 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._base.checks import as_count, as_floats, require_finite
+from fastmeta._base.checks import as_count, as_floats
 from fastmeta._base.errors import (
     ConvergenceWarning,
     IdentifiabilityWarning,
     MisfitWarning,
-    ShapeError,
     warn,
 )
 from fastmeta._base.labels import by_name
-from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import MISFIT_LEVEL
 from fastmeta._inference.api.comparison import Comparison
-from fastmeta._inference.api.earlier import probe_for
-from fastmeta._inference.api.shared_statistics import Shared
+from fastmeta._inference.api.model_odds import Odds, weigh_models
+from fastmeta._inference.api.rivals import Rivals, Run, simulate_rivals
 from fastmeta._inference.checks.misfit import prior_fit_p_value
-from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout
-from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.fitting.model_choice import Labelled, Verdict, classify
 from fastmeta._inference.model import Model
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.simulation.given_inputs import given_inputs
-from fastmeta._inference.simulation.probe import Probe
 from fastmeta._inference.simulation.random_lengths import Attempts
-from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
-from fastmeta._inference.simulation.simulator import Simulator
-from fastmeta._inference.statistics.kinds import core_of
-from fastmeta._inference.statistics.observed import layout_like, read_with_gaps
+from fastmeta._inference.statistics.kinds import Joined, core_of
 from fastmeta._kernels.compile import Array
-from fastmeta._runs.blocks import Runner
-from fastmeta._runs.checkpoints import Checkpoint
 from fastmeta._runs.executors import check_executor
-from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import RandomState, child, root_seed, stream
+from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
 _MAX_MODELS = 24
@@ -65,8 +49,9 @@ def compare(
     """Find the probability of each of several models, given one data set.
 
     A net learns to tell the models apart from their simulations, which have the length, the inputs
-    and the gaps of the data. It sees the statistics of all the models together. The result depends
-    on the width of each model's prior, as every Bayes factor does.
+    and the gaps of the data. It sees the statistics of all the models together. A model with a
+    vague prior is first fitted, and then simulated near the data. The result depends on the width
+    of each model's prior, as every Bayes factor does.
 
     Parameters
     ----------
@@ -96,7 +81,7 @@ def compare(
     IdentifiabilityWarning
         If the statistics cannot tell two models apart, or built-in ones do it much better.
     ConvergenceWarning
-        If the simulations near the data are too few to settle the probabilities.
+        If the simulations do not settle the probabilities.
     """
     if not isinstance(models, Mapping) or not all(isinstance(x, Model) for x in models.values()):
         raise TypeError(f"models must be a dict from a name to a fastmeta.Model, not {models!r}.")
@@ -104,48 +89,47 @@ def compare(
         raise ValueError(f"compare needs 2 to {_MAX_MODELS} models, but got {len(models)}.")
     names, weights = tuple(models), _checked_prior(prior, models)
     n = as_count(n_simulations, "n_simulations", _LEAST_PER_MODEL * len(models))
-    seed, runner = root_seed(random_state, "compare"), Runner(executor)
+    seed = root_seed(random_state, "compare")
     check_executor(executor)
     for model in models.values():
         model._prior.check_range()
-    shared, observed, runs, n_spent = Attempts().run(
-        lambda attempts: _simulate(models, data, n, attempts, seed, runner, progress)
+    rivals = Attempts().run(
+        lambda attempts: simulate_rivals(models, data, n, attempts, seed, executor, progress)
     )
+    shared, observed, runs = rivals.shared, rivals.observed, rivals.near_data
     with one_blas_thread():
-        order = stream(seed, "shuffle").permutation(sum(len(run.theta) for run in runs))
-        labels = np.repeat(np.arange(len(runs)), [len(run.theta) for run in runs])[order]
-        table = np.vstack([np.vstack([run.summaries.values for run in runs])[order], observed])
-        warped = [
-            Warp.fit(run.theta, model._prior.support.bounds)(run.theta)
-            for run, model in zip(runs, models.values(), strict=True)
-        ]
-        places = (order[labels == i] for i in range(len(runs)))
-        known = Labelled(
-            labels, [x[own - own.min()] for x, own in zip(warped, places, strict=True)]
+        verdict = _classify(runs, rivals, shared.options, seed)
+        check = _classify(runs, rivals, shared.checks, seed) if shared.checks else None
+        is_narrowed = runs is not rivals.from_priors
+        overall = (
+            _classify(rivals.from_priors, rivals, shared.options, seed) if is_narrowed else verdict
         )
-
-        def verdict_of(options: list[Any]) -> Verdict:
-            plain = [any(core_of(x).name == "iid" for x in each.members) for each in options]
-            return classify([table[:, shared.columns(x)] for x in options], plain, known, seed)
-
-        verdict = verdict_of(shared.options)
         best = shared.options[verdict.table]
         columns = shared.columns(best)
         p_values = [
-            prior_fit_p_value(own, run.summaries.values[:, columns], observed[columns], best, seed)
-            for own, run in zip(warped, runs, strict=True)
+            prior_fit_p_value(run.warped, run.values[:, columns], observed[columns], best, seed)
+            for run in runs
         ]
-        check = verdict_of(shared.checks) if shared.checks else None
-    by_net = weights * verdict.by_net + 1e-300
-    by_net /= by_net.sum(axis=1, keepdims=True)
-    probability = weights * verdict.by_net.mean(axis=0)
-    taken = np.eye(len(names))[verdict.held_out.argmax(axis=1)]
-    confusion = np.array([taken[labels == i].mean(axis=0) for i in range(len(names))])
-    figures = probability / probability.sum(), confusion, np.array(p_values), weights
-    result = Comparison(tuple(map(str, names)), *figures, best.name, n_spent)
-    _warn_of_misfit(result, by_net)
-    _warn_if_alike(result.names, labels, verdict, check)
+        odds = weigh_models(runs, verdict.by_net, weights, columns, observed, seed)
+    figures = odds.probability, overall.confusion, np.array(p_values), weights
+    result = Comparison(tuple(map(str, names)), *figures, best.name, rivals.n_spent)
+    if not _warn_of_misfit(result):
+        _warn_if_unsettled(result.names, rivals.unreached, odds)
+    _warn_if_alike(result.names, overall, verdict, check)
     return result
+
+
+def _classify(
+    runs: list[Run], rivals: Rivals, options: list[Joined], seed: SeedSequence
+) -> Verdict:
+    counts = [len(run.values) for run in runs]
+    order = stream(seed, "shuffle").permutation(sum(counts))
+    labels = np.repeat(np.arange(len(runs)), counts)[order]
+    table = np.vstack([np.vstack([run.values for run in runs])[order], rivals.observed])
+    targets = [run.warped[order[labels == i] - sum(counts[:i])] for i, run in enumerate(runs)]
+    plain = [any(core_of(x).name == "iid" for x in each.members) for each in options]
+    tables = [table[:, rivals.shared.columns(each)] for each in options]
+    return classify(tables, plain, Labelled(labels, targets), seed)
 
 
 def _checked_prior(prior: Any, models: Mapping[str, Model]) -> Array:
@@ -164,59 +148,7 @@ def _checked_prior(prior: Any, models: Mapping[str, Model]) -> Array:
     return weights / weights.sum()
 
 
-def _simulate(
-    models: Mapping[str, Model],
-    data: Any,
-    n: int,
-    attempts: Attempts,
-    seed: SeedSequence,
-    runner: Runner,
-    progress: bool | None,
-) -> tuple[Shared, Array, list[Simulations], int]:
-    """Return the statistics, those of the data, each model's successes, and the number spent."""
-    most, n_spent = (n - attempts.n_spent) // (4 * len(models)), attempts.n_spent
-    probes = {name: probe_for(model, data, most, attempts.random) for name, model in models.items()}
-    for probed in probes.values():
-        unsaved = Checkpoint(None, "compare", {}, None, seed)
-        n_spent += probed.n_calls + warn_if_noise_is_shared(probed.call, unsaved, most)
-    layout, table = _shared_layout(probes, data)
-    shared = Shared.of([model.statistics for model in models.values()], layout, table)
-    require_finite(observed := shared.every(Batch.of(table))[0], "The statistics of the data")
-    require_memory(8 * n * len(observed), "These simulations", "Lower n_simulations.")
-    each, runs = (n - n_spent) // len(models), []
-    with progress_bar(each * len(models), "Simulating", progress) as bar:
-        for i, (name, model) in enumerate(models.items()):
-            theta = model._prior.sample(each, stream(seed, i, "theta"))
-            simulator = Simulator(model, layout, shared.every, given_inputs(model, layout, table))
-            attempts.n_begun = (n_spent := n_spent + each) - attempts.n_spent
-            results = simulator.run(theta, child(seed, i), runner, bar.update, size=layout.max_rows)
-            try:
-                runs.append(Simulations.of_finite(theta, *results).reported())
-            except ValueError as error:
-                raise ValueError(f"In the model {name!r}: {error}") from None
-    return shared, observed, runs, n_spent
-
-
-def _shared_layout(probes: Mapping[str, Probe], data: Any) -> tuple[AnyLayout, Array]:
-    """Check that every model makes data like these, and take the loosest of their layouts."""
-    options = []
-    for name, probed in probes.items():
-        try:
-            options.append(
-                (probed.layout, read_with_gaps(data, probed.layout, probed.candidates[0]))
-            )
-        except ShapeError as error:
-            raise ShapeError(f"The model {name!r} cannot have made these data: {error}") from None
-    layout, table = max(
-        options, key=lambda pair: sum(x.length == "random" for x in getattr(pair[0], "arrays", ()))
-    )
-    simulated = {own.missing.simulated for own, _ in options}
-    if len(simulated) > 1:
-        raise ValueError('All the models or none must have missing="simulated".')
-    return layout_like(replace(layout, missing=Missing(simulated.pop())), table), table
-
-
-def _warn_of_misfit(result: Comparison, by_net: Array) -> None:
+def _warn_of_misfit(result: Comparison) -> bool:
     misfits, best = result.fit_p_value < MISFIT_LEVEL, int(result.probability.argmax())
     if misfits[best]:
         which = "No model fits" if misfits.all() else f"{result.names[best]!r} does not fit"
@@ -225,26 +157,33 @@ def _warn_of_misfit(result: Comparison, by_net: Array) -> None:
             "probabilities may mean nothing. Check the models, their priors and the data's units.",
             MisfitWarning,
         )
-    elif (spread := by_net.std(axis=0).max()) > _MAX_SPREAD_OF_NETS:
-        warn(
-            f"The probabilities differ by {spread:.2f} from one net to another, since few "
-            "simulations lie near the data. Raise n_simulations, or narrow the priors.",
-            ConvergenceWarning,
+    return bool(misfits[best])
+
+
+def _warn_if_unsettled(names: tuple[str, ...], unreached: list[str], odds: Odds) -> None:
+    if unreached:
+        cause = f"Few simulations of {unreached[0]!r} lie near the data. Raise n_simulations"
+    elif odds.unsound:
+        cause = (
+            f"The data lie far in the tail of {names[odds.unsound[0]]!r}, and the likelihood that "
+            "reaches there failed on held-out simulations. Narrow the other models' priors"
         )
+    elif odds.spread > _MAX_SPREAD_OF_NETS:
+        cause = f"They differ by {odds.spread:.2f} from one net to another. Raise n_simulations"
+    else:
+        return
+    warn(f"The probabilities are not settled. {cause}.", ConvergenceWarning)
 
 
 def _warn_if_alike(
-    names: tuple[str, ...], labels: Array, verdict: Verdict, check: Verdict | None
+    names: tuple[str, ...], overall: Verdict, near: Verdict, check: Verdict | None
 ) -> None:
-    def accuracy(own: Verdict, i: int, j: int) -> float:
-        lead = own.held_out[:, i] - own.held_out[:, j]
-        return float((lead[labels == i] > 0).mean() + (lead[labels == j] <= 0).mean()) / 2
-
+    """``check`` is of built-in statistics, on the simulations of ``near``."""
     for i, j in itertools.combinations(range(len(names)), 2):
-        right, possible = accuracy(verdict, i, j), accuracy(check, i, j) if check else 0
+        right, possible = near.accuracy(i, j), check.accuracy(i, j) if check else 0
         if possible > right + _MAX_LOSS_OF_ACCURACY:
             advice = f'With statistics="auto" it is {possible:.0%}, so yours lose evidence.'
-        elif right < _LEAST_ACCURACY:
+        elif (right := overall.accuracy(i, j)) < _LEAST_ACCURACY:
             advice = "Their probabilities say little more than the prior does."
         else:
             continue

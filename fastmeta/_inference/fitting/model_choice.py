@@ -41,6 +41,19 @@ class Verdict(NamedTuple):
     table: int  # Which of them that is a view of.
     by_net: Array  # (nets, k): the probabilities of the observed data
     held_out: Array  # (n, k): those of each simulation, by a net that did not learn from it
+    labels: Array  # (n,): the model that made it
+
+    @property
+    def confusion(self) -> Array:
+        """Row i holds the shares of model i's simulations that were taken for each model."""
+        k = self.held_out.shape[1]
+        taken = np.eye(k)[self.held_out.argmax(axis=1)]
+        return np.array([taken[self.labels == i].mean(axis=0) for i in range(k)])
+
+    def accuracy(self, i: int, j: int) -> float:
+        """Return how often the right one of two models is picked."""
+        lead, labels = self.held_out[:, i] - self.held_out[:, j], self.labels
+        return float((lead[labels == i] > 0).mean() + (lead[labels == j] <= 0).mean()) / 2
 
 
 def classify(
@@ -72,7 +85,7 @@ def classify(
     others = iterate_blocks(train, [(best, fold) for fold in range(1, _N_FOLDS)], threaded=True)
     results = [probabilities for _, probabilities in (tries[best], *others)]
     by_net = np.array([own[-1] for own in results])
-    return Verdict(views[best][0], by_net, np.vstack([own[:-1] for own in results]))
+    return Verdict(views[best][0], by_net, np.vstack([own[:-1] for own in results]), labels)
 
 
 def _folds(n: int) -> list[Array]:
@@ -86,9 +99,11 @@ def _views(table: Array, known: Labelled) -> list[Array]:
         return [np.zeros((len(table), 1))]
     scores = Scores.fit(table[:-1]).clipped(table)
     low, high = np.quantile(table[:-1], [0.0002, 0.9998], axis=0)
-    views = [_clues(values, known) for values in (scores, _unit(table.clip(low, high)))]
-    if table.shape[1] <= _MAX_SCORES_SHOWN:
-        views.append(np.hstack([views[0], scores]))
+    views = [scores, _unit(table.clip(low, high))]
+    # Estimates from no more statistics than parameters would leave nothing but the folds' noise.
+    if table.shape[1] > sum(own.shape[1] for own in known.targets):
+        views = [_clues(values, known) for values in views]
+        views += [np.hstack([views[0], scores])] * (table.shape[1] <= _MAX_SCORES_SHOWN)
     return [_unit(view).clip(-_WILDEST, _WILDEST) for view in views]
 
 
