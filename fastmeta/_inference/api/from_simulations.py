@@ -16,10 +16,27 @@ from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.simulations import Simulations
 from fastmeta._inference.data.stack import Stack
+from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitting.auto_statistics import PILOT_SIMULATIONS, choose, pilot_statistics
+from fastmeta._inference.fitting.auto_statistics import (
+    PILOT_SIMULATIONS,
+    Choice,
+    choose,
+    pilot_statistics,
+)
+from fastmeta._inference.fitting.filling_in import MOST_POINTS, error_when_filled, filled_in
 from fastmeta._inference.fitting.in_memory import fit_posterior
-from fastmeta._inference.fitting.settings import METHODS, FitSettings, minimum_simulations
+from fastmeta._inference.fitting.settings import (
+    METHODS,
+    FitSettings,
+    minimum_simulations,
+    require_enough,
+)
+from fastmeta._inference.fitting.whole_points import (
+    holding_out_whole,
+    number_points,
+    turns_at_points,
+)
 from fastmeta._inference.prior.design import TOLERATED_SHORTFALL, thin_to_prior
 from fastmeta._inference.prior.prior import Prior, PriorSpec
 from fastmeta._inference.regression.imputation import with_imputation
@@ -60,8 +77,9 @@ def from_simulations(
     Parameters
     ----------
     theta : array-like of shape (n, p)
-        Draws from the prior, or any design that covers it, in any order. A design is thinned until
-        it follows the prior. A table or dict is matched to the prior by name.
+        Draws from the prior, or any design that covers it, in any order. A point may be run many
+        times. A large design is thinned until it follows the prior, and a small one is filled in
+        between its points. A table or dict is matched to the prior by name.
     data : array-like, sequence or dict
         The n data sets, whose lengths may differ; or a dict of arrays, each with a leading axis n.
         Those with inf, or with NaN unless it is ``"simulated"``, are dropped and reported.
@@ -93,7 +111,7 @@ def from_simulations(
     layout, gap_rng = replace(layout, missing=Missing.of(missing)), stream(seed, "gaps")
     candidates = _bind(statistics, layout, stack)
     needed = minimum_simulations(min(candidate.width for candidate in candidates))
-    draws, rows = _following_prior(draws, checked, needed, seed)
+    draws, rows, to_fill_from = _following_prior(draws, checked, needed, seed)
     pilot = rows[: PILOT_SIMULATIONS if len(candidates) > 1 else 1]
 
     def summarise(kind: Statistics, chosen: Array | None = None) -> Array:
@@ -101,16 +119,42 @@ def from_simulations(
             lambda batch: summarise_simulations(kind, as_observed(layout, gap_rng, batch)), chosen
         )
 
+    def table_of(statistics: Statistics, chosen: Array) -> tuple[Statistics, Summaries]:
+        kind, values = with_imputation(statistics, summarise(statistics)[chosen])
+        return kind, as_summaries(kind, values)
+
     table = summarise(pilot_statistics(candidates), pilot)
     rng = stream(seed, "choose")
     choice = choose(candidates, draws[pilot], table, checked.support, len(rows), rng)
-    kind, values = with_imputation(choice.statistics, summarise(choice.statistics)[rows])
-    choice = choice._replace(statistics=kind)
-    used = Simulations.of_finite(draws[rows], as_summaries(kind, values)).reported()
-    support = checked.support_of(used.theta, stream(seed, "support"))
-    settings = FitSettings(support, method, choice.statistics, (layout.min_rows, layout.max_rows))
-    calibrated = fit_posterior(used, settings, child(seed, "fit"), progress)
-    return Estimator(None, Fitted.of(checked, layout, choice, settings, used, calibrated))
+    kind, summaries = table_of(choice.statistics, rows)
+    used = taught = Simulations.of_finite(draws[rows], summaries).reported()
+    settings = FitSettings(checked.support, method, kind, (layout.min_rows, layout.max_rows))
+    if len(to_fill_from) and method != "linear":
+        require_enough(len(used.theta), kind.width, "the number that succeeded")
+        tables = [table_of(each, to_fill_from) for each in _finalists(candidates, choice)]
+        with one_blas_thread():
+            theta = draws[to_fill_from]
+            errors = [
+                error_when_filled(theta, own, checked, settings, stream(seed, "trial"))
+                for _, own in tables
+            ]
+            if min(errors) < np.inf:
+                kind, summaries = tables[int(np.argmin(errors))]
+                used = Simulations.of_finite(theta, summaries)
+                taught = filled_in(theta, summaries, checked, stream(seed, "fill"))
+    support = checked.support_of(taught.theta, stream(seed, "support"))
+    settings = settings._replace(support=support, statistics=kind)
+    calibrated = fit_posterior(taught, settings, child(seed, "fit"), progress)
+    fitted = Fitted.of(
+        checked, layout, choice._replace(statistics=kind), settings, taught, calibrated
+    )
+    return Estimator(None, replace(fitted, n_simulations=len(used.theta), n_failed=used.n_failed))
+
+
+def _finalists(candidates: list[Statistics], choice: Choice) -> list[Statistics]:
+    """Few points judge the families poorly, so all that were tried get a second chance."""
+    again = (x for x in candidates if x.name in choice.errors)
+    return [choice.statistics, *(x for x in again if x is not choice.statistics)]
 
 
 def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:
@@ -125,8 +169,11 @@ def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:
 
 def _following_prior(
     theta: Array, prior: Prior, needed: int, seed: SeedSequence
-) -> tuple[Array, Array]:
-    """Return θ, rounded into the support, and the rows to learn from, in random order."""
+) -> tuple[Array, Array, Array]:
+    """Return θ, rounded into the support, and the rows that follow the prior, in random order.
+
+    If those have few distinct points, also list all the rows from which to fill in between them.
+    """
     for name in np.array(prior.names)[np.ptp(theta, axis=0) == 0]:
         raise ValueError(f"{name} is the same in every row of theta, so cannot be learned.")
     inside = prior.support.snap(theta, whole=True)
@@ -138,9 +185,16 @@ def _following_prior(
     if len(rows) and not allowed.any():
         raise ValueError("No row of theta meets the constraint.")
     rows, thinning = rows[allowed], None
+    # Whole numbers repeat as often as their prior says. Other values do so only by design.
+    is_whole = prior.support.discrete.all()
+    points = np.arange(len(rows)) if is_whole else number_points(inside[rows])
     if len(rows):
+        distinct = rows[np.unique(points, return_index=True)[1]]
+        n_runs = int(np.quantile(np.bincount(points), 0.5, method="higher"))
         with one_blas_thread():
-            thinning = thin_to_prior(inside[rows], prior, needed, stream(seed, "compare"))
+            thinning = thin_to_prior(
+                inside[distinct], prior, -(-needed // n_runs), stream(seed, "compare")
+            )
     # A design wider than the prior is ordinary. One that also leaves it bare is likely a mix-up.
     if thinning is None or (outside.any() and thinning.shortfall > _SHORTFALL_OF_A_MIX_UP):
         j = int(outside.sum(axis=0).argmax())
@@ -164,7 +218,11 @@ def _following_prior(
             "away from there. Simulate there too, or narrow the prior.",
             SimulationWarning,
         )
-    return inside, rows[thinning.kept]
+    # A point that was run more often than most must not weigh more.
+    kept = thinning.kept[points] & (turns_at_points(points) < n_runs)
+    is_few = thinning.kept.sum() <= MOST_POINTS and thinning.shortfall <= TOLERATED_SHORTFALL
+    ordered = rows[kept][holding_out_whole(points[kept])]
+    return inside, ordered, rows if is_few and not is_whole else rows[:0]
 
 
 def _bind(spec: StatisticsSpec, layout: AnyLayout, stack: Stack) -> list[Statistics]:

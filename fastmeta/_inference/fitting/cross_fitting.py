@@ -16,7 +16,7 @@ _N_FOLDS = 4
 
 def count_folds(n: int, n_wanted: int) -> int:
     """Return how many quarters of n rows give so many predictions."""
-    return min(_N_FOLDS, int(_edges(n).searchsorted(n_wanted)))
+    return min(_N_FOLDS, int(fold_edges(n).searchsorted(n_wanted)))
 
 
 def cross_fit(
@@ -30,7 +30,7 @@ def cross_fit(
     """Fit to rows in random order, and predict each of the first quarters from the others."""
     statistics, plan, held_out = summaries.values, settings.plan(summaries), []
     require_enough(len(statistics), statistics.shape[1], "the number that succeeded")
-    edges = _edges(len(targets))
+    edges = fold_edges(len(targets))
     for fold in range(n_folds):
         rows = slice(edges[fold], edges[fold + 1])
         others = _without(statistics, rows), _without(targets, rows)
@@ -40,7 +40,8 @@ def cross_fit(
     return regression, LocationScale.join(held_out)
 
 
-def _edges(n: int) -> Array:
+def fold_edges(n: int) -> Array:
+    """Return where each quarter of n rows begins, and where the last ends."""
     return np.arange(_N_FOLDS + 1) * n // _N_FOLDS
 
 
