@@ -88,9 +88,9 @@ class Estimate(Tabular):
         """An ordinary, fast estimator.
 
         After `fit` or `Estimator.refine` it serves data near these and of their length; after
-        `fit`, also with their inputs. It is then fitted at the first use, and its own estimate of
-        these data is a little less exact. It runs no new simulation, except that a refined
-        supervised model simulates one round on its own inputs.
+        `fit`, also with their inputs. It is then fitted at the first use, with that call's
+        ``progress``, and sees only fixed statistics. It runs no new simulation, except that a
+        refined supervised model simulates one round on its own inputs.
         """
         from fastmeta._inference.api.estimator import Estimator
 
@@ -536,7 +536,7 @@ class Estimate(Tabular):
         if self.converged is not None:
             record, verdict = self._record, "converged" if self.converged else "not converged"
             count = len(record.results if isinstance(record, Rounds) else self.history)
-            spent = f" and {self.n_simulations:,} simulations" * isinstance(record, Rounds)
+            spent = f" and {record.results[-1].cost}" if isinstance(record, Rounds) else ""
             notes.append(verdict + f" after {count} round{'s' * (count != 1)}{spent}" * bool(count))
         lines = ["; ".join(notes), *self._sources()]
         return Table(["parameter", "mean", "sd", "5%", "95%"], rows, "\n".join(lines))

@@ -10,12 +10,14 @@ from fastmeta._inference.density.thinned import Thinned
 from fastmeta._inference.fitted.record import Fitted
 from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import FitSettings, minimum_simulations, require_enough
+from fastmeta._inference.fitting.to_prior import as_if_from_prior
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
@@ -33,6 +35,15 @@ class Round(NamedTuple):
     learned_from: str = ""
     remedy: str = ""  # For the doubt, if more simulations are not it.
 
+    @property
+    def cost(self) -> str:
+        """Say how many simulations it learned from, and how many of those the call ran."""
+        if self.n_known <= self.n_simulated:
+            return f"{self.n_simulated:,} simulations"
+        if not self.n_simulated:
+            return f"{self.n_known:,} stored simulations"
+        return f"{self.n_known:,} simulations ({self.n_simulated:,} new)"
+
 
 @dataclass(frozen=True, eq=False)
 class Rounds:
@@ -44,6 +55,7 @@ class Rounds:
     prior_draws: Array
     prior_sd: Array
     serves_any_inputs: bool = False  # Whether its estimator must, as that of `refine` does.
+    progress: bool | None = None  # As the call asked, for the fitting of its estimator.
 
     def first(self, count: int) -> "Rounds":
         """Go back to the end of an earlier round."""
@@ -51,33 +63,39 @@ class Rounds:
         return replace(self, bank=self.bank._first(results[-1].n_known), results=results)
 
     def fit_estimator(self, model: Model | None) -> Fitted:
-        """Fit an ordinary estimator to the last region's simulations, thinned to the prior."""
+        """Fit an ordinary estimator to the last region's simulations, corrected to the prior."""
         bank, target, seed = self.bank, self.results[-1].posterior.target, root_seed(0, "estimator")
-        rng, d = stream(seed), bank._kind.width
+        rng, d, support = stream(seed), bank._kind.width, target.support
         least = max(_ROWS_FOR_AN_ESTIMATOR, minimum_simulations(d))
         with one_blas_thread():
-            possible = target.support.contains(bank.theta)
+            possible = support.contains(bank.theta)
             possible[possible] = target.prior(bank.theta[possible]) > -np.inf
             rows = np.flatnonzero(possible & bank._succeeded)
             require_enough(len(rows), d, "the number that an estimator could learn from")
             rows = rows[target.reaches(bank.theta[rows], minimum_simulations(d), rng)]
-            region, kept = Thinned.fit(bank.theta[rows], target.prior, target.support, least, rng)
+            rows = rng.permutation(rows)
+            region, _ = Thinned.fit(bank.theta[rows], target.prior, support, least, rng)
             n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
-        rows = rows[kept]
-        used = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
+        near = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
         size, inputs_of = bank._size, bank._data if bank._layout.n_inputs else None
         if model and model.inputs and self.serves_any_inputs:
             # The rounds ran on the observed inputs, which tell nothing of how others behave.
             size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None
-            with one_blas_thread():
-                theta = model._prior.sample(max(len(bank) // len(self.results), least), rng, region)
-            results = Simulator(model, bank._layout, bank._kind).run(theta, seed, size=size)
-            used = Simulations.of_finite(theta, *results)
-        support = target.support.including(used.theta)
-        settings = FitSettings(support, self.method, bank._kind, (size, size), refining=True)
+            theta = near.theta[np.arange(max(len(bank) // len(self.results), least)) % len(rows)]
+            simulator = Simulator(model, bank._layout, bank._kind)
+            with progress_bar(len(theta), "Simulating", self.progress) as bar:
+                results = simulator.run(theta, seed, tick=bar.update, size=size)
+            near = Simulations.of_finite(theta, *results)
+        with one_blas_thread():
+            used = as_if_from_prior(near, region.cloud, target.prior, support, least, rng)
+        # A regression's errors, moved to the nearest possible value, misjudge each value's chance.
+        is_lumpy = support.discrete.any() or len(support.gaps)
+        method = "density" if is_lumpy and self.method == "local" else self.method
+        support = support.including(used.theta)
+        settings = FitSettings(support, method, bank._kind, (size, size), refining=True)
         return Fitted(
             names=bank.names,
-            method=self.method,
+            method=method,
             layout=bank._layout,
             statistics=bank._kind,
             comparison={},
@@ -90,5 +108,5 @@ class Rounds:
             region=region,
             prior=target.prior,
             inputs_of=inputs_of,
-            **fit_posterior(used, settings, child(seed, "fit"), None)._asdict(),
+            **fit_posterior(used, settings, child(seed, "fit"), self.progress)._asdict(),
         )
