@@ -28,8 +28,7 @@ def warn_unless_converged(rounds: Rounds, advice: str) -> None:
     if (last := rounds.results[-1]).doubt:
         remedy = last.remedy or f"{advice}, and check that the model fits the data"
         warn(
-            f"The posterior has not converged after {last.n_simulated:,} simulations: "
-            f"{last.doubt}. {remedy}.",
+            f"The posterior has not converged after {last.cost}: {last.doubt}. {remedy}.",
             ConvergenceWarning,
         )
 

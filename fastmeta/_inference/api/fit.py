@@ -199,7 +199,9 @@ def _fit(
         budget, confined = _plan(model, old, prior_draws, n, spent)
         cover, prior_sd = bank.theta if confined else prior_draws, prior_draws.std(axis=0)
         learning = Learning(model, bank, bank._options, cover, seed, notes=saved.notes)
-        as_record = partial(Rounds, method="local", prior_draws=prior_draws, prior_sd=prior_sd)
+        as_record = partial(
+            Rounds, method="local", prior_draws=prior_draws, prior_sd=prior_sd, progress=progress
+        )
         stored = file.plans(bank) if file else []
         campaign = Campaign(bank, learning, budget, seed, as_record, spent, stored)
         paid.finished = campaign.finished

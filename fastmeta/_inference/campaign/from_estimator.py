@@ -70,6 +70,7 @@ def refine_in_rounds(
         prior_draws=fitted.prior_draws,
         prior_sd=fitted.prior_sd,
         serves_any_inputs=True,
+        progress=progress,
     )
     with progress_bar(None, "Refining", progress) as bar:
         return drive(Campaign(bank, learning, budget, seed, as_record), model, executor, bar.update)

@@ -33,11 +33,8 @@ class Thinned:
         support: Support,
         least: int,
         rng: np.random.Generator,
-    ) -> tuple["Thinned", Array]:
-        """Thin ``(n, p)`` simulations where they are dense, and list about ``least`` or more.
-
-        Outside the region all are kept, so that a regression sees no sharp edge.
-        """
+    ) -> "Thinned":
+        """Find the region in which thinning would leave ``least`` or more of ``(n, p)`` θ."""
         points = support.coordinates(theta, rng)
         cloud = Cloud.fit(points, support, rng)
         ratios = prior(theta) - cloud.log_density(points)
@@ -46,9 +43,8 @@ class Thinned:
         order, widest = np.argsort(-limits), np.quantile(ratios, 0.98, method="lower")
         share = np.interp(points.shape[1], *_SHARE_KEPT)
         n_kept = max(least, int(share * len(theta)), np.count_nonzero(limits > widest))
-        rows = order[:n_kept]
-        level = float(limits[rows[-1]])
-        return cls(cloud, prior, support.free, level, support.closings), rng.permutation(rows)
+        level = float(limits[order[:n_kept][-1]])
+        return cls(cloud, prior, support.free, level, support.closings)
 
     def contains(self, theta: Array) -> Array:
         """Tell which of ``(n, p)`` parameters lie inside."""

@@ -74,7 +74,7 @@ class Rounds:
             require_enough(len(rows), d, "the number that an estimator could learn from")
             rows = rows[target.reaches(bank.theta[rows], minimum_simulations(d), rng)]
             rows = rng.permutation(rows)
-            region, _ = Thinned.fit(bank.theta[rows], target.prior, support, least, rng)
+            region = Thinned.fit(bank.theta[rows], target.prior, support, least, rng)
             n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
         near = Simulations(bank.theta[rows], as_summaries(bank._kind, bank.statistics[rows]))
         size, inputs_of = bank._size, bank._data if bank._layout.n_inputs else None
