@@ -26,7 +26,7 @@ def by_name(data: Any, wanted: Labels, name: str, warned: set[Labels] | None = N
         return as_array(data).swapaxes(-1, -2)[..., places]
     if places is None and axes[-1] and axes[-1] not in (warned or ()):
         warn(
-            f"None of the labels of {name}, {_show(axes[-1])}, is among {_show(wanted)}, so its "
+            f"None of the labels of {name}, {show(axes[-1])}, is among {show(wanted)}, so its "
             "values are read by position. Rename them, or pass a plain array.",
             UserWarning,
         )
@@ -41,12 +41,12 @@ def find(given: Labels, wanted: Labels, name: str) -> list[int] | None:
     if not any(places):
         return None
     if missing := tuple(label for label, own in zip(wanted, places, strict=True) if not own):
-        problem = f"it lacks {_show(missing)}"
+        problem = f"it lacks {show(missing)}"
     elif (found := _one_to_one(places)) is None:
         problem = "which is which is ambiguous"
     else:
         return found
-    raise ShapeError(f"{name} has the labels {_show(given)}, not {_show(wanted)}: {problem}.")
+    raise ShapeError(f"{name} has the labels {show(given)}, not {show(wanted)}: {problem}.")
 
 
 def permutation(given: Labels, wanted: Labels) -> list[int] | None:
@@ -62,9 +62,9 @@ def _candidates(given: Labels, wanted: Labels) -> list[list[int]]:
     loose: dict[str, list[int]] = {}
     taken = set(wanted)
     for place, label in enumerate(given):
-        table, key = (exact, label) if label in taken else (loose, _loosely(label))
+        table, key = (exact, label) if label in taken else (loose, loosely(label))
         table.setdefault(key, []).append(place)
-    return [exact.get(label) or loose.get(_loosely(label), []) for label in wanted]
+    return [exact.get(label) or loose.get(loosely(label), []) for label in wanted]
 
 
 def _one_to_one(candidates: list[list[int]]) -> list[int] | None:
@@ -72,10 +72,12 @@ def _one_to_one(candidates: list[list[int]]) -> list[int] | None:
     return places if len(set(places)) == len(candidates) else None
 
 
-def _loosely(label: str) -> str:
+def loosely(label: str) -> str:
+    """Write a label without regard to case and spaces."""
     return "".join(label.split()).casefold()
 
 
-def _show(labels: Labels) -> str:
+def show(labels: Labels) -> str:
+    """List the first few labels for a message."""
     more = len(labels) - _MOST_SHOWN
     return str(list(labels[:_MOST_SHOWN])) + f" and {more:,} more" * (more > 0)

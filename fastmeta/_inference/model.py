@@ -27,8 +27,8 @@ class Model:
     Parameters
     ----------
     simulate : callable
-        ``simulate(theta, rng)`` returns one data set: an array with a row per observation, or a
-        dict of arrays. Their lengths may be random.
+        ``simulate(theta, rng)`` returns one data set: an array with a row per observation, a
+        table, or a dict of arrays. They may hold text and dates, and their lengths may be random.
         ``theta`` is its own float array of shape (p,), in the prior's order, and ``rng`` is the
         `numpy.random.Generator` that all its randomness should come from.
     prior : dict

@@ -1,5 +1,6 @@
 """The bank that `fit` starts with: empty, an earlier fit's, or made from a user's table."""
 
+import contextlib
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,14 +11,18 @@ import numpy as np
 from fastmeta._base.containers import as_array
 from fastmeta._base.errors import ShapeError, SimulationWarning, warn
 from fastmeta._inference.api.from_simulations import as_theta
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.counts import has_counts, non_counts, with_counts
+from fastmeta._inference.data.examples import part_of_datasets, parts_of_pairs
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table, unstack
+from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.fitting.auto_statistics import contenders, pilot_statistics
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.simulate.results import FinishedBlock
+from fastmeta._inference.simulation.count_search import search_counts
 from fastmeta._inference.simulation.probe import LOOKS, Probe, probe, same_signature
 from fastmeta._inference.statistics.built_in import MAX_STATISTICS, built_in
 from fastmeta._inference.statistics.kinds import Statistics, as_observed, summarise_simulations
@@ -31,25 +36,53 @@ from fastmeta._inference.statistics.spec import (
 from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import cut
 
+_MAX_LOOKS_FOR_COUNTS = 64
+
 
 def probe_for(
     model: Model, data: Any, most: int, random: Collection[str] = (), bind: Bind = bind_statistics
 ) -> Probe:
-    """Probe a model. Data of another length are a reason to look for a random one."""
-    probed = probe(model, most, random, bind=bind)
-    if isinstance(probed.layout, Layout) and not model.size and most > probed.n_calls + 2:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # They come when the data are read.
-                probed.layout.pack(data, "data")
-        except ShapeError:
-            again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind)
-            return again._replace(n_calls=probed.n_calls + again.n_calls)
+    """Probe a model, and look further only where the data are unlike its first simulation.
+
+    Data of another length are a reason to look for a random one. So is a negative or fractional
+    value, where the simulation had a count, to look for another such value.
+    """
+    probed = probe(model, most, random, bind=bind, finds_counts=False)
+    is_short = most <= probed.n_calls + 2
+    if (
+        isinstance(probed.layout, Layout)
+        and not (model.size or is_short)
+        and not _read(probed.layout, data)
+    ):
+        again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind, finds_counts=False)
+        probed = again._replace(n_calls=probed.n_calls + again.n_calls)
+    layout, example = probed.layout, probed.example
+    hoped = with_counts(layout, Stack.of([example], layout.width), hopeful=True)
+    any_length = (
+        replace(layout, min_rows=1, max_rows=2**62) if isinstance(layout, Layout) else layout
+    )
+    if (
+        has_counts(hoped)
+        and (stack := _read(any_length, data))
+        and any(non_counts(hoped, stack, many=False))
+    ):
+        n_looks = min((most - probed.n_calls) // 2, _MAX_LOOKS_FOR_COUNTS)
+        layout, n_calls = search_counts(model, layout, example, n_looks)
+        return probed._replace(layout=layout, n_calls=probed.n_calls + n_calls)
     return probed
+
+
+def _read(layout: AnyLayout, data: Any) -> Stack | None:
+    """Try to read data. Errors and warnings come when they are read for good."""
+    with contextlib.suppress(ShapeError), warnings.catch_warnings(action="ignore"):
+        return Stack.of([layout.pack(data, "data")], layout.width)
+    return None
 
 
 def layout_without_probe(model: Model, data: Any, pair: Any) -> AnyLayout:
     """Learn the shape from the data and a user's ``(theta, data)``, where nothing is simulated."""
-    others, layout = unstack(pair[1], "simulations[1]"), None
+    name = "simulations[1]"
+    others, layout = unstack(pair[1], name), None
     sides = others[0] if model.inputs else others[:1]
     if all(map(is_table, sides)):
         lengths = {
@@ -57,10 +90,15 @@ def layout_without_probe(model: Model, data: Any, pair: Any) -> AnyLayout:
             for x in (sides if model.size or model.inputs else others)
         }
         if len(lengths) == 1 and (model.size or not model.inputs):
-            own = data if model.inputs else [data]
-            layout = Layout(tuple(Part.of(array, "data") for array in own), 1, 2**62)
-    examples, has_inputs = [*others, data], bool(model.inputs)
-    found = layout or NamedLayout.of(examples, "simulations[1]", has_inputs=has_inputs)
+            parts = (
+                parts_of_pairs(others, name) if model.inputs else (part_of_datasets(pair[1], name),)
+            )
+            layout = Layout(parts, 1, 2**62)
+    found: AnyLayout = layout or NamedLayout.of(others, name, has_inputs=bool(model.inputs))
+    if layout is None and not _read(found, data):  # The data may show that a length is random.
+        found = NamedLayout.of([*others, data], name, has_inputs=bool(model.inputs))
+    with warnings.catch_warnings(action="ignore"):  # They come when the simulations are added.
+        found = with_counts(found, found.stack(pair[1], name))
     return replace(found, missing=Missing.of(model.missing))
 
 
@@ -103,9 +141,7 @@ def reused_bank(
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     kind = with_functions(bank._kind, bank._layout, model.statistics)
     layout = bank._layout
-    table = read_with_gaps(
-        data, probed.layout if probed and isinstance(layout, Layout) else layout, kind
-    )
+    table = read_with_gaps(data, _layout_for_data(layout, probed), kind)
     if layout.missing != layout.missing.like(table):
         raise ValueError(
             "The simulations were given the gaps of other data, and keep only their statistics. "
@@ -130,6 +166,23 @@ def reused_bank(
     raw = RawValues.wanted_for(model.statistics, layout, table)
     bank = replace(bank, _raw=raw and raw.inheriting(bank._raw, table))
     return replace(bank, names=model.names, theta=theta, _kind=kind, _data=table, _signature=new)
+
+
+def _layout_for_data(kept: AnyLayout, probed: Probe | None) -> AnyLayout:
+    """Take the lengths and the counts from this model, and else read as the simulations were."""
+    if probed is None:
+        return kept
+    if isinstance(kept, NamedLayout):
+        counts = {x.name: x.part.counts for x in getattr(probed.layout, "arrays", ())}
+        arrays = (
+            replace(x, part=replace(x.part, counts=counts.get(x.name, ()))) for x in kept.arrays
+        )
+        return replace(kept, arrays=tuple(arrays))
+    if isinstance(probed.layout, Layout) and any(x.labelling.codings for x in kept.parts):
+        # Another prior may show other categories first, and so number them otherwise.
+        pairs = zip(kept.parts, probed.layout.parts, strict=False)
+        return replace(probed.layout, parts=tuple(replace(x, counts=y.counts) for x, y in pairs))
+    return probed.layout
 
 
 def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:

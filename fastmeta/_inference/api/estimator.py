@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from fastmeta._base.checks import as_count, as_level
+from fastmeta._base.errors import ShapeError
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.estimate import Estimate, require_model
+from fastmeta._inference.api.mean_only import MeanOnly, PointEstimate
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.campaign.budgets import DEFAULT_ROUNDS, PerRound
 from fastmeta._inference.campaign.from_estimator import refine_in_rounds
@@ -86,14 +90,20 @@ class Estimator:
         Estimate
             With ``mean`` and ``sd`` of shape (p,).
 
+        Raises
+        ------
+        ValueError
+            If it was not trained on data of this length. With ``method="linear"`` a supervised
+            model then gets an estimate that has only its mean.
+
         Warns
         -----
         MisfitWarning
-            If ``fit_p_value`` is under 0.01.
+            If ``fit_p_value`` is under 0.01, or a count is negative or not whole.
         MultimodalWarning
             If the posterior has several modes.
         """
-        return self._estimate_of(self._fitted.read(data, many=False))._warned()
+        return self._estimate_of(self._read(data, many=False))._warned()
 
     def estimate_many(self, datasets: Any) -> Estimate:
         """Estimate the parameters of many data sets at once.
@@ -105,6 +115,7 @@ class Estimator:
         datasets : array-like, sequence, dict or groups
             n data sets, along a leading axis or one by one. With a range of sizes, their lengths
             may differ. The keys of a dict, or of a table's ``groupby``, are kept in the result.
+            For a model with inputs, each group's columns hold both x and t.
 
         Returns
         -------
@@ -112,9 +123,7 @@ class Estimator:
             With a leading axis n on every numeric field.
         """
         keys, datasets = split_keys(datasets, self._fitted.layout)
-        return self._estimate_of(
-            self._fitted.read(datasets, many=True)._replace(keys=keys)
-        )._warned()
+        return self._estimate_of(self._read(datasets, many=True)._replace(keys=keys))._warned()
 
     def refine(
         self,
@@ -161,9 +170,9 @@ class Estimator:
             With ``converged`` and ``history`` set.
         """
         model, fitted = require_model(self.model, "refine"), self._fitted
-        # The rounds simulate at the data's own length, so it needs no warning.
         stack = read_observed(data, fitted.layout, fitted.statistics, many=False)
-        record = fitted.direct(stack, many=False, warns=False)
+        # The rounds simulate at the data's own length. Algorithm 2 keeps this estimator's spread.
+        record = fitted.direct(stack, many=False, warns=radius is not None)
         table, observed = stack.rows, record.summaries
         seed = root_seed(random_state, "refine")
         if radius is not None or literal:
@@ -310,9 +319,25 @@ class Estimator:
         width = self._fitted.statistics.width + len(self.names)
         require_memory(2 * n_simulations * width, "These simulations", "Lower n_simulations.")
 
+    def _read(self, data: Any, *, many: bool) -> Direct:
+        """Read data, which must have a length whose errors were measured in training."""
+        fitted = self._fitted
+        record = fitted.read(data, many=many)
+        length = record.summaries.other_length
+        if fitted.region and (lengths := record.summaries.lengths) is not None:
+            length = next((int(n) for n in lengths if n != fitted.error_curve.sizes[0]), 0)
+            record = record._replace(summaries=replace(record.summaries, other_length=length))
+        if length and not (fitted.method == "linear" and fitted.layout.n_inputs):
+            raise ShapeError(_other_length(fitted, length))
+        return record
+
     def _estimate_of(self, record: Direct) -> Estimate:
-        results = record.fitted.condition(record.summaries)
-        estimate = Estimate(self.model, record, *results, record.many, record.converged)
+        conditional, p_values = record.fitted.condition(record.summaries)
+        if length := record.summaries.other_length:
+            conditional = MeanOnly(conditional, _other_length(record.fitted, length))
+            p_values = np.full_like(p_values, np.nan)
+        kind: type[Estimate] = PointEstimate if length else Estimate
+        estimate = kind(self.model, record, conditional, p_values, record.many, record.converged)
         if record.fitted is self._fitted:
             vars(estimate)["estimator"] = self
         return estimate
@@ -325,3 +350,15 @@ class Estimator:
             f"{self._fitted.statistics.width:,} statistics ({self.statistics}), from "
             f"{self.n_simulations:,} simulations{failed}"
         )
+
+
+def _other_length(fitted: Fitted, length: int) -> str:
+    low, high = fitted.layout.min_rows, fitted.layout.max_rows
+    if fitted.region:
+        low = high = int(fitted.error_curve.sizes[0])
+    trained = f"{low:,} to {high:,}" if low < high else f"{low:,}"
+    return (
+        f"The data have {length:,} rows, but the estimator was trained on {trained}, and its sd "
+        "and intervals hold only there. Train a Model with a range of sizes, size=(low, high), "
+        "that covers your data; or use fit or refine, which simulate at their own length."
+    )

@@ -1,12 +1,12 @@
 """Data sets that come with keys: a dict of them, or the groups of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from fastmeta._base.containers import as_array, row_keys
-from fastmeta._base.labels import permutation
+from fastmeta._base.containers import as_array, columns_of, row_keys, select_columns
+from fastmeta._base.labels import loosely, permutation
 from fastmeta._inference.data.layout import is_block
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 
@@ -26,16 +26,36 @@ def split_keys(datasets: Any, layout: AnyLayout) -> tuple[Keys, Any]:
     if not type(datasets).__name__.endswith("GroupBy"):
         in_cells = hasattr(datasets, "shape") and not is_block(datasets)
         return tuple(row_keys(datasets)) or None if in_cells else None, datasets
-    pairs = [(key if isinstance(key, tuple) else (key,), group) for key, group in datasets]
-    named = arrays or (part.labels if part.ndim == 1 else part.columns)
+    pairs = [(key if isinstance(key, tuple) else (key,), group) for key, group in _groups(datasets)]
+    slots = layout.slots
+    named = all(slot.names for slot in slots) or (part.ndim == 1 and part.labels)
     keys, groups = (
         tuple(key[0] if len(key) == 1 else key for key, _ in pairs),
         [g for _, g in pairs],
     )
-    if groups and not named and len(shape := groups[0].shape) == 2 and shape[1] > part.width:
+    shape: tuple[int, ...] = getattr(groups[0], "shape", ()) if groups else ()
+    if not named and len(shape) == 2 and shape[1] > sum(slot.width for slot in slots):
+        wanted = {loosely(name) for slot in slots for name in (*slot.names, slot.hint)}
         kept = _value_columns(pairs[:_GROUPS_SEARCHED], shape[1])
-        groups = [as_array(group, kept) for group in groups]
+        kept += [i for i, name in enumerate(columns_of(groups[0])) if loosely(name) in wanted]
+        groups = [select_columns(group, sorted(set(kept))) for group in groups]
     return keys, groups
+
+
+def _groups(grouped: Any) -> Iterator[tuple[Any, Any]]:
+    """Give each key with its rows in order, also where the library itself only aggregates."""
+    kind = type(grouped).__name__
+    if kind == "TableGroupBy":  # Arrow's. It has no public way back to its table.
+        table, names = grouped._table, grouped.keys
+        rows: dict[Any, list[int]] = {}
+        for i, key in enumerate(zip(*(table[x].to_pylist() for x in names), strict=True)):
+            rows.setdefault(key, []).append(i)
+        return ((key, table.take(own)) for key, own in rows.items())
+    if kind == "LazyGroupBy" and hasattr(grouped, "all"):  # Of polars.
+        names, lists = grouped.agg().collect_schema().names(), grouped.all().collect()
+        table = lists.explode([name for name in lists.columns if name not in names])
+        return iter(table.group_by(names, maintain_order=True))
+    return iter(grouped)
 
 
 def _value_columns(pairs: list[tuple[tuple[Any, ...], Any]], width: int) -> list[int]:

@@ -1,20 +1,24 @@
 """The shape of a model's data sets, and their packing into one array."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_floats
-from fastmeta._base.containers import Labels, as_array, labels_of
+from fastmeta._base.containers import Labels, as_array, collected, labels_of
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.labels import by_name, permutation
+from fastmeta._inference.data.labelling import Labelling, in_shared_order
 from fastmeta._inference.data.missing import NO_GAPS, Missing
+from fastmeta._inference.data.pairs import Slot, is_pair, split_table
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._kernels.compile import Array
 
+ANY, WHOLE, COUNT = range(3)  # What an output's values can be. A count is whole, and from 0.
+FOR_OTHER_LENGTHS = "A Model with size=(low, high) serves every length in that range."
 _VALUES_PER_BATCH = 1 << 18
 
 
@@ -27,10 +31,28 @@ class Part:
     dtype: str
     columns: Labels = ()
     labels: Labels = ()  # The names of the rows, such as a Series has.
+    labelling: Labelling = field(default_factory=Labelling)
+    # Where known, `ANY`, `WHOLE` or `COUNT` for each column, or for each entry of a short list.
+    counts: tuple[int, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def learn(
+        cls,
+        examples: Sequence[Any],
+        name: str,
+        *,
+        stacked: bool = False,
+        paired: bool = False,
+        is_input: bool = False,
+    ) -> "Part":
+        """Describe some data sets, or if ``stacked`` those along the leading axis of each."""
+        own = Labelling.of(examples, stacked=stacked, paired=paired, is_input=is_input)
+        example = own.numbers_of(examples[0], name, stacked=stacked, paired=paired)
+        return replace(cls.of(example, name, stacked=stacked), labelling=own)
 
     @classmethod
     def of(cls, example: Any, name: str, *, stacked: bool = False) -> "Part":
-        """Describe an example, or if ``stacked`` the data sets along its leading axis."""
+        """Describe the shape of one example, whose values are numbers."""
         values = as_floats(example, name)
         values = np.atleast_1d(values[0] if stacked else values)
         if values.ndim > 2 or values.size == 0:
@@ -41,20 +63,40 @@ class Part:
         rows, columns, *_ = *labels_of(example)[stacked:], (), ()
         return cls(values.ndim, values[0].size, dtype or "float64", columns, rows)
 
-    def table(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
+    def slot(self, title: str) -> Slot:
+        """Say which columns of a larger table would fill it."""
+        own = self.labelling
+        return Slot(title, self.columns, own.name, self.width, takes_text=bool(own.codings))
+
+    def table(self, data: Any, name: str, warned: set[Labels], paired: bool = False) -> Array:
         """Return the values with rows first, and named ones in the simulator's order."""
-        values = self.ordered(data, name, warned)
+        values = self.ordered(data, name, warned, paired=paired)
         if values.shape == (1, len(self.labels)) and self.ndim == 1:  # One row of a table.
             return values.reshape(-1, 1)
         if values.shape == (len(self.columns),) and labels_of(data):  # One record.
             return values[None]
         return values.reshape(-1, 1) if values.ndim < 2 else values
 
-    def ordered(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
-        """Read one data set, or many along a leading axis, with labels matched."""
+    def ordered(
+        self,
+        data: Any,
+        name: str,
+        warned: set[Labels],
+        *,
+        ndim: int = 0,
+        stacked: bool = False,
+        paired: bool = False,
+    ) -> Array:
+        """Read one data set, or many ``stacked`` along a leading axis, with labels matched.
+
+        ``ndim`` is that of an array for which this is the table of rows.
+        """
         wanted = self.labels if self.ndim == 1 else self.columns
+        data = self.labelling.read(
+            data, ndim or self.ndim, self.columns, name, warned, stacked=stacked, paired=paired
+        )
         values = as_floats(by_name(data, wanted, name, warned), name)
-        if self.ndim == 2 and self.labels and len(axes := labels_of(data)) > 1:
+        if self.ndim == 2 and self.labels and not paired and len(axes := labels_of(data)) > 1:
             # Rows are often named after their subjects, so other names are no fault.
             turned = axes[-2] and permutation(axes[-1], self.labels)
             places = permutation(axes[-2], self.labels) or turned
@@ -71,6 +113,10 @@ class Part:
             if np.array_equal(cast, values):
                 return cast
         return np.array(values, order="C")
+
+    def decode(self, values: Array) -> Any:
+        """Give restored values their text and times back."""
+        return self.labelling.decode(values, self.columns)
 
 
 @dataclass(frozen=True)
@@ -110,6 +156,12 @@ class Layout:
         return labels if len(labels) > 1 else [""]
 
     @property
+    def slots(self) -> list[Slot]:
+        """What the columns of one table must fill."""
+        titles = ["the inputs", "the outputs"][-len(self.parts) :]
+        return [part.slot(title) for part, title in zip(self.parts, titles, strict=True)]
+
+    @property
     def batch_size(self) -> int:
         """How many data sets to hold at once, so that a batch stays in cache."""
         return max(1, _VALUES_PER_BATCH // (self.max_rows * self.width))
@@ -140,34 +192,45 @@ class Layout:
 
     def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
         """Check the shape of one data set, and return it as ``(rows, columns)``."""
-        if len(self.parts) == 2 and not (isinstance(data, tuple | list) and len(data) == 2):
-            raise ShapeError(f"{name} must be a pair (x, t), since the model has inputs.")
-        arrays = data if len(self.parts) == 2 else [data]
+        paired, warned = len(self.parts) == 2, set() if warned is None else warned
+        arrays = [data]
+        if paired:
+            arrays = (
+                list(map(collected, data)) if is_pair(data) else split_table(data, self.slots, name)
+            )
         tables, fits = [], True
         for part, one in zip(self.parts, arrays, strict=True):
-            tables.append(part.table(one, name, warned))
+            tables.append(part.table(one, name, warned, paired))
             fits &= tables[-1].shape == (len(tables[0]), part.width)
         if not fits or not self.min_rows <= len(tables[0]) <= self.max_rows:
             shape = " and ".join(str(as_array(array).shape) for array in arrays)
             raise ShapeError(
                 f"{name} has shape {shape}, but the model's data sets have shape {self.describe()}."
+                + self.parts[0].labelling.disagreement(arrays[0], name)
+                + f" {FOR_OTHER_LENGTHS}" * (paired and fits)
             )
-        return tables[0] if len(tables) == 1 else np.hstack(tables)
+        if not paired:
+            return tables[0]
+        given = [(part.labelling, one) for part, one in zip(self.parts, arrays, strict=True)]
+        return np.hstack(in_shared_order(tables, given, name))
 
-    def unpack(self, table: Array) -> Any:
-        """Return a packed data set as the simulator gave it, in arrays of its own."""
-        if len(self.parts) == 1:
-            return self.parts[0].restore(table)
-        x, t = np.hsplit(table, [self.n_inputs])
-        return self.parts[0].restore(x), self.parts[1].restore(t)
+    def unpack(self, table: Array, *, decoded: bool = False) -> Any:
+        """Return a packed data set in arrays of its own, with text and times if ``decoded``."""
+        tables = np.hsplit(table, [self.n_inputs]) if self.n_inputs else [table]
+        arrays = [
+            part.decode(part.restore(own)) if decoded else part.restore(own)
+            for part, own in zip(self.parts, tables, strict=True)
+        ]
+        return tuple(arrays) if self.n_inputs else arrays[0]
 
-    def stack(self, datasets: Any, name: str) -> Stack:
+    def stack(self, datasets: Any, name: str, warned: set[Labels] | None = None) -> Stack:
         """Check the shapes of many data sets, given along a leading axis or one by one."""
+        warned = set() if warned is None else warned
         if len(self.parts) == 1 and is_block(datasets):
-            return self._stack_block(self.parts[0].ordered(datasets, name), name)
+            values = self.parts[0].ordered(datasets, name, warned, stacked=True)
+            return self._stack_block(values, name)
         if not isinstance(datasets, Iterable):
             raise TypeError(f"{name} must be a sequence of data sets, not {datasets!r}.")
-        warned: set[Labels] = set()
         tables = [self.pack(data, f"{name}[{i}]", warned) for i, data in enumerate(datasets)]
         return Stack.of(tables, self.width)
 

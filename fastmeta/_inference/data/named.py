@@ -11,11 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._base.containers import Labels, as_array, labels_of
+from fastmeta._base.containers import Labels, as_array, is_xarray, labels_of
 from fastmeta._base.errors import ShapeError
-from fastmeta._inference.data.arrays import NamedArray, describe_arrays, keyed, pick
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._base.labels import loosely
+from fastmeta._inference.data.arrays import (
+    NamedArray,
+    describe_arrays,
+    keyed,
+    lengths_of,
+    pick,
+    pick_with_keys,
+)
+from fastmeta._inference.data.labelling import Labelling, in_shared_order
+from fastmeta._inference.data.layout import FOR_OTHER_LENGTHS, Layout, Part
 from fastmeta._inference.data.missing import NO_GAPS, Missing
+from fastmeta._inference.data.ordering import AxisKey
+from fastmeta._inference.data.pairs import Slot, is_pair, split_table
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._kernels.compile import Array
 
@@ -44,12 +55,10 @@ class NamedLayout:
         random: Collection[str] = (),
     ) -> "NamedLayout":
         """Learn from examples. Those of a range of ``sizes`` must have both its ends."""
-        sides = zip(*datasets, strict=True) if has_inputs else [datasets]
-        arrays = [
-            array
-            for side, is_input in zip(sides, [True, False][not has_inputs :], strict=True)
-            for array in describe_arrays(side, sizes, is_input, random, name)
-        ]
+        inputs, outputs = zip(*datasets, strict=True) if has_inputs else ((), datasets)
+        arrays = describe_arrays(inputs, sizes, True, random, name) if has_inputs else []
+        lengths = {lengths_of(pick(x, (own.key,), name)[0] for x in inputs) for own in arrays}
+        arrays += describe_arrays(outputs, sizes, False, random, name, lengths)
         if all(array.shape[:1] == (0,) for array in arrays if not array.is_input):
             raise ShapeError(f"{name} was empty in all of {len(datasets)} simulations.")
         if min(sizes) < max(sizes) and not any(array.length == "size" for array in arrays):
@@ -85,6 +94,11 @@ class NamedLayout:
         return [tuple(array.key for array in side) for side in sides if side]
 
     @property
+    def slots(self) -> list[Slot]:
+        """What the columns of one table must fill."""
+        return [array.slot for array in self.arrays]
+
+    @property
     def batch_size(self) -> int:
         """How many data sets to hold at once."""
         n_values = sum(array.rows(self.max_rows) * array.part.width for array in self.arrays)
@@ -115,14 +129,55 @@ class NamedLayout:
 
     def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
         """Check one data set, and return it as a column."""
-        if self.n_inputs and not (isinstance(data, tuple | list) and len(data) == 2):
-            raise ShapeError(f"{name} must be a pair (x, t), of the inputs and then the outputs.")
-        sides = zip(data if self.n_inputs else [data], self.keys, strict=True)
-        given = [one for side, keys in sides for one in pick(side, keys, name)]
+        return self.join(self.read(data, name, set() if warned is None else warned), name)
+
+    def read(self, data: Any, name: str, warned: set[Labels]) -> list[Array]:
+        """Return the values of each array, with its shape checked and its labels matched."""
+        given = self._given(data, name)
+        # Outputs that are as long as an input have a row for each of its rows, and move with it.
+        lengths = lengths_of(given) if self.n_inputs else ()
+        paired: dict[int, list[int]] = {n: [] for n in lengths[: self.n_inputs] if n > 1}
+        values = []
+        for i, (array, one) in enumerate(zip(self.arrays, given, strict=True)):
+            title = f"{name}'s {array.name}" if array.key or array.is_input else name
+            has_own_order = any(key.axis == 0 for key in array.part.labelling.keys)
+            follows = bool(paired) and lengths[i] in paired and not has_own_order
+            values.append(array.read(one, title, warned, follows))
+            if follows and len(values[i]) == lengths[i]:
+                paired[lengths[i]].append(i)
+        for places in paired.values():
+            labelled = [(self.arrays[i].part.labelling, given[i]) for i in places]
+            ordered = in_shared_order([values[i] for i in places], labelled, name)
+            for i, own in zip(places, ordered, strict=True):
+                values[i] = own
+        return values
+
+    def _given(self, data: Any, name: str) -> list[Any]:
+        """Find each array in a user's data."""
+        if self.n_inputs and not is_pair(data):
+            return split_table(data, self.slots, name)
+        given = []
+        for side, keys in zip(data if self.n_inputs else [data], self.keys, strict=True):
+            is_ready = type(side) is dict and len(side) == len(keys) and self._is_in_order(side)
+            given += (pick if is_ready else pick_with_keys)(side, keys, name)
+        return given
+
+    @functools.cached_property
+    def _neighbour_keys(self) -> set[AxisKey]:
+        """The arrays, such as a grid of times, that order the rows of others."""
+        return {key for part in self.parts for key in part.labelling.keys if key.is_column}
+
+    def _is_in_order(self, arrays: dict[str, Any]) -> bool:
+        """Spare each of the simulator's own dicts the search for an order."""
+        return all(
+            key.values and np.array_equal(arrays.get(key.name, ()), key.array)
+            for key in self._neighbour_keys
+        )
+
+    def join(self, arrays: Sequence[Array], name: str) -> Array:
+        """Check that the arrays of one data set have one size, and return them as a column."""
         header, values, sizes = [self.max_rows], [], set()
-        for array, one in zip(self.arrays, given, strict=True):
-            alone = not array.key and not array.is_input
-            own = array.read(one, name if alone else f"{name}'s {array.name}", warned)
+        for array, own in zip(self.arrays, arrays, strict=True):
             header.append(own.size // array.part.width)
             values.append(own.ravel())
             if array.length == "size":
@@ -131,28 +186,40 @@ class NamedLayout:
         if len(sizes) > 1 or not self.min_rows <= header[0] <= self.max_rows:
             raise ShapeError(
                 f"{name} has arrays of {sorted(sizes)} rows, but the model's data sets have shape "
-                f"{self.describe()}."
+                f"{self.describe()}." + f" {FOR_OTHER_LENGTHS}" * (len(sizes) == 1)
             )
         return np.concatenate([header, *values])[:, None]
 
-    def unpack(self, table: Array) -> Any:
-        """Return a packed data set as the simulator gave it, in arrays of its own."""
+    def unpack(self, table: Array, *, decoded: bool = False) -> Any:
+        """Return a packed data set in arrays of its own, with text and times if ``decoded``."""
         edges = self.edges(table[None])[0]
         values = (
-            array.restore(table[edges[i] : edges[i + 1]]) for i, array in enumerate(self.arrays)
+            array.restore(table[edges[i] : edges[i + 1]], decoded)
+            for i, array in enumerate(self.arrays)
         )
         sides = [{key: next(values) for key in keys} for keys in self.keys]
         sides = [side.get("", side) for side in sides]
         return tuple(sides) if self.n_inputs else sides[0]
 
-    def stack(self, datasets: Any, name: str) -> Stack:
+    def stack(self, datasets: Any, name: str, warned: set[Labels] | None = None) -> Stack:
         """Check many data sets, given one by one, or as a dict of arrays with a leading axis."""
-        warned: set[Labels] = set()
+        warned = set() if warned is None else warned
         tables = (
             self.pack(data, f"{name}[{i}]", warned)
-            for i, data in enumerate(unstack(datasets, name))
+            for i, data in enumerate(self.unstack(datasets, name))
         )
         return Stack.of(list(tables), 1)
+
+    def unstack(self, datasets: Any, name: str) -> list[Any]:
+        """List the data sets. Named dimensions show which axis runs over them."""
+        own = {loosely(array.key): array.part.labelling for array in self.arrays}
+
+        def turned(key: Any, values: Any) -> Any:
+            return own.get(loosely(str(key)), Labelling()).turned(values, stacked=True)
+
+        if isinstance(datasets, Mapping):
+            return unstack({key: turned(key, values) for key, values in datasets.items()}, name)
+        return unstack(turned("", datasets), name)
 
     def input_twin(self, index: int) -> int | None:
         """Find the input whose random length an output has always had."""
@@ -181,7 +248,7 @@ def _with_twins(arrays: list[NamedArray], pairs: Sequence[Any], name: str) -> li
     for i, array in enumerate(arrays):
         if array.length == "random":
             seen = (pick(pair[not array.is_input], (array.key,), name)[0] for pair in pairs)
-            lengths = tuple(len(np.atleast_1d(as_array(each))) for each in seen)
+            lengths = lengths_of(seen)
             telling = len(set(lengths)) >= _LENGTHS_TO_TELL_TWINS
             arrays[i] = replace(array, twin=firsts.setdefault(lengths, array.name) * telling)
     return arrays
@@ -209,7 +276,7 @@ def unstack(datasets: Any, name: str) -> list[Any]:
                 f"{sorted(counts)}."
             )
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    if len(labels_of(datasets)) > 1:
+    if len(labels_of(datasets)) > 1 and not is_xarray(datasets):
         datasets = as_array(datasets)
     if not isinstance(datasets, Iterable) or getattr(datasets, "shape", None) == ():
         raise ShapeError(f"{name} needs a leading axis over data sets, but is {datasets!r}.")

@@ -20,6 +20,7 @@ class Summaries:
 
     values: Array  # (n, d)
     conditions: Mapping[str, int]
+    other_length: int = 0  # That of a data set among them, if the estimator was not trained on it.
 
     def __len__(self) -> int:
         return len(self.values)

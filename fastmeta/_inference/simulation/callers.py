@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numba.core.errors import TypingError
 
-from fastmeta._base.containers import as_array
+from fastmeta._base.containers import Labels, as_array
 from fastmeta._base.errors import LengthError, ShapeError
 from fastmeta._base.row_errors import run_resuming
+from fastmeta._inference.data.coding import NEW_CATEGORIES
 from fastmeta._inference.data.layout import Layout, is_block
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.model import Model
@@ -46,6 +47,7 @@ class PlainCaller:
     def __init__(self, model: Model, layout: Any) -> None:
         self.model = model
         self.layout = layout
+        self._warned: set[Labels] = {NEW_CATEGORIES}
 
     def fill(self, job: Job) -> None:
         """Write a data set, or a NaN, for each row of the job."""
@@ -64,10 +66,12 @@ class PlainCaller:
     def _put(self, job: Job, row: int, result: Any) -> None:
         theta, out = job.theta[row], job.out[row, : job.sizes[row]]
         try:
-            table = self.layout.of_length(len(out)).pack(result, "The simulator's output")
+            table = self.layout.of_length(len(out)).pack(
+                result, "The simulator's output", self._warned
+            )
         except ValueError as error:
             if not is_failure(result[1] if self.model.inputs else result):
-                raise self._changed_shape(theta, str(error), _shape_of(result)) from None
+                raise self._changed_shape(theta, str(error), self._shape_of(result)) from None
             out[0, 0] = np.inf
         else:
             out[:] = table
@@ -86,12 +90,12 @@ class PlainCaller:
             else ShapeError(message)
         )
 
-
-def _shape_of(result: Any) -> tuple[int, ...]:
-    try:
-        return as_array(result).shape
-    except ValueError:
-        return ()
+    def _shape_of(self, result: Any) -> tuple[int, ...]:
+        """Return the shape of a result's values, without the columns that only label its rows."""
+        try:
+            return as_array(self.layout.parts[-1].labelling.numbers_of(result, "result")).shape
+        except ValueError:
+            return ()
 
 
 def changed_shape(model: Model, theta: Array, detail: str) -> str:
@@ -189,11 +193,11 @@ class BatchedCaller(PlainCaller):
     def _put_batch(self, job: Job, result: Any, start: int, stop: int) -> None:
         require_batch(result, stop - start)
         try:
-            rows = self.layout.stack(result, "The simulator's output").rows
+            rows = self.layout.stack(result, "The simulator's output", self._warned).rows
         except ShapeError as error:
             if is_block(result):
                 raise
-            shape = max(map(_shape_of, result))
+            shape = max(map(self._shape_of, result))
             raise self._changed_shape(job.theta[start], str(error), shape) from None
         job.out[start:stop] = rows.reshape(stop - start, -1, self.layout.width)
 
@@ -203,7 +207,7 @@ class NamedCaller(PlainCaller):
 
     def _put(self, job: Job, row: int, result: Any) -> None:
         try:
-            job.out[row] = self.layout.pack(result, "The simulator's output")
+            job.out[row] = self.layout.pack(result, "The simulator's output", self._warned)
         except ValueError as error:
             output = result[1] if self.model.inputs else result
             if isinstance(output, Mapping) or not is_failure(output):
@@ -229,7 +233,12 @@ def choose_caller(model: Model, layout: AnyLayout, inputs: GivenInputs | None) -
     if model.batched:
         return BatchedCaller(model, layout)
     draws_inputs = model.inputs is not None and given is None
-    if is_compiled(model.simulate) and (not draws_inputs or is_compiled(model.inputs)):
+    is_coded = any(part.labelling.codings for part in layout.parts)
+    if (
+        is_compiled(model.simulate)
+        and not is_coded
+        and (not draws_inputs or is_compiled(model.inputs))
+    ):
         try:
             return CompiledCaller(model, layout, given)
         except TypingError:  # It returns something that only Python can make an array of.

@@ -43,6 +43,7 @@ def given_inputs(
     """Take the inputs of a packed data set, if there is one and its model has inputs."""
     if data is None or not layout.n_inputs:
         return None
+    inputs = layout.unpack(data, decoded=True)[0]
     if isinstance(layout, NamedLayout):
-        return GivenInputs(layout.unpack(data)[0], layout.length_of(data), False, whole=True)
-    return GivenInputs(layout.unpack(data)[0], int(np.clip(len(data), *model._sizes)), resampled)
+        return GivenInputs(inputs, layout.length_of(data), False, whole=True)
+    return GivenInputs(inputs, int(np.clip(len(data), *model._sizes)), resampled)

@@ -133,8 +133,8 @@ def _checked_inputs(inputs: Any, layout: NamedLayout) -> Any:
     x = {}
     for array, one in zip(layout.arrays, pick(inputs, layout.keys[0], "inputs"), strict=False):
         name = f"inputs[{array.key!r}]" if array.key else "inputs"
-        require_finite(values := array.read(one, name, None), name)
-        x[array.key] = array.restore(values)
+        require_finite(values := array.read(one, name, set(), paired=True), name)
+        x[array.key] = array.restore(values, decoded=True)
     return x.get("", x)
 
 

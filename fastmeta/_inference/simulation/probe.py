@@ -1,16 +1,21 @@
 """A few first simulations, which show the shape of the data and that the model runs."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.errors import NumbaError
 
-from fastmeta._base.checks import as_floats
+from fastmeta._base.containers import columns_in
 from fastmeta._base.errors import ShapeError, SimulationError, SimulationWarning, warn
 from fastmeta._inference.data.arrays import keyed
+from fastmeta._inference.data.coding import NEW_CATEGORIES
+from fastmeta._inference.data.examples import parts_of_pairs
+from fastmeta._inference.data.labelling import Labelling, rough_numbers
 from fastmeta._inference.data.layout import Layout, Part, is_block
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table
@@ -24,6 +29,7 @@ from fastmeta._inference.simulation.call import (
     statistics_error,
 )
 from fastmeta._inference.simulation.callers import changed_shape
+from fastmeta._inference.simulation.count_search import search_counts
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import Bind, bind_statistics
 from fastmeta._kernels.compile import Array
@@ -31,6 +37,7 @@ from fastmeta._runs.seeds import root_seed, stream
 
 LOOKS = 12  # The examples from which random lengths are told.
 _MAX_PROBES = 300
+_LOOKS_FOR_COUNTS, _LOOKS_FOR_AN_INDEX = 24, 3
 _OUTPUT = "The simulator's output"
 
 
@@ -42,6 +49,7 @@ class Probe(NamedTuple):
     signature: Array  # The first one's θ and first values, by which a changed model is noticed.
     n_calls: int
     call: Call
+    example: Array  # One packed data set.
 
 
 class _Example(NamedTuple):
@@ -57,11 +65,13 @@ def probe(
     random: Collection[str] = (),
     looks: int = 1,
     bind: Bind = bind_statistics,
+    finds_counts: bool = True,
 ) -> Probe:
     """Simulate, from a fixed seed, until one data set and its statistics are finite.
 
     One table is taken to keep its shape, unless more ``looks`` show otherwise. ``random`` names
-    arrays whose length is already known to change.
+    arrays whose length is already known to change. ``finds_counts`` spends a few more simulations
+    on a model whose outputs may be counts.
     """
     search = _Search(model, min(most, _MAX_PROBES))
     for first in search:
@@ -70,23 +80,29 @@ def probe(
         if not is_plain or (looks > 1 and not model.size):
             examples += search.more(first)
             is_plain &= len({each.arrays[-1].shape for each in examples}) == 1
+        elif _has_labels(first):
+            examples += search.more(first, partial(_has_keys, model))
+            is_plain &= bool(model.size) or len({x.arrays[-1].shape for x in examples}) == 1
         try:
-            layout, table = _plain(first) if is_plain else _named(examples, random)
+            layout, table = _plain(examples) if is_plain else _named(examples, random)
         except ValueError as error:
             raise ShapeError(str(error)) from None
-        layout = replace(layout, missing=Missing.of(model.missing))
+        layout = replace(_with_name_of_inputs(model, layout), missing=Missing.of(model.missing))
+        if finds_counts:
+            layout, n_calls = search_counts(model, layout, table, _LOOKS_FOR_COUNTS)
+            search.n_calls += n_calls
         try:
             candidates = bind(model.statistics, layout, table)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
-            theta, data = np.ravel(first.call.theta), layout.unpack(table)
+            theta, data = np.ravel(first.call.theta), layout.unpack(table, decoded=True)
             search.skip(statistics_error(model, theta, data, error), error)
             continue
         if candidates:
             values = table.ravel() if is_plain else np.concatenate(first.arrays, axis=None)
             signature = np.append(first.call.theta, np.nan_to_num(values[:1000]))
-            return Probe(layout, candidates, signature, search.n_calls, first.call)
+            return Probe(layout, candidates, signature, search.n_calls, first.call, table)
     last_error = search.last_error
     cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
     advice = ' If NaN is data, pass missing="simulated".' * (not last_error and not model.missing)
@@ -122,14 +138,19 @@ class _Search:
     def __iter__(self) -> Iterator[_Example]:
         return filter(None, (self._run(call, check_seed=True) for call in self._calls))
 
-    def more(self, first: _Example) -> list[_Example]:
-        """Go on until every array has shown a row. The second example has the least size."""
+    def more(
+        self, first: _Example, in_doubt: Callable[[list[_Example]], bool] = bool
+    ) -> list[_Example]:
+        """Go on until every array has shown a row, or nothing is ``in_doubt``.
+
+        The second example has the least size.
+        """
         examples = [first]
         for call in self._calls:
             size = self.model._sizes[len(examples) > 1]
             examples += filter(None, [self._run(replace(call, size=size), check_seed=False)])
             sizes = zip(*([x.size for x in each.arrays] for each in examples), strict=False)
-            if len(examples) >= LOOKS and all(map(any, sizes)):
+            if (len(examples) >= LOOKS and all(map(any, sizes))) or not in_doubt(examples):
                 break
         return examples[1:]
 
@@ -162,12 +183,16 @@ def _example(call: Call, result: Any) -> _Example | None:
     model = call.model
     if (result[1] if model.inputs else result) is None:
         raise ShapeError("The simulator returned None. It must return a data set.")
+    if isinstance(result, str):  # More likely a message or a file's name than one category.
+        raise ShapeError(f"The simulator must return real numbers or a table, not {result!r}.")
     try:
         if model.batched and not isinstance(result, Mapping):
             require_batch(result, 1)
         data = split_batch(result, 1)[0] if model.batched else result
         sides = data if model.inputs else [data]
-        arrays = [as_floats(x, _OUTPUT) for side in sides for x in keyed(side, _OUTPUT).values()]
+        arrays = [
+            rough_numbers(x, _OUTPUT) for side in sides for x in keyed(side, _OUTPUT).values()
+        ]
     except ValueError as error:
         raise ShapeError(str(error)) from None
     gave_up = not isinstance(sides[-1], Mapping) and arrays[-1].size and is_failure(arrays[-1])
@@ -186,11 +211,59 @@ def _is_plain(example: _Example) -> bool:
     return all(map(is_table, example.data)) and rows == {model._sizes[1]}
 
 
-def _plain(example: _Example) -> tuple[AnyLayout, Array]:
+def _has_labels(example: _Example) -> bool:
+    """Tell whether one table leaves open what orders its rows, or what categories it has."""
+    model = example.call.model
+    if model.inputs:
+        return any(Labelling.of([side], paired=True).codings for side in example.data)
+    stacked = model.batched and is_block(example.result)
+    own = Labelling.of([example.result if stacked else example.data], stacked=stacked)
+    columns = () if stacked else columns_in(example.data)
+    is_table_of_rows = len(columns) > 1 and len(columns[0][1]) > 1
+    return own.looks_needed or is_table_of_rows
+
+
+def _has_keys(model: Model, examples: list[_Example]) -> bool:
+    """Tell whether more examples could show more. A column may be the same twice by chance."""
+    same_size = [x for x in examples if x.call.size == examples[0].call.size]
+    if model.inputs or len(same_size) < 2:
+        return True
+    stacked = model.batched and is_block(examples[0].result)
+    own = Labelling.of([x.result if stacked else x.data for x in same_size], stacked=stacked)
+    return (
+        bool(own.codings)
+        or any(key.is_column for key in own.keys)
+        or (bool(own.keys) and len(same_size) < _LOOKS_FOR_AN_INDEX)
+    )
+
+
+def _with_name_of_inputs(model: Model, layout: AnyLayout) -> AnyLayout:
+    """Let inputs that have no name go by that of the simulator's third argument."""
+    part = layout.parts[0]
+    if not model.inputs or part.labelling.name:
+        return layout
+    try:
+        name = list(
+            inspect.signature(getattr(model.simulate, "py_func", model.simulate)).parameters
+        )[2]
+    except (ValueError, IndexError):  # It comes from a C extension, or takes *args.
+        return layout
+    part = replace(part, labelling=replace(part.labelling, name=name))
+    if isinstance(layout, NamedLayout):
+        return replace(layout, arrays=(replace(layout.arrays[0], part=part), *layout.arrays[1:]))
+    return replace(layout, parts=(part, *layout.parts[1:]))
+
+
+def _plain(examples: list[_Example]) -> tuple[AnyLayout, Array]:
+    example = examples[0]
     model, result = example.call.model, example.result
     stacked = model.batched and is_block(result)
-    sides = [result] if stacked else example.data if model.inputs else [example.data]
-    parts = tuple(Part.of(side, _OUTPUT, stacked=stacked) for side in sides)
+    seen = [each.result if stacked else each.data for each in examples]
+    parts = (
+        parts_of_pairs(seen, _OUTPUT)
+        if model.inputs
+        else (Part.learn(seen, _OUTPUT, stacked=stacked),)
+    )
     rows = len(np.atleast_1d(example.arrays[0]))
     if model.size and rows != model._sizes[1]:
         raise ShapeError(f"The model was asked for n={model._sizes[1]} rows, but gave {rows}.")
@@ -208,7 +281,7 @@ def _named(examples: list[_Example], random: Collection[str]) -> tuple[AnyLayout
     tables = []
     for example in examples:
         try:
-            tables.append(layout.pack(example.data, _OUTPUT))
+            tables.append(layout.pack(example.data, _OUTPUT, {NEW_CATEGORIES}))
         except ShapeError as error:
             theta = np.ravel(example.call.theta)
             raise ShapeError(changed_shape(example.call.model, theta, str(error))) from None

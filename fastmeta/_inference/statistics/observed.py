@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import require_finite
-from fastmeta._base.containers import labels_of
+from fastmeta._base.containers import Labels, labels_of
 from fastmeta._base.errors import MissingDataWarning, ShapeError, warn
-from fastmeta._inference.data.layout import Layout, is_block
+from fastmeta._inference.data.counts import warn_of_non_counts
+from fastmeta._inference.data.layout import FOR_OTHER_LENGTHS, Layout, is_block
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.summaries import Summaries
@@ -20,6 +21,7 @@ from fastmeta._inference.statistics.kinds import (
     members_of,
 )
 from fastmeta._inference.statistics.moments import MomentStatistics
+from fastmeta._inference.statistics.of_arrays import OfArrays
 from fastmeta._kernels.compile import Array
 
 _FOR_GAPS = (
@@ -31,27 +33,28 @@ _FOR_GAPS = (
 def summarise_observed(
     stack: Stack, layout: AnyLayout, statistics: Statistics, *, many: bool, warns: bool
 ) -> Summaries:
-    """Return the statistics of what `read_observed` gave. ``warns`` is of other lengths."""
-    if warns and isinstance(layout, Layout) and _has_strays(stack, layout):
-        warn(
-            f"The data's length differs from the model's, {layout.describe()}. The mean still "
-            "serves, but the sd, the intervals and the fit p-value are those of the model's size. "
-            "For calibrated ones, train with size=(low, high) around the data's length.",
-            UserWarning,
-        )
+    """Return the statistics of what `read_observed` gave. ``warns`` marks other lengths."""
     table = stack.summarise(statistics) if len(stack) else np.empty((0, statistics.width))
     require_finite(table if many else table[0], "The statistics of the data")
-    return as_summaries(statistics, table if table.flags.carray else table.copy())
+    summaries = as_summaries(statistics, table if table.flags.carray else table.copy())
+    if warns and isinstance(layout, Layout) and _has_strays(stack, layout):
+        least, most = stack.extremes
+        length = int(least if least < layout.min_rows else most)
+        return dataclasses.replace(summaries, other_length=length)
+    return summaries
 
 
 def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many: bool) -> Stack:
     """Check one data set, or many, for an estimator."""
     members = members_of(statistics)
+    if isinstance(layout, NamedLayout) and (samples := _samples_among(members, layout)):
+        return _read_samples(data, layout, samples, many)
     independent = any(isinstance(m, Family) and m.name == "iid" for m in members) and not any(
         m.name in ("raw", "series") for m in members
     )
     # Gaps may shorten a sample into the range, so its length is checked once they are gone.
     stack = _packed(data, layout, many, independent or _serves_any_length(layout, statistics))
+    warn_of_non_counts(layout, stack, many)
     finite = np.count_nonzero(np.isfinite(stack.rows)) == stack.rows.size
     if independent and (not finite or _has_strays(stack, layout)):
         stack = _without_gaps(stack, layout, many, finite)
@@ -67,6 +70,7 @@ def read_with_gaps(data: Any, layout: AnyLayout, statistics: Statistics | None) 
         data, layout, False, bool(statistics and _serves_any_length(layout, statistics))
     )
     _check_gaps(stack, layout, many=False, allowed=True)
+    warn_of_non_counts(layout, stack, many=False)
     return stack.rows
 
 
@@ -183,19 +187,80 @@ def _without_gaps(stack: Stack, layout: AnyLayout, many: bool, finite: bool) -> 
     counts = np.zeros(len(stack), int) if finite else stack.count(gaps)
     lengths = stack.lengths - counts
     for i in np.flatnonzero((lengths < layout.min_rows) | (lengths > layout.max_rows))[:1]:
-        name, n_gaps = f"datasets[{i}]" if many else "data", counts[i]
-        raise ShapeError(
-            f"{name} has {lengths[i]:,} rows"
-            + f" once {n_gaps:,} with NaN are left out" * bool(n_gaps)
-            + f", but the model's data sets have shape {layout.describe()}. A Model with "
-            "size=(low, high) serves every length in that range." + f" {_FOR_GAPS}" * bool(n_gaps)
-        )
-    if not gaps.any():
-        return stack
-    where = f" of {np.count_nonzero(counts):,} data sets" * many
-    warn(
-        f"{gaps.sum():,} rows with NaN were left out{where}. "
-        "That is right only if they are missing at random.",
-        MissingDataWarning,
+        raise _wrong_length(f"datasets[{i}]" if many else "data", lengths[i], counts[i], layout)
+    _warn_of_dropped(counts, many)
+    return Stack(stack.rows[~gaps], lengths) if gaps.any() else stack
+
+
+def _samples_among(members: list[Statistics], layout: NamedLayout) -> list[list[int]]:
+    """Gather the arrays that are read as independent draws. Those of one length lose the same rows.
+
+    Of an array of random length the count is data, so none of its rows may be left out.
+    """
+    if layout.missing:
+        return []
+    own = [member for member in members if isinstance(member, OfArrays)]
+    drawn = {
+        i for x in own if isinstance(x.inner, Family) and x.inner.name == "iid" for i in x.group
+    }
+    drawn -= {i for x in own if x.inner.name in ("raw", "series") for i in x.group}
+    groups: dict[int, list[int]] = {}
+    for i, array in enumerate(layout.arrays):
+        if array.shape and array.length != "random":
+            groups.setdefault(0 if array.length == "size" else array.shape[0], []).append(i)
+    return [group for group in groups.values() if drawn.issuperset(group)]
+
+
+def _read_samples(data: Any, layout: NamedLayout, samples: list[list[int]], many: bool) -> Stack:
+    """Read named data, without the rows of these samples that have NaN."""
+    arrays = list(layout.arrays)
+    for i in (i for group in samples for i in group):
+        arrays[i] = dataclasses.replace(arrays[i], length="random")
+    loose = dataclasses.replace(layout, arrays=tuple(arrays))
+    datasets, tables = layout.unstack(data, "datasets") if many else [data], []
+    counts = np.zeros(len(datasets), int)
+    warned: set[Labels] = set()
+    for j, each in enumerate(datasets):
+        name = f"datasets[{j}]" if many else "data"
+        values = loose.read(each, name, warned)
+        for group in samples:
+            if len(lengths := {len(values[i]) for i in group}) > 1:
+                raise ShapeError(
+                    f"{name} has arrays of {sorted(lengths)} rows, but the model's data sets have "
+                    f"shape {layout.describe()}."
+                )
+            marks = [np.isnan(values[i]).any(axis=tuple(range(1, values[i].ndim))) for i in group]
+            gaps, first = np.logical_or.reduce(marks), layout.arrays[group[0]]
+            low, high = layout.min_rows, layout.max_rows
+            low, high = (low, high) if first.length == "size" else first.shape[:1] * 2
+            if not low <= len(gaps) - gaps.sum() <= high:
+                raise _wrong_length(name, len(gaps) - gaps.sum(), gaps.sum(), layout)
+            counts[j] += gaps.sum()
+            for i in group:
+                values[i] = values[i][~gaps]
+        tables.append(layout.join(values, name))
+    stack = Stack.of(tables, 1)
+    _require_a_row_per_input(stack, layout, many)
+    _check_gaps(stack, layout, many, allowed=False)
+    _warn_of_dropped(counts, many)
+    warn_of_non_counts(layout, stack, many)
+    return stack
+
+
+def _wrong_length(name: str, length: int, n_gaps: int, layout: AnyLayout) -> ShapeError:
+    return ShapeError(
+        f"{name} has {length:,} rows"
+        + f" once {n_gaps:,} with NaN are left out" * bool(n_gaps)
+        + f", but the model's data sets have shape {layout.describe()}. {FOR_OTHER_LENGTHS}"
+        + f" {_FOR_GAPS}" * bool(n_gaps)
     )
-    return Stack(stack.rows[~gaps], lengths)
+
+
+def _warn_of_dropped(counts: Array, many: bool) -> None:
+    if counts.any():
+        where = f" of {np.count_nonzero(counts):,} data sets" * many
+        warn(
+            f"{counts.sum():,} rows with NaN were left out{where}. "
+            "That is right only if they are missing at random.",
+            MissingDataWarning,
+        )

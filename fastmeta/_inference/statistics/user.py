@@ -31,7 +31,9 @@ class UserStatistics:
         self.name = str(getattr(function, "__name__", type(function).__name__))
         self.names = [f"{self.name}[{i}]" for i in range(self.width)]
         self._compiled = is_compiled(function) and len(layout.parts) == 1
-        self._compiled &= not isinstance(layout, NamedLayout)
+        self._compiled &= (
+            not isinstance(layout, NamedLayout) and not layout.parts[0].labelling.codings
+        )
         self._loops: dict[np.dtype[Any], Callable[..., bool]] = {}
         self._lock = threading.Lock()
 
@@ -108,7 +110,7 @@ class UserStatistics:
 def _evaluate(function: Callable[[Any], Any], layout: AnyLayout, table: Array) -> Array:
     if isinstance(layout, NamedLayout) and layout.keys != [("",)]:  # Numba takes no Python dict.
         function = getattr(function, "py_func", function)
-    result = function(layout.unpack(table))
+    result = function(layout.unpack(table, decoded=True))
     if result is None:
         raise ShapeError("The statistics function returned None. It must return a 1-D array.")
     try:

@@ -65,6 +65,7 @@ def _estimate(stored: Stored) -> SavedEstimate:
     lambda own: {
         **fields("fitted", "many", "converged", "n_simulated", "data")(own),
         "statistics": own.summaries.values,
+        "other_length": own.summaries.other_length,
         "keys": _keys_as_text(own.keys),
     },
     Direct,
@@ -76,6 +77,8 @@ def _direct(stored: Stored) -> Direct:
         as_summaries(fitted.statistics, values),
         as_count(stored["n_simulated"], "n", 0),
     )
+    other_length = as_count(stored.entry.get("other_length", 0), "other_length", 0)
+    summaries = replace(summaries, other_length=other_length)
     many, converged = bool(stored["many"]), converged and bool(converged)
     data = stored.optional("data", None, fitted.layout.width, finite=False)
     return Direct(fitted, summaries, many, converged, count, _keys(stored, len(values)), data)

@@ -142,13 +142,13 @@ def test_one_long_data_set_pads_no_other():
         return theta[0] + theta[1] * x + rng.normal(0, 0.1, len(x))
 
     model = fm.Model(simulate, PRIOR, inputs=lambda rng, n: rng.normal(size=n), size=10)
-    estimator, rng = fm.train(model, n_simulations=1_000, random_state=0), np.random.default_rng(0)
+    estimator = fm.train(model, n_simulations=1_000, method="linear", random_state=0)
+    rng = np.random.default_rng(0)
     inputs = [rng.normal(size=n) for n in [10] * 1_000 + [50_000] + [10] * 1_000]
     datasets = [(x, simulate([0.3, 0.6], rng, x)) for x in inputs]
-    with pytest.warns(UserWarning, match="length differs"):
-        alone = estimator.estimate(datasets[1_000])
-        tracemalloc.start()
-        many = estimator.estimate_many(datasets)
+    alone = estimator.estimate(datasets[1_000])
+    tracemalloc.start()
+    many = estimator.estimate_many(datasets)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * 16 * sum(map(len, inputs))

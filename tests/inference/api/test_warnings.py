@@ -50,20 +50,6 @@ def test_noise_of_each_rows_own_passes(simulate):
     assert train(simulate).report().explained[0] > 0.2
 
 
-@pytest.mark.parametrize("method", ["local", "linear"])
-def test_another_length_warns(method):
-    model = fm.Model(
-        lambda theta, rng, x: rng.normal(theta[0] * x),
-        {"a": (-2, 2)},
-        inputs=lambda rng, n: rng.normal(size=n),
-        size=20,
-    )
-    estimator = fm.train(model, n_simulations=500, method=method, random_state=0)
-    x, noise = np.random.default_rng(0).normal(size=(2, 80))
-    with pytest.warns(UserWarning, match="length differs"):
-        estimator.estimate((x, x + noise))
-
-
 def mixture(theta, rng):
     return rng.normal(np.where(rng.random((len(theta), 30)) < 0.5, theta[:, :1], theta[:, 1:]), 0.5)
 

@@ -8,10 +8,7 @@ from bench import zelinka_table1 as table1
 from bench.zelinka_fixed_points import unit_estimator, unit_problem
 
 # The units add no noise, so real data are rightly called unlike their simulations.
-# The paper applies its map to data of any length, and uses only the mean.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::fastmeta.MisfitWarning", "ignore:The data's length differs"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
 
 
 @pytest.fixture(scope="module")

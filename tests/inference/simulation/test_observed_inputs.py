@@ -8,9 +8,7 @@ from numpy.testing import assert_allclose
 
 import fastmeta as fm
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The data's length differs", "ignore::fastmeta.MisfitWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
 
 
 def line(theta, rng, x):
@@ -61,7 +59,7 @@ def test_a_refined_estimator_serves_other_inputs(estimator):
 @pytest.mark.parametrize("n", [7, 30, 120])
 def test_plot_fit_simulates_on_every_observed_input(estimator, n):
     x, t = pair(n)
-    estimate = estimator.estimate((x, t))
+    estimate = estimator.refine((x, t), n_rounds=1, n_simulations=300, random_state=0)
     (ax,) = estimate.plot_fit((x, t))
     assert_allclose(ax.lines[0].get_ydata(), estimate.mean * x, atol=0.1)
     plt.close(ax.figure)

@@ -173,15 +173,3 @@ def test_unidentified_parameters_are_named():
     )
     with pytest.warns(fm.IdentifiabilityWarning, match="nothing about d,.*combination of a, b\\."):
         assert fit(model).report().identified.tolist() == [False, False, True, False]
-
-
-def test_supervised_data_of_another_length_warn():
-    model = fm.Model(
-        lambda theta, rng, x: rng.normal(theta[0] * x),
-        {"slope": (-1, 1)},
-        inputs=lambda rng, n: rng.normal(size=n),
-        size=50,
-    )
-    x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    with pytest.warns(UserWarning, match="length differs"):
-        assert_allclose(fit(model, 2_000).estimate((x, 0.5 * x + noise)).mean, 0.5, atol=0.12)

@@ -5,10 +5,14 @@ import math
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._base.keys import KINDS
 from fastmeta._inference.data.arrays import LENGTHS, NamedArray
+from fastmeta._inference.data.coding import Coding
+from fastmeta._inference.data.labelling import Labelling
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.ordering import AxisKey
 from fastmeta._inference.regression.factors import Factors
 from fastmeta._inference.regression.imputation import Imputed
 from fastmeta._inference.regression.normal_scores import Scores
@@ -19,17 +23,61 @@ from fastmeta._inference.statistics.moments import MomentStatistics
 from fastmeta._inference.statistics.of_arrays import OfArrays, table_layout
 from fastmeta._inference.statistics.pooled import Pooled, column_layout
 from fastmeta._inference.statistics.user import UserStatistics
-from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._inference.storage.parts import Stored, Write, fields, kind
 
 
-@kind("data array", fields("ndim", "width", "dtype", "columns", "labels"), Part)
+def _with_what_it_holds(*names: str) -> Write:
+    """Store a key's ``kind`` under another name, since every part has a kind of its own."""
+    return lambda own: {**fields(*names)(own), "holds": own.kind}
+
+
+@kind(
+    "axis key",
+    _with_what_it_holds("axis", "name", "values", "descending", "is_column", "is_label"),
+    AxisKey,
+)
+def _axis_key(stored: Stored) -> AxisKey:
+    require_choice(holds := stored["holds"], "holds", KINDS)
+    values = tuple(map(str if holds == "text" else float, stored["values"]))
+    marks = (bool(stored[field]) for field in ("descending", "is_column", "is_label"))
+    return AxisKey(as_count(stored["axis"], "axis", 0), str(stored["name"]), holds, values, *marks)
+
+
+@kind("coding", _with_what_it_holds("name", "categories", "origin", "is_input"), Coding)
+def _coding(stored: Stored) -> Coding:
+    require_choice(stored["holds"], "holds", KINDS)
+    categories, origin = tuple(map(str, stored["categories"])), float(stored.array("origin"))
+    return Coding(
+        str(stored["name"]), stored["holds"], categories, origin, bool(stored["is_input"])
+    )
+
+
+@kind("labelling", fields("name", "dims", "keys", "codings", "dated"), Labelling)
+def _labelling(stored: Stored) -> Labelling:
+    return Labelling(
+        str(stored["name"]),
+        tuple(map(str, stored["dims"])),
+        tuple(part.read(AxisKey) for part in stored.parts("keys")),
+        tuple(part.read(Coding) for part in stored.parts("codings")),
+        tuple(as_count(axis, "dated", 0) for axis in stored["dated"]),
+    )
+
+
+@kind(
+    "data array", fields("ndim", "width", "dtype", "columns", "labels", "labelling", "counts"), Part
+)
 def _data_array(stored: Stored) -> Part:
     ndim, width = stored["ndim"], as_count(stored["width"], "width")
     columns, labels = (tuple(map(str, stored[field])) for field in ("columns", "labels"))
     require_choice(stored["dtype"], "dtype", ("float64", "int64", "bool"))
     possible = (ndim == 2 or (ndim, width) == (1, 1)) and len(columns) in (0, width)
     stored.require(possible, "has an impossible shape")
-    return Part(ndim, width, stored["dtype"], columns, labels)
+    labelling = stored.part("labelling", Labelling) if "labelling" in stored.entry else Labelling()
+    counts = tuple(as_count(level, "counts", 0) for level in stored.entry.get("counts", ()))
+    stored.require(
+        ndim == 1 or len(counts) in (0, width), "has not one mark of counts for each column"
+    )
+    return Part(ndim, width, stored["dtype"], columns, labels, labelling, counts)
 
 
 @kind("named array", fields("key", "is_input", "shape", "length", "part", "twin"), NamedArray)
