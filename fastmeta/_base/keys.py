@@ -122,8 +122,7 @@ def is_all_numbers(data: Any) -> bool:
     if is_pandas(data):
         types = data.dtypes.tolist() if data.ndim == 2 else [data.dtype]
         return all(own.kind in "biuf" for own in types) and all(map(_has_no_times, data.axes))
-    titles = getattr(data, "columns", None)
-    return is_numeric_polars(data) and not _MAY_BE_A_DATE.search(titles[0] if titles else "")
+    return is_numeric_polars(data) and not _MAY_BE_A_DATE.search("".join(data.columns[:1]))
 
 
 def _has_no_times(index: Any) -> bool:

@@ -47,14 +47,14 @@ def probe_for(
     Data of another length are a reason to look for a random one. So is a negative or fractional
     value, where the simulation had a count, to look for another such value.
     """
-    probed = probe(model, most, random, bind=bind, finds_counts=False)
+    probed = probe(model, most, random, bind=bind)
     is_short = most <= probed.n_calls + 2
     if (
         isinstance(probed.layout, Layout)
         and not (model.size or is_short)
         and not _read(probed.layout, data)
     ):
-        again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind, finds_counts=False)
+        again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind)
         probed = again._replace(n_calls=probed.n_calls + again.n_calls)
     layout, example = probed.layout, probed.example
     hoped = with_counts(layout, Stack.of([example], layout.width), hopeful=True)

@@ -1,7 +1,7 @@
 """Which outputs are counts, and naming an observed value that no count could have."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class _Output(NamedTuple):
 
 def with_counts(layout: AnyLayout, simulated: Stack, *, hopeful: bool = False) -> AnyLayout:
     """Record what these simulations show. ``hopeful`` also passes values that never varied."""
-    parts = list(layout.parts)
+    marks = [part.counts for part in layout.parts]
     for output in _outputs(layout, simulated):
         part, values = output.part, output.slots
         seen = np.isfinite(values)
@@ -50,7 +50,13 @@ def with_counts(layout: AnyLayout, simulated: Stack, *, hopeful: bool = False) -
         codings = {own.name for own in part.labelling.codings}
         shown &= [name not in codings for name in part.columns or [""]]
         levels = np.where(is_whole & shown, np.where(low >= 0, COUNT, WHOLE), ANY)
-        parts[output.place] = replace(part, counts=tuple(levels.tolist()) * bool(levels.any()))
+        marks[output.place] = tuple(levels.tolist()) * bool(levels.any())
+    return marked(layout, marks)
+
+
+def marked(layout: AnyLayout, marks: Sequence[Sequence[int]]) -> AnyLayout:
+    """Give each part of a layout its ``counts``."""
+    parts = [replace(x, counts=tuple(own)) for x, own in zip(layout.parts, marks, strict=True)]
     if not isinstance(layout, NamedLayout):
         return replace(layout, parts=tuple(parts))
     arrays = (replace(x, part=part) for x, part in zip(layout.arrays, parts, strict=True))

@@ -5,16 +5,27 @@ import contextlib
 import numpy as np
 
 from fastmeta._inference.data.coding import NEW_CATEGORIES
-from fastmeta._inference.data.counts import has_counts, least_counts, with_counts
+from fastmeta._inference.data.counts import has_counts, least_counts, marked, with_counts
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.model import Model
 from fastmeta._inference.simulation.call import Call, split_batch
+from fastmeta._inference.simulation.probe import Probe
 from fastmeta._kernels.compile import Array
+from fastmeta._runs.checkpoints import SavedRun
 from fastmeta._runs.seeds import root_seed, stream
 
 _DRAWS_TO_CHOOSE_FROM = 2000
-_LEAST_SIMULATIONS = 8
+_LEAST_SIMULATIONS, _SIMULATIONS_IN_TRAINING = 8, 24
+
+
+def layout_with_counts(model: Model, probed: Probe, saved: SavedRun) -> AnyLayout:
+    """Mark the counts for an estimator of any data. A run that resumes has them in its notes."""
+    if not saved.has_begun:
+        found = search_counts(model, probed.layout, probed.example, _SIMULATIONS_IN_TRAINING)[0]
+        saved.notes["counts"] = [list(part.counts) for part in found.parts]
+    marks = saved.notes.get("counts")
+    return marked(probed.layout, marks) if marks else probed.layout
 
 
 def search_counts(

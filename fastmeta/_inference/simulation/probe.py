@@ -29,7 +29,6 @@ from fastmeta._inference.simulation.call import (
     statistics_error,
 )
 from fastmeta._inference.simulation.callers import changed_shape
-from fastmeta._inference.simulation.count_search import search_counts
 from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.statistics.spec import Bind, bind_statistics
 from fastmeta._kernels.compile import Array
@@ -37,7 +36,7 @@ from fastmeta._runs.seeds import root_seed, stream
 
 LOOKS = 12  # The examples from which random lengths are told.
 _MAX_PROBES = 300
-_LOOKS_FOR_COUNTS, _LOOKS_FOR_AN_INDEX = 24, 3
+_LOOKS_FOR_AN_INDEX = 3
 _OUTPUT = "The simulator's output"
 
 
@@ -65,13 +64,11 @@ def probe(
     random: Collection[str] = (),
     looks: int = 1,
     bind: Bind = bind_statistics,
-    finds_counts: bool = True,
 ) -> Probe:
     """Simulate, from a fixed seed, until one data set and its statistics are finite.
 
     One table is taken to keep its shape, unless more ``looks`` show otherwise. ``random`` names
-    arrays whose length is already known to change. ``finds_counts`` spends a few more simulations
-    on a model whose outputs may be counts.
+    arrays whose length is already known to change.
     """
     search = _Search(model, min(most, _MAX_PROBES))
     for first in search:
@@ -88,9 +85,6 @@ def probe(
         except ValueError as error:
             raise ShapeError(str(error)) from None
         layout = replace(_with_name_of_inputs(model, layout), missing=Missing.of(model.missing))
-        if finds_counts:
-            layout, n_calls = search_counts(model, layout, table, _LOOKS_FOR_COUNTS)
-            search.n_calls += n_calls
         try:
             candidates = bind(model.statistics, layout, table)
         except (ShapeError, SimulationWarning):

@@ -33,10 +33,10 @@ def read_as_fit_does(model, data):
 @pytest.mark.parametrize("value", [-1, 2.5])
 def test_a_value_that_is_no_count_is_named_by_every_call(value, tmp_path):
     model, data = fm.Model(poisson, RATE, statistics=np.mean), with_value(value)
-    fm.train(model, n_simulations=200, random_state=0).save(tmp_path / "file")
     theta, rng = model.sample_prior(200, 0), np.random.default_rng(0)
     pair = theta, [poisson(row, rng) for row in theta]
     elsewhere = fm.from_simulations(*pair, prior=RATE, statistics=np.mean, random_state=0)
+    elsewhere.save(tmp_path / "file")
     for call in (
         lambda: fm.load(tmp_path / "file", statistics=np.mean).estimate(data),
         lambda: elsewhere.estimate_many([COUNTS, data]),
