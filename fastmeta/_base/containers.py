@@ -5,7 +5,7 @@ Tables of every library are read through narwhals, which is imported at the firs
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastmeta._kernels.compile import Array
 
 Labels = tuple[str, ...]
 
+LIBRARIES = "pandas", "polars", "pyarrow"
 _PLAIN = np.ndarray, np.generic, list, tuple, numbers.Number, str, type(None)
 
 
@@ -103,6 +104,21 @@ def index_as_columns(data: Any, wanted: Sequence[str]) -> Any:
     taken = getattr(data, "columns", [data.name] if data.ndim == 1 else [])
     levels = [name for name in data.index.names if name in wanted and name not in taken]
     return data.reset_index(levels) if levels else data
+
+
+def library_of(data: Any) -> str:
+    """Name the library of a table that `as_table` can make again, or return nothing."""
+    library = type(data).__module__.partition(".")[0]
+    return library if library in LIBRARIES and columns_of(data) else ""
+
+
+def as_table(values: Array, columns: Labels, library: str) -> Any:
+    """Make a library's table of records, or of ``(rows, columns)`` numbers."""
+    import narwhals.stable.v2 as nw
+
+    arrays = [values[name] for name in columns] if values.dtype.names else values.T
+    own = {name: np.array(array) for name, array in zip(columns, arrays, strict=True)}
+    return nw.from_dict(own, backend=cast(Any, library)).to_native()
 
 
 def is_pandas(data: Any) -> bool:

@@ -16,6 +16,7 @@ from fastmeta._base.containers import (
     index_as_columns,
     is_pandas,
     is_xarray,
+    library_of,
 )
 from fastmeta._base.errors import warn
 from fastmeta._base.keys import (
@@ -53,6 +54,7 @@ class Labelling:
     keys: tuple[AxisKey, ...] = ()
     codings: tuple[Coding, ...] = ()
     dated: tuple[int, ...] = ()  # The axes along which the simulator gives times of any sort.
+    library: str = ""  # Of a table of inputs, in which form the simulator gets observed ones too.
 
     @classmethod
     def of(
@@ -88,7 +90,8 @@ class Labelling:
         codings = () if stacked and first.columns else _codings(held, found, is_input)
         name = getattr(first.data, "name", None)
         name = name if isinstance(name, str) else ""
-        return cls(name, dims, tuple(found), codings, tuple(sorted(set(dated))))
+        library = library_of(first.data) if is_input else ""
+        return cls(name, dims, tuple(found), codings, tuple(sorted(set(dated))), library)
 
     @property
     def looks_needed(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.core.errors import TypingError
 
-from fastmeta._base.containers import Labels, as_array
+from fastmeta._base.containers import Labels, as_array, as_table
 from fastmeta._base.errors import LengthError, ShapeError
 from fastmeta._base.row_errors import run_resuming
 from fastmeta._inference.data.coding import NEW_CATEGORIES
@@ -78,6 +78,8 @@ class PlainCaller:
 
     def _call(self, job: Job, row: int, rng: np.random.Generator) -> Call:
         x = None if job.given is None else job.given[row]
+        if isinstance(x, np.ndarray) and (part := self.layout.parts[0]).labelling.library:
+            x = as_table(x, part.columns, part.labelling.library)
         return Call(self.model, job.theta[row], int(job.sizes[row]), rng, x)
 
     def _changed_shape(self, theta: Array, detail: str, shape: tuple[int, ...]) -> ShapeError:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
 from fastmeta._base.checks import as_floats
+from fastmeta._inference.simulation.predictive import predict
 from fastmeta._inference.simulation.probe import probe
 from tests.models import bits
 
@@ -264,6 +265,26 @@ def test_text_inputs_reach_the_simulator_as_text():
     assert_allclose(estimate.predict(100, random_state=0).mean(axis=0)[:2], [-0.5, 1], atol=0.35)
     with pytest.raises(ValueError, match="medium"):
         estimate.predict(1, inputs=["medium"])
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("other", [DESIGN[:8], CASES], ids=["text", "numbers"])
+def test_observed_inputs_reach_the_simulator_in_its_own_kind_of_table(table, other):
+    def simulate(theta, rng, x):
+        given.append(x)
+        return rng.normal(theta[0] * np.asarray(x["dose"]))
+
+    def inputs(rng, n):
+        return table({"other": rng.permutation(other), "dose": rng.random(n)})
+
+    given, model = [], fm.Model(simulate, RATE, inputs=inputs, size=8)
+    layout, observed = probe(model).layout, {"dose": CASES + 1, "other": other}
+    data = layout.pack((observed, CASES), "data")
+    predict(
+        model, layout, data, None, lambda n, rng: np.zeros((n, 1)), 1, np.random.SeedSequence(0)
+    )
+    assert type(given[-1]) is type(given[0])
+    assert_array_equal([np.asarray(given[-1][key]) == observed[key] for key in observed], True)
 
 
 def test_nulls_in_a_dictionary_column_are_gaps():

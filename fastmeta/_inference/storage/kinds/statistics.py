@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._base.containers import LIBRARIES
 from fastmeta._base.keys import KINDS
 from fastmeta._inference.data.arrays import LENGTHS, NamedArray
 from fastmeta._inference.data.coding import Coding
@@ -52,14 +53,16 @@ def _coding(stored: Stored) -> Coding:
     )
 
 
-@kind("labelling", fields("name", "dims", "keys", "codings", "dated"), Labelling)
+@kind("labelling", fields("name", "dims", "keys", "codings", "dated", "library"), Labelling)
 def _labelling(stored: Stored) -> Labelling:
+    require_choice(stored["library"], "library", ("", *LIBRARIES))
     return Labelling(
         str(stored["name"]),
         tuple(map(str, stored["dims"])),
         tuple(part.read(AxisKey) for part in stored.parts("keys")),
         tuple(part.read(Coding) for part in stored.parts("codings")),
         tuple(as_count(axis, "dated", 0) for axis in stored["dated"]),
+        stored["library"],
     )
 
 
