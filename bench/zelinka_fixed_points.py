@@ -83,7 +83,6 @@ def main() -> None:
     report = Report()
     warnings.simplefilter("ignore", fm.MisfitWarning)  # These simulators add no noise.
     warnings.simplefilter("ignore", fm.ConvergenceWarning)
-    warnings.filterwarnings("ignore", "The data's length differs")  # Only the means are used.
     settings = [(radius, n) for radius in (0.01, 0.1, 1, 10) for n in (5, 100)]
     for unit in ("linear", "sigmoid"):
         estimator = unit_estimator(unit)

@@ -25,6 +25,7 @@ from fastmeta._inference.fitting.stream_tasks import Stream
 from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.model import Model
 from fastmeta._inference.regression.imputation import with_imputation
+from fastmeta._inference.simulation.count_search import layout_with_counts
 from fastmeta._inference.simulation.probe import Probe, probe
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
@@ -126,7 +127,8 @@ def _train(
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
     attempts.keep_in(saved)
     warn_if_noise_is_shared(probed.call, saved, n)
-    layout, seed, runner = probed.layout, saved.seed, Runner(executor, checkpoint=saved)
+    layout = layout_with_counts(model, probed, saved)
+    seed, runner = saved.seed, Runner(executor, checkpoint=saved)
 
     with progress_bar(n, "Simulating", progress) as bar, one_blas_thread():
         first, choice, simulator = _first_sample(model, probed, n, saved, runner, bar.update)

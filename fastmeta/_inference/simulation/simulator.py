@@ -195,7 +195,7 @@ class Simulator:
                 nonlocal n_sound
                 if self.model.on_error == "raise":
                     n_sound = row * n_calls
-                    data = layout.unpack(batch.values[row, : batch.lengths[row]])
+                    data = layout.unpack(batch.values[row, : batch.lengths[row]], decoded=True)
                     raise statistics_error(self.model, theta[n_sound], data, error) from error
                 errors.append(repr(error))
 

@@ -82,6 +82,14 @@ def test_a_rare_value_that_the_simulator_can_give_passes_in_silence(simulate, va
     assert read_as_fit_does(fm.Model(simulate, RATE), with_value(value))[7] == value
 
 
+def test_training_learns_the_counts_and_its_checkpoint_keeps_them(tmp_path):
+    options = {"n_simulations": 200, "random_state": 0, "checkpoint": tmp_path / "run"}
+    for _ in range(2):
+        estimator = fm.train(fm.Model(poisson, RATE, statistics=np.mean), **options)
+        with pytest.warns(fm.MisfitWarning, match=r"data\[7\] is -1,"):
+            estimator.estimate(with_value(-1))
+
+
 def test_sound_counts_cost_fit_no_simulation():
     assert probe_for(fm.Model(poisson, RATE), COUNTS, 500).n_calls == 1
 
