@@ -89,6 +89,7 @@ def test_the_demo_prints_its_estimates():
         output,
         re.DOTALL,
     )
+    assert "; converged after" in output
 
 
 def test_importing_loads_nothing_heavy():

@@ -4,7 +4,7 @@ cases     sixteen models, against their exact posteriors
 coverage  90% intervals, on data sets from the prior
 wider     priors 100 times wider
 starved   the verdict on those sixteen and the eight unseen, with 400 to 1,600 simulations
-hard      five problems that defeat fixed statistics
+hard      six problems that defeat fixed statistics
 unseen    eight further models, of which only `labour` had a part in designing the method
 growth    time and memory with more values and more simulations
 peer      CPU time against BayesFlow 2 (pip install bayesflow jax)

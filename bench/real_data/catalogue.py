@@ -30,7 +30,14 @@ _PUBLISHED = _by_name(
 _STRUCTURED = _by_name(
     structured.decisions, structured.field, structured.volatility, structured.coal, structured.panel
 )
-_HARD = _by_name(hard.cauchy, hard.table, hard.signed_times, hard.sales, hard.changing_rate)
+_HARD = _by_name(
+    hard.cauchy,
+    hard.table,
+    hard.signed_times,
+    hard.sales,
+    hard.changing_rate,
+    structured.conditions,
+)
 _UNSEEN = _by_name(
     unseen.labour,
     unseen.claims,

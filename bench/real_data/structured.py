@@ -27,13 +27,13 @@ def _passage_density(time: Array, upper: Array, drift: float, gap: float, bias: 
     return without_drift * np.exp(-drift * gap * bias - drift**2 * time / 2) + 1e-300
 
 
-def simulate_decisions(theta: Array, rng: Generator) -> Array:
-    """Return 100 rows of a response time and a choice."""
+def simulate_decisions(theta: Array, rng: Generator, n: int = 100) -> Array:
+    """Return n rows of a response time and a choice."""
     drift, gap, bias, delay = theta
     middles = (_BIN_STARTS + _BIN_WIDTHS / 2) * gap**2
     mass = np.cumsum(_passage_density(middles, _BIN_IS_UPPER, drift, gap, bias) * _BIN_WIDTHS)
-    bins = np.searchsorted(mass, rng.random(100) * mass[-1])
-    times = delay + (_BIN_STARTS[bins] + _BIN_WIDTHS[bins] * rng.random(100)) * gap**2
+    bins = np.searchsorted(mass, rng.random(n) * mass[-1])
+    times = delay + (_BIN_STARTS[bins] + _BIN_WIDTHS[bins] * rng.random(n)) * gap**2
     return np.column_stack([times, _BIN_IS_UPPER[bins]])
 
 
@@ -53,6 +53,31 @@ def decisions(wide: bool = False) -> Case:
         return np.log(_passage_density(times - theta[3], upper, *theta[:3])).sum()
 
     return by_metropolis(fm.Model(simulate_decisions, prior), trials, log_likelihood, truth)
+
+
+def conditions() -> Case:
+    """The same model with a drift for each of three conditions, which are given as inputs."""
+
+    def inputs(rng: Generator, n: int) -> Array:
+        return rng.integers(3, size=n).astype(float)
+
+    def simulate(theta: Array, rng: Generator, x: Array) -> Array:
+        trials = np.empty((len(x), 2))
+        for condition, drift in enumerate(theta[:3]):
+            own = x == condition
+            trials[own] = simulate_decisions(np.r_[drift, theta[3], 0.5, theta[4]], rng, own.sum())
+        return trials
+
+    truth, rng = (0.3, 1.2, 2.2, 1.4, 0.35), default_rng(0)
+    trials = simulate(np.array(truth), rng, x := inputs(rng, 150))
+
+    def log_likelihood(theta: Array) -> float:
+        times, drifts = trials[:, 0] - theta[4], theta[x.astype(int)]
+        return np.log(_passage_density(times, trials[:, 1] > 0, drifts, theta[3], 0.5)).sum()
+
+    prior = dict.fromkeys(["v0", "v1", "v2"], (-4, 4)) | {"a": (0.5, 2.5), "delay": (0.1, 0.8)}
+    model = fm.Model(simulate, prior, inputs=inputs, size=len(x))
+    return by_metropolis(model, (x, trials), log_likelihood, truth)
 
 
 def field() -> Case:

@@ -24,7 +24,12 @@ from fastmeta._inference.fitting.auto_statistics import (
     choose,
     pilot_statistics,
 )
-from fastmeta._inference.fitting.filling_in import MOST_POINTS, error_when_filled, filled_in
+from fastmeta._inference.fitting.filling_in import (
+    LEAST_POINTS,
+    MOST_POINTS,
+    error_when_filled,
+    filled_in,
+)
 from fastmeta._inference.fitting.in_memory import fit_posterior
 from fastmeta._inference.fitting.settings import (
     METHODS,
@@ -55,6 +60,7 @@ from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 
+_POINTS_TO_CALIBRATE = 50  # With 25, the 90% intervals of a decay curve covered 79% to 89%.
 _SHORTFALL_OF_A_MIX_UP = 0.3
 
 
@@ -142,6 +148,8 @@ def from_simulations(
                 kind, summaries = tables[int(np.argmin(errors))]
                 used = Simulations.of_finite(theta, summaries)
                 taught = filled_in(theta, summaries, checked, stream(seed, "fill"))
+            else:
+                _check_distinct_points(theta)
     support = checked.support_of(taught.theta, stream(seed, "support"))
     settings = settings._replace(support=support, statistics=kind)
     calibrated = fit_posterior(taught, settings, child(seed, "fit"), progress)
@@ -149,6 +157,17 @@ def from_simulations(
         checked, layout, choice._replace(statistics=kind), settings, taught, calibrated
     )
     return Estimator(None, replace(fitted, n_simulations=len(used.theta), n_failed=used.n_failed))
+
+
+def _check_distinct_points(theta: Array) -> None:
+    """Runs at one point tell of its noise, but nothing of what lies between the points."""
+    n_points = number_points(theta).max() + 1
+    cause = f"theta has only {n_points} distinct points, and the data between them are unknown"
+    cure = "Simulate at more points, or use fit(model, data, simulations=(theta, datasets))."
+    if n_points < LEAST_POINTS:
+        raise ValueError(f"{cause}. At least {LEAST_POINTS} are needed. {cure}")
+    if n_points < _POINTS_TO_CALIBRATE:
+        warn(f"{cause}, so the intervals may be too narrow. {cure}", SimulationWarning)
 
 
 def _finalists(candidates: list[Statistics], choice: Choice) -> list[Statistics]:

@@ -24,7 +24,7 @@ from fastmeta._inference.regression.normal_scores import Scores
 from fastmeta._kernels.compile import Array
 
 MOST_POINTS = 1500  # With more that follow the prior, there is little to gain.
-_LEAST_POINTS = 12
+LEAST_POINTS = 12
 _LEAST_DRAWS, _DRAWS_FOR_A_TRIAL = 10_000, 5_000
 _MAX_CENTRES = 150
 _LENGTHS = 1.0, 2.0, 4.0  # Of the kernel, in sds of the points times the root of their dimension.
@@ -82,7 +82,7 @@ def error_when_filled(
     It is infinite if that is no gain, or if the moved simulations would promise a smaller one.
     """
     good, points = _succeeded(summaries.values), number_points(theta)
-    if len(np.unique(points[good])) < _LEAST_POINTS:
+    if len(np.unique(points[good])) < LEAST_POINTS:
         return np.inf
     draws = prior.sample(_DRAWS_FOR_A_TRIAL, rng)
     warp, errors, n = settings.warp(draws), [], len(draws)

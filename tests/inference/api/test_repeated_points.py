@@ -36,6 +36,16 @@ def test_a_point_that_was_run_more_often_weighs_no_more():
     assert estimator.estimate([0, 0]).mean == pytest.approx(0, abs=0.1)
 
 
+def test_many_runs_do_not_make_up_for_too_few_points():
+    rng = np.random.default_rng(0)
+    theta = np.linspace(0.01, 0.99, 30)[:, None].repeat(30, axis=0)
+    data = rng.normal(np.sin(theta * np.geomspace(1e3, 1e4, 5)), 0.05)
+    with pytest.warns(fm.SimulationWarning, match="only 30 distinct points"):
+        fm.from_simulations(theta, data + theta, prior={"a": (0, 1)}, random_state=0)
+    with pytest.raises(ValueError, match="only 10 distinct points"):
+        fm.from_simulations(np.ceil(10 * theta) - 0.5, data, prior={"a": (0, 10)}, random_state=0)
+
+
 def test_held_out_rows_are_of_whole_points():
     points = number_points(np.random.default_rng(0).permutation(np.arange(8000) % 80)[:, None])
     ordered = points[holding_out_whole(points)]

@@ -84,6 +84,27 @@ def test_a_sharp_bound_that_follows_a_regression():
     assert_right(estimate, box, log_likelihood)
 
 
+def test_three_conditions_as_inputs_each_with_its_drift():
+    def simulate(theta, rng, conditions):
+        return 0.3 + rng.wald(theta[3] / theta[conditions.astype(int)], theta[3] ** 2)
+
+    def log_likelihood(*theta):
+        drifts, bound = np.hstack(theta[:3])[:, conditions.astype(int)], theta[3]
+        return (np.log(bound) - np.square(bound - drifts * (times - 0.3)) / (2 * times - 0.6)).sum(
+            1
+        )
+
+    def inputs(rng, n):
+        return rng.integers(3, size=n).astype(float)
+
+    box = dict.fromkeys(["hard", "medium", "easy"], (0.2, 6)) | {"bound": (0.5, 2.5)}
+    rng = np.random.default_rng(0)
+    times = simulate(np.array([1, 2, 3, 1.2]), rng, conditions := inputs(rng, 90))
+    model = fm.Model(simulate, box, inputs=inputs, size=90)
+    estimate = fm.fit(model, (conditions, times), n_simulations=6_000, random_state=0)
+    assert_right(estimate, box, log_likelihood)
+
+
 def test_a_value_that_repeats_has_its_interval_to_itself():
     rng = np.random.default_rng(0)
     times = np.minimum(rng.exponential(4, (200, 30)), 5)
