@@ -2,35 +2,21 @@
 
 import contextlib
 import datetime
-import functools
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._base.containers import as_array, columns_in, is_numeric_polars, is_pandas, is_xarray
+from fastmeta._base.containers import as_array, columns_in, is_pandas, is_xarray
+from fastmeta._base.dates import in_utc, read_dates
 from fastmeta._kernels.compile import Array
 
 KINDS = "text", "date", "duration", "number"
 TIMES = "date", "duration"
 
 _EPOCH, _MICROSECONDS_PER_DAY = np.datetime64(0, "us"), 86_400_000_000
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
-_MAY_BE_A_DATE = re.compile(r"\d{4}|\d+[-/.]\w+[-/.]\d\d")
-_DAYS = (
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y/%m", "%m/%Y", "%d.%m.%Y", "%d.%m.%y"),
-    *("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%m-%d-%Y", "%d-%m-%Y", "%d-%b-%y"),
-    *(
-        form.replace("%b", month)
-        for form in ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%Y")
-        for month in ("%b", "%B")
-    ),
-)
-_FORMATS = (
-    *(day + time for time in ("", " %H:%M", " %H:%M:%S") for day in _DAYS),
-    *(f"%Y-%m-%d{gap}%H:%M:%S{fraction}%z" for gap in "T " for fraction in ("", ".%f")),
-)
+_EARLIEST_DIGITS, _LATEST_DIGITS = 15000101, 22001231
 
 
 class Key(NamedTuple):
@@ -41,6 +27,7 @@ class Key(NamedTuple):
     values: Array  # Text, or floats. Times are in days, and dates count from 1970.
     column: int | None = None  # Its place, if it is a column of the table itself.
     other_reading: Array | None = None  # Of dates in which day and month could be exchanged.
+    is_index: bool = False  # It is no column, and no coordinate that only rides along.
 
     @property
     def missing(self) -> Array:
@@ -81,24 +68,50 @@ def key_of(name: Any, data: Any, column: int | None = None) -> Key | None:
     return Key(name, "text", values, column)
 
 
+def read_as(key: Key, kind: str) -> Key:
+    """Read a key as another kind if it can be one: "10" as 10, 10 as "10", 20200131 as a date."""
+    if key.kind == kind or not len(key.values) or key.missing.any():
+        return key
+    if (key.kind, kind) == ("text", "number"):
+        with contextlib.suppress(ValueError):
+            return key._replace(kind=kind, values=key.values.astype(float))
+    if key.kind == "number" and np.abs(key.values).max() < 2**53 and (key.values % 1 == 0).all():
+        digits = key.values.astype(np.int64).astype(str)
+        if kind == "text":
+            return key._replace(kind=kind, values=digits)
+        in_range = key.values.min() >= _EARLIEST_DIGITS and key.values.max() <= _LATEST_DIGITS
+        if kind == "date" and in_range and (readings := _as_dates(digits)):
+            return key._replace(kind=kind, values=readings[0])
+    return key
+
+
 def keys_of_index(data: Any) -> list[list[Key]]:
     """List the index's levels, or the coordinates, along each axis of an array or a table."""
     if is_xarray(data):
         coordinates = [(name, own) for name, own in data.coords.items() if own.ndim == 1]
         found = [
-            [key_of(name, own.values) for name, own in coordinates if own.dims == (dim,)]
+            [
+                (key_of(name, own.values), name in data.xindexes)
+                for name, own in coordinates
+                if own.dims == (dim,)
+            ]
             for dim in data.dims
         ]
     elif is_pandas(data):
         found = [
-            [key_of(name, index.get_level_values(i)) for i, name in enumerate(index.names)]
-            if not _only_counts(index)
+            [(key_of(name, index.get_level_values(i)), True) for i, name in enumerate(index.names)]
+            if not only_counts(index)
             else []
             for index in data.axes
         ]
+    elif isinstance(data, Mapping) and data and all(map(np.isscalar, data.values())):
+        names = key_of("", np.fromiter(data, object))
+        if not names or read_as(names, "number").kind == "text":  # The entries of a record.
+            return []
+        found = [[(names, True)]]
     else:
         return []
-    return [[key for key in keys if key] for keys in found]
+    return [[key._replace(is_index=marked) for key, marked in keys if key] for keys in found]
 
 
 def row_keys_of(data: Any) -> list[Key]:
@@ -117,21 +130,6 @@ def keys_of_columns(columns: list[tuple[Any, Any]]) -> list[Key]:
     return [key for key in found if key]
 
 
-def is_all_numbers(data: Any) -> bool:
-    """Tell quickly whether a table surely has no times, nor text among its values."""
-    if is_pandas(data):
-        types = data.dtypes.tolist() if data.ndim == 2 else [data.dtype]
-        return all(own.kind in "biuf" for own in types) and all(map(_has_no_times, data.axes))
-    return is_numeric_polars(data) and not _MAY_BE_A_DATE.search("".join(data.columns[:1]))
-
-
-def _has_no_times(index: Any) -> bool:
-    first = index[0] if len(index) else ""
-    return index.dtype.kind in "iuf" or (
-        isinstance(first, str) and not _MAY_BE_A_DATE.search(first)
-    )
-
-
 def as_times(kind: str, days: Array) -> Array:
     """Turn a key's days back into NumPy's dates or durations."""
     # A float holds today's date to under a microsecond, so the last digit is rounded away.
@@ -146,7 +144,7 @@ def written(kind: str, values: Any) -> tuple[str, ...]:
     return tuple(str(x) if kind == "text" else f"{x:g}" for x in values)
 
 
-def _only_counts(index: Any) -> bool:
+def only_counts(index: Any) -> bool:
     """Tell the index that pandas gives to rows that have no labels."""
     return index.name is None and (getattr(index, "start", 1), getattr(index, "step", 0)) == (0, 1)
 
@@ -169,7 +167,7 @@ def _with_one_type(objects: Array) -> Array:
     elif present and all(
         isinstance(x, datetime.date | np.datetime64) or hasattr(x, "start_time") for x in present
     ):
-        values = np.array([_in_utc(getattr(x, "start_time", x)) for x in cells], "datetime64[us]")
+        values = np.array([in_utc(getattr(x, "start_time", x)) for x in cells], "datetime64[us]")
     else:
         try:
             return objects.astype(float)
@@ -178,37 +176,11 @@ def _with_one_type(objects: Array) -> Array:
     return values.reshape(objects.shape)
 
 
-def _in_utc(date: Any) -> Any:
-    is_zoned = getattr(date, "tzinfo", None)
-    return date.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else date
-
-
 def _as_dates(text: Array) -> list[Array]:
-    """List the ways to read text as dates, with the likeliest first."""
-    present = text[text != ""].tolist()
-    if not present or not _MAY_BE_A_DATE.search(present[0]):
-        return []
-    readings = []
-    if all(map(_ISO_DATE.fullmatch, present)):
-        with contextlib.suppress(ValueError):  # Such as "2019-20", which names a season.
-            return [_days(text.astype("datetime64[us]"))]
-    for form in _formats_of(present[0]):
-        with contextlib.suppress(ValueError):
-            dates = {x: _in_utc(datetime.datetime.strptime(x, form)) for x in set(present)}
-            days = _days(np.array([dates.get(x) for x in text.ravel().tolist()], "datetime64[us]"))
-            readings.append(days.reshape(text.shape))
+    """List the ways to read text as days, with the likeliest first."""
+    readings = map(_days, read_dates(text))
     # With day and month exchanged, a run of days would be strewn over the year.
     return sorted(readings, key=lambda days: (not direction(days), np.ptp(days[text != ""])))
-
-
-@functools.lru_cache(maxsize=64)
-def _formats_of(text: str) -> list[str]:
-    found = []
-    for form in ("%Y%m%d",) if len(text) == 8 and text.isdigit() else _FORMATS:
-        with contextlib.suppress(ValueError):
-            datetime.datetime.strptime(text, form)
-            found.append(form)
-    return found
 
 
 def direction(values: Array) -> int:

@@ -76,7 +76,7 @@ class NamedArray:
     @property
     def slot(self) -> Slot:
         """The columns of a larger table that would fill it."""
-        slot = self.part.slot(self.name)
+        slot = self.part.slot(self.name, self.is_input)
         is_single = self.length == "fixed" and math.prod(self.shape) == 1
         names = slot.names or (self.key,) * bool(self.key and slot.width == 1)
         return slot._replace(names=names, is_single=is_single)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_floats
+from fastmeta._base.clocks import is_all_numbers, time_among, unwrapped
 from fastmeta._base.containers import (
     Labels,
     as_array,
@@ -16,6 +17,7 @@ from fastmeta._base.containers import (
     index_as_columns,
     is_pandas,
     is_xarray,
+    labels_of,
     library_of,
 )
 from fastmeta._base.errors import warn
@@ -23,10 +25,11 @@ from fastmeta._base.keys import (
     TIMES,
     Key,
     WithKeys,
-    is_all_numbers,
+    direction,
     key_of,
     keys_of_columns,
     keys_of_index,
+    read_as,
     row_keys_of,
 )
 from fastmeta._base.labels import loosely, show
@@ -40,6 +43,8 @@ from fastmeta._inference.data.ordering import (
     time_order,
 )
 from fastmeta._kernels.compile import Array
+
+_UNREAD = ("labels that are no dates",)
 
 
 @dataclass(frozen=True)
@@ -72,11 +77,13 @@ class Labelling:
         keys, dated = [], []
         for axis in range(stacked, first.ndim):
             has_text = any(key.kind == "text" for key in first.keys[axis])
+            dated += [axis - stacked] * bool(time_among(first.keys[axis]))
             for key in first.keys[axis]:
-                dated += [axis - stacked] * (key.kind in TIMES)
-                # The names of columns are left to `by_name`.
+                # The names of columns are left to `by_name`, unless they have several levels.
                 names_columns = (
-                    key.kind == "text" and axis - stacked == first.ndim - stacked - 1 == 1
+                    key.kind == "text"
+                    and axis - stacked == first.ndim - stacked - 1 == 1
+                    and any(labels_of(first.data)[-1:])
                 )
                 seen = [each.like(key, axis) for each in held]
                 if all(seen) and not names_columns and not (axis == stacked and paired):
@@ -125,20 +132,29 @@ class Labelling:
         for axis, place in places.items():
             pairs = self._matches(axis, held.keys[place], ndim)
             used += [key for _, key in pairs]
-            times = (key for key in held.keys[place] if key.kind in TIMES)
-            time = None if axis in self.dated else next(times, None)
+            time = time_among(held.keys[place])
             if paired and axis == 0:
                 continue
             if pairs:
-                held.reorder(place, matched_order(pairs, time, name, warned))
-            elif time:
+                # The data's time may stand for an index of the simulator's that they lack.
+                lacked = {x for x in self.keys if x.axis == axis} - {own for own, _ in pairs}
+                stands_in = any(x.kind != "text" and not x.is_column for x in lacked)
+                ties = time if stands_in or axis not in self.dated else None
+                held.reorder(place, matched_order(pairs, ties, name, warned))
+            elif time and axis not in self.dated:
                 held.reorder(place, time_order(time, name, warned))
+            elif time and time.is_distinct and (own := self._clock_like(time, axis)):
+                counted = time._replace(values=unwrapped(time))
+                held.reorder(place, matched_order([(own, counted)], None, name, warned))
+                used.append(time)
+            elif not time:
+                self._check_dates(axis, held.keys[place], name, warned)
         if held.columns:
             result = self._as_numbers(held, used, columns, name, warned)
         else:
             lone = (own.encode(held.data, name, warned) for own in self.codings if not own.name)
             result = next(lone, held.data)
-            if held.ndim == 1 and any(ndim == 2 or key.kind == "date" for key in used):
+            if held.ndim == 1 and any(ndim == 2 or key.kind in TIMES for key in used):
                 result = as_array(result)  # Its labels are spent, and must not count as names.
         if held.ndim == 2 and places.get(0) == 1 - stacked and ndim + stacked == 2:
             return result.T if is_pandas(result) or is_xarray(result) else as_array(result).T
@@ -173,7 +189,16 @@ class Labelling:
         own = [key for key in self.keys if key.axis == 0 and key.values]
         for wanted, key in matches_of(own, row_keys_of(self.turned(data))):
             if len(wanted.values) != len(key.values):
-                return f" {wanted.difference(key, name)} A gap needs its row, with NaN for values."
+                long = max(len(wanted.values), len(key.values))
+                is_reshaped = set(wanted.values) == set(key.values.tolist()) and (
+                    long % min(len(wanted.values), len(key.values)) == 0
+                )
+                advice = (
+                    "If one table is long and the other wide, pivot or stack the data."
+                    if is_reshaped
+                    else "A gap needs its row, with NaN for values."
+                )
+                return f" {wanted.difference(key, name)} {advice}"
         return ""
 
     def partner_key(self, data: Any) -> Key | None:
@@ -185,8 +210,8 @@ class Labelling:
         coded = {loosely(own.name) for own in self.codings if own.name}
         keys = [key for key in row_keys_of(data) if loosely(key.name) not in coded]
         index = (keys_of_index(data) or [[]])[0]
-        times = [key for key in keys if key.kind in TIMES]
-        return next(iter(times or [key for key in index if key.name or key.kind == "text"]), None)
+        named = [key for key in index if key.name or key.kind == "text"]
+        return time_among(keys) or next(iter(named or index), None)
 
     def decode(self, values: Array, columns: Labels) -> Any:
         """Give back text and times. A table that has them becomes an array of records."""
@@ -215,6 +240,27 @@ class Labelling:
                 f"{show(self.dims)}. Those that do not match are read by position. Rename them.",
                 UserWarning,
             )
+
+    def _clock_like(self, time: Key, axis: int) -> AxisKey | None:
+        """Let times that are counted otherwise, as days for dates, run the simulator's way."""
+        for own in self.keys:
+            way = direction(own.array) if own.values and own.kind != "text" else 0
+            if own.axis == axis and (way or (not own.values and own.kind != "text")):
+                descending = way < 0 or own.descending
+                return AxisKey(axis, own.name, time.kind, descending=descending)
+        return None
+
+    def _check_dates(self, axis: int, keys: Sequence[Key], name: str, warned: set[Labels]) -> None:
+        is_dated = any(own.axis == axis and own.kind == "date" for own in self.keys)
+        for key in keys if is_dated else ():
+            labels = tuple(key.values.tolist()) if key.is_index and key.kind == "text" else ()
+            if any(map(str.isdigit, "".join(labels[:1]))) and _UNREAD not in warned:
+                warned.add(_UNREAD)
+                warn(
+                    f"The simulator gives dates, but the labels of {name}, {show(labels)}, cannot "
+                    "be read as dates, so its values are read by position. Convert them.",
+                    UserWarning,
+                )
 
     def _matches(self, axis: int, keys: Sequence[Key], ndim: int) -> list[Match]:
         pairs = matches_of([key for key in self.keys if key.axis == axis], keys)
@@ -291,7 +337,9 @@ class _Held:
             own = index or keys_of_index(self.columns[0][1]) or [[]]
             self.keys[0] = own[0] + keys_of_columns(self.columns)
             if not index and (titles := key_of("", [title for title, _ in self.columns])):
-                self.keys[1] = [titles] * (titles.kind in TIMES)
+                titles = titles._replace(is_index=True)
+                is_numeric = titles.kind == "text" and read_as(titles, "number").kind == "number"
+                self.keys[1] = [titles] * bool(is_numeric or time_among([titles]))
         self.beside = [key for key in beside if self.ndim and len(key.values) == len(self)]
         if self.beside:
             self.keys[0] = [*self.keys[0], *self.beside]

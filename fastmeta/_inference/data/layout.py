@@ -63,10 +63,17 @@ class Part:
         rows, columns, *_ = *labels_of(example)[stacked:], (), ()
         return cls(values.ndim, values[0].size, dtype or "float64", columns, rows)
 
-    def slot(self, title: str) -> Slot:
+    def slot(self, title: str, is_input: bool) -> Slot:
         """Say which columns of a larger table would fill it."""
         own = self.labelling
-        return Slot(title, self.columns, own.name, self.width, takes_text=bool(own.codings))
+        return Slot(
+            title,
+            self.columns,
+            own.name,
+            self.width,
+            takes_text=bool(own.codings),
+            usual_name="x" if is_input else "y",
+        )
 
     def table(self, data: Any, name: str, warned: set[Labels], paired: bool = False) -> Array:
         """Return the values with rows first, and named ones in the simulator's order."""
@@ -158,8 +165,8 @@ class Layout:
     @property
     def slots(self) -> list[Slot]:
         """What the columns of one table must fill."""
-        titles = ["the inputs", "the outputs"][-len(self.parts) :]
-        return [part.slot(title) for part, title in zip(self.parts, titles, strict=True)]
+        *inputs, outputs = self.parts
+        return [*(x.slot("the inputs", True) for x in inputs), outputs.slot("the outputs", False)]
 
     @property
     def batch_size(self) -> int:
@@ -196,7 +203,9 @@ class Layout:
         arrays = [data]
         if paired:
             arrays = (
-                list(map(collected, data)) if is_pair(data) else split_table(data, self.slots, name)
+                list(map(collected, data))
+                if is_pair(data)
+                else split_table(data, self.slots, name, warned)
             )
         tables, fits = [], True
         for part, one in zip(self.parts, arrays, strict=True):

@@ -133,7 +133,7 @@ class NamedLayout:
 
     def read(self, data: Any, name: str, warned: set[Labels]) -> list[Array]:
         """Return the values of each array, with its shape checked and its labels matched."""
-        given = self._given(data, name)
+        given = self._given(data, name, warned)
         # Outputs that are as long as an input have a row for each of its rows, and move with it.
         lengths = lengths_of(given) if self.n_inputs else ()
         paired: dict[int, list[int]] = {n: [] for n in lengths[: self.n_inputs] if n > 1}
@@ -152,10 +152,10 @@ class NamedLayout:
                 values[i] = own
         return values
 
-    def _given(self, data: Any, name: str) -> list[Any]:
+    def _given(self, data: Any, name: str, warned: set[Labels]) -> list[Any]:
         """Find each array in a user's data."""
         if self.n_inputs and not is_pair(data):
-            return split_table(data, self.slots, name)
+            return split_table(data, self.slots, name, warned)
         given = []
         for side, keys in zip(data if self.n_inputs else [data], self.keys, strict=True):
             is_ready = type(side) is dict and len(side) == len(keys) and self._is_in_order(side)

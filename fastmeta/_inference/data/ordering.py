@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._base.clocks import unwrapped
 from fastmeta._base.containers import Labels
 from fastmeta._base.errors import ShapeError, warn
-from fastmeta._base.keys import TIMES, Key, direction, written
+from fastmeta._base.keys import TIMES, Key, direction, read_as, written
 from fastmeta._base.labels import loosely, show
 from fastmeta._kernels.compile import Array
 
-_OUT_OF_ORDER = ("dates out of order",)
+OUT_OF_ORDER = ("dates out of order",)
+_UNEVEN = 1.5  # The longest step over the shortest. Months and clock changes stay under it.
+_LEAST_RUN = 4  # Shuffled rows rise for about 2 at a time.
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class AxisKey:
     descending: bool = False
     is_column: bool = False
     is_label: bool = False  # It only names the rows, so as a column it is no part of the data.
+    is_even: bool = False  # Its values differ between data sets, but always go in equal steps.
 
     @classmethod
     def of(
@@ -61,7 +65,8 @@ class AxisKey:
             rising = np.sort(first.values)
             if all(np.array_equal(np.sort(x.values), rising) for x in seen):
                 return own(tuple(rising.tolist()), is_label=True)
-        return own(descending=directions == {-1}) if 0 not in directions else None
+        is_even = any(len(x.values) > _LEAST_RUN for x in seen) and not any(map(_has_gap, seen))
+        return own(descending=directions == {-1}, is_even=is_even) if 0 not in directions else None
 
     @functools.cached_property
     def array(self) -> Array:
@@ -70,6 +75,7 @@ class AxisKey:
 
     def among(self, keys: Sequence[Key]) -> Key | None:
         """Find this key in data: by its name, by its values, or as their only times."""
+        keys = [read_as(key, self.kind) if self._may_be(key) else key for key in keys]
         alike = [self._as_own(key) for key in keys if key.kind == self.kind]
         for key in alike:
             if self.name and loosely(key.name) == loosely(self.name):
@@ -109,6 +115,12 @@ class AxisKey:
         title = "dates" if self.kind == "date" else "labels"
         return f"The {title} of {name}{f' in {self.name!r}' * bool(self.name)} {fault}."
 
+    def _may_be(self, key: Key) -> bool:
+        """Tell whether a key of another kind could be this one, as a file gave it back."""
+        if self.name and loosely(key.name) == loosely(self.name):
+            return True
+        return key.is_index and self.kind != "text"
+
     def _as_own(self, key: Key) -> Key:
         """Spell text, and read day and month, as the simulator does."""
         if not self.values or np.array_equal(key.values, self.array):
@@ -147,6 +159,7 @@ def matched_order(
             else key.values * (1 - 2 * own.descending)
             for own, key in pairs
         ]
+        _warn_of_gaps(pairs, name, warned)
         whole = ~np.logical_or.reduce([key.missing for _, key in pairs])
         if not ties and direction(_sorted_by(*(column[whole] for column in columns))) > 0:
             return None
@@ -159,6 +172,13 @@ def matched_order(
     ):
         return None
     _require_complete([key for _, key in fixed], name)
+    for own, key in fixed:
+        if own.kind == "number" and own.is_column and not _repeat_alike(own.array, key.values):
+            # Likely an outcome that seldom varies. Sorting by it would scramble the other columns.
+            problem = f"{own.difference(key, name)} The rows are not ordered by them."
+            _warn_once(problem, (own.kind, own.name), warned)
+            others = [pair for pair in pairs if pair[0] is not own]
+            return matched_order(others, time, name, warned) if others else None
     wanted = _sorted_by(*(own.array for own, _ in fixed))
     given = _sorted_by(*(key.values for _, key in fixed), *ties)
     for own, key in fixed:
@@ -183,7 +203,15 @@ def time_order(time: Key, name: str, warned: set[Labels]) -> Array | None:
             f"The dates of {name} are out of order, and the simulator's output has none, so the "
             "oldest is put first. If the simulator follows the order of your rows, pass plain "
             "arrays. To be rid of this warning, sort the data, or have the simulator return dates.",
-            _OUT_OF_ORDER,
+            OUT_OF_ORDER,
+            warned,
+        )
+    elif not _is_series_after_series(time):
+        _warn_once(
+            f"The dates of {name} repeat and are out of order, and the simulator's output has "
+            "none, so the rows are read as they stand. Sort them as the simulator does, have it "
+            "return their labels, or pass plain arrays.",
+            OUT_OF_ORDER,
             warned,
         )
     return order
@@ -191,8 +219,9 @@ def time_order(time: Key, name: str, warned: set[Labels]) -> Array | None:
 
 def shared_orders(keys: Sequence[Key | None], name: str) -> list[Array | None]:
     """Order inputs and their targets, so that each row keeps its partner and time runs forwards."""
-    if not (first := next(filter(None, keys), None)):
+    if not (known := [key for key in keys if key]):
         return [None] * len(keys)
+    first = next((key for key in known if key.kind in TIMES), known[0])
     lead = _by_time(first, name) if first.kind in TIMES else None
     orders = []
     for key in keys:
@@ -208,11 +237,51 @@ def shared_orders(keys: Sequence[Key | None], name: str) -> list[Array | None]:
 
 
 def _by_time(time: Key, name: str) -> Array | None:
-    """Dates that repeat out of order are those of several series, one after another."""
+    """Sort one series. Where most dates repeat there are several, in an order that is unknown."""
+    time = time._replace(values=unwrapped(time))
     if direction(time.values[~time.missing]) > 0:
         return None
     _require_complete([time], name)
-    return _sorted_by(time.values) if direction(time.values) or time.is_distinct else None
+    is_one = 2 * len(np.unique(time.values)) > len(time.values) + 1 and not _is_series_after_series(
+        time
+    )
+    return _sorted_by(time.values) if direction(time.values) or time.is_distinct or is_one else None
+
+
+def _is_series_after_series(time: Key) -> bool:
+    """Tell whether time runs forwards, but for starting again with each series of a panel."""
+    values = unwrapped(time)[~time.missing]
+    n_runs = 1 + np.count_nonzero(np.diff(values) < 0)
+    n_series = np.unique(values, return_counts=True)[1].max(initial=1)
+    if np.count_nonzero(np.diff(values) > 0) < n_runs - 1:
+        return False
+    return bool(n_runs <= max(n_series, len(values) / _LEAST_RUN))
+
+
+def _repeat_alike(own: Array, given: Array) -> bool:
+    """Tell whether two designs have as many rows at each level, whatever the levels are."""
+    counts = [np.unique(each, return_counts=True)[1] for each in (own, given)]
+    return len(counts[0]) == len(own) or np.array_equal(counts[0], counts[1])
+
+
+def _has_gap(key: Key) -> bool:
+    steps = np.diff(np.sort(key.values))
+    return bool(len(steps) and steps.max() >= _UNEVEN * steps.min())
+
+
+def _warn_of_gaps(pairs: Sequence[Match], name: str, warned: set[Labels]) -> None:
+    for own, key in pairs:
+        if own.is_even and _has_gap(key):
+            values = np.sort(key.values)
+            steps = np.diff(values)
+            place = int(np.abs(steps - np.median(steps)).argmax())
+            ends = " to ".join(written(key.kind, values[place : place + 2]))
+            _warn_once(
+                f"The simulator's rows are evenly spaced, but those of {name} step from {ends}, "
+                "and are read as if they did not. A gap needs its row, with NaN for values.",
+                ("uneven", own.name),
+                warned,
+            )
 
 
 def _sorted_by(*columns: Array) -> Array:

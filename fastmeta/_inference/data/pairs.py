@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._base.containers import Labels, as_array, collected, columns_in, index_as_columns
-from fastmeta._base.errors import ShapeError
+from fastmeta._base.errors import ShapeError, warn
 from fastmeta._base.keys import TIMES, Key, WithKeys, row_keys_of
 from fastmeta._base.labels import find, loosely, show
 
@@ -20,6 +20,7 @@ class Slot(NamedTuple):
     width: int
     is_single: bool = False  # One value, such as a dose, which its column repeats.
     takes_text: bool = False
+    usual_name: str = "y"  # What its column is often called, where the model gives no name.
 
 
 def is_pair(data: Any) -> bool:
@@ -27,7 +28,7 @@ def is_pair(data: Any) -> bool:
     return isinstance(data, tuple | list) and len(data) == 2
 
 
-def split_table(data: Any, slots: Sequence[Slot], name: str) -> list[Any]:
+def split_table(data: Any, slots: Sequence[Slot], name: str, warned: set[Labels]) -> list[Any]:
     """Return each slot's values. Names decide first, and the other columns go by position."""
     data = index_as_columns(collected(data), [x for slot in slots for x in slot.names])
     if not (columns := columns_in(data)):
@@ -48,6 +49,10 @@ def split_table(data: Any, slots: Sequence[Slot], name: str) -> list[Any]:
             found = [key for key in spare() if loosely(key.name) == loosely(slot.hint)]
             found = found or [key for key in spare() if slot.is_single and _is_constant(key)]
             own += [key.column or 0 for key in found if len(found) == 1]
+    for own, slot in zip(places, slots, strict=True):
+        if not own and slot.width == 1 and slot.takes_text:
+            found = [key for key in spare() if key.kind == "text"]
+            own += [key.column or 0 for key in found if len(found) == 1]
     rest, unfilled = spare(), [i for i, own in enumerate(places) if not own]
     if unfilled and len(rest) != sum(slots[i].width for i in unfilled):
         wanted = " and ".join(f"{slots[i].width} for {slots[i].title}" for i in unfilled)
@@ -55,8 +60,25 @@ def split_table(data: Any, slots: Sequence[Slot], name: str) -> list[Any]:
             f"{name} has the columns {show(tuple(key.name for key in rest))} to choose from, but "
             f"the model needs {wanted}. Select just those, with the inputs first."
         )
+    # Only now that no column is left over: beside a column of values, x and y would be a place.
+    for i in unfilled:
+        found = [key for key in spare() if key.name.lower() == slots[i].usual_name]
+        places[i] += [key.column or 0 for key in found if len(found) == slots[i].width == 1]
+    rest, unfilled = spare(), [i for i in unfilled if not places[i]]
     for i in unfilled:
         places[i] = [rest.pop(0).column or 0 for _ in range(slots[i].width)]
+    if len(unfilled) > 1 and titles not in warned:
+        warned.add(titles)
+        guess = " and ".join(
+            f"{show(tuple(titles[place] for place in places[i]))} as {slots[i].title}"
+            for i in unfilled
+        )
+        warn(
+            f"The model does not name the columns of {name}, so they are read by position: "
+            f"{guess}. Name the inputs' column after the simulator's third argument, or pass "
+            "pairs (x, t).",
+            UserWarning,
+        )
     taken = {place for own in places for place in own}
     beside = [key for key in keys if key.column not in taken or key.kind not in TIMES]
     return [

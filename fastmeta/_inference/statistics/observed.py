@@ -8,13 +8,15 @@ import numpy as np
 from fastmeta._base.checks import require_finite
 from fastmeta._base.containers import Labels, labels_of
 from fastmeta._base.errors import MissingDataWarning, ShapeError, warn
-from fastmeta._inference.data.counts import warn_of_non_counts
+from fastmeta._inference.data.counts import has_counts, warn_of_non_counts
 from fastmeta._inference.data.layout import FOR_OTHER_LENGTHS, Layout, is_block
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.ordering import OUT_OF_ORDER
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.summaries import Summaries
 from fastmeta._inference.statistics.kinds import (
     Family,
+    Length,
     Statistics,
     as_summaries,
     core_of,
@@ -52,8 +54,13 @@ def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many:
     independent = any(isinstance(m, Family) and m.name == "iid" for m in members) and not any(
         m.name in ("raw", "series") for m in members
     )
+    # These statistics are the same in any order, so dates out of order deserve no warning.
+    unordered = all(
+        m.name == "iid" and isinstance(m, Family) for m in members if not isinstance(m, Length)
+    )
+    any_length = independent or _serves_any_length(layout, statistics)
     # Gaps may shorten a sample into the range, so its length is checked once they are gone.
-    stack = _packed(data, layout, many, independent or _serves_any_length(layout, statistics))
+    stack = _packed(data, layout, many, any_length, {OUT_OF_ORDER} if unordered else set())
     warn_of_non_counts(layout, stack, many)
     finite = np.count_nonzero(np.isfinite(stack.rows)) == stack.rows.size
     if independent and (not finite or _has_strays(stack, layout)):
@@ -67,7 +74,7 @@ def read_observed(data: Any, layout: AnyLayout, statistics: Statistics, *, many:
 def read_with_gaps(data: Any, layout: AnyLayout, statistics: Statistics | None) -> Array:
     """Check one data set whose gaps the simulations can be given, and return it packed."""
     stack = _packed(
-        data, layout, False, bool(statistics and _serves_any_length(layout, statistics))
+        data, layout, False, bool(statistics and _serves_any_length(layout, statistics)), set()
     )
     _check_gaps(stack, layout, many=False, allowed=True)
     warn_of_non_counts(layout, stack, many=False)
@@ -98,7 +105,9 @@ def _serves_any_length(layout: AnyLayout, statistics: Statistics) -> bool:
     )
 
 
-def _packed(data: Any, layout: AnyLayout, many: bool, any_length: bool) -> Stack:
+def _packed(
+    data: Any, layout: AnyLayout, many: bool, any_length: bool, warned: set[Labels]
+) -> Stack:
     if isinstance(layout, Layout):
         flat = many and len(getattr(data, "shape", ())) == 1 and not labels_of(data)[1:]
         if flat and layout.max_rows > 1 and is_block(data):
@@ -106,9 +115,9 @@ def _packed(data: Any, layout: AnyLayout, many: bool, any_length: bool) -> Stack
         if any_length:
             layout = Layout(layout.parts, 1, 2**62, layout.describe())
     stack = (
-        layout.stack(data, "datasets")
+        layout.stack(data, "datasets", warned)
         if many
-        else Stack.of([layout.pack(data, "data")], layout.width)
+        else Stack.of([layout.pack(data, "data", warned)], layout.width)
     )
     if isinstance(layout, NamedLayout):
         _require_a_row_per_input(stack, layout, many)
@@ -220,9 +229,12 @@ def _read_samples(data: Any, layout: NamedLayout, samples: list[list[int]], many
     datasets, tables = layout.unstack(data, "datasets") if many else [data], []
     counts = np.zeros(len(datasets), int)
     warned: set[Labels] = set()
+    as_given = []  # With all their rows, so that a message gives the place that the user sees.
     for j, each in enumerate(datasets):
         name = f"datasets[{j}]" if many else "data"
         values = loose.read(each, name, warned)
+        if has_counts(layout):
+            as_given.append(loose.join(values, name))
         for group in samples:
             if len(lengths := {len(values[i]) for i in group}) > 1:
                 raise ShapeError(
@@ -243,7 +255,8 @@ def _read_samples(data: Any, layout: NamedLayout, samples: list[list[int]], many
     _require_a_row_per_input(stack, layout, many)
     _check_gaps(stack, layout, many, allowed=False)
     _warn_of_dropped(counts, many)
-    warn_of_non_counts(layout, stack, many)
+    if as_given:
+        warn_of_non_counts(loose, Stack.of(as_given, 1), many)
     return stack
 
 

@@ -55,7 +55,7 @@ def normal_inputs(rng, n):
             [({"dose": dose, "x": x}, {"y": y}) for dose, x, y in zip(DOSES, X, Y, strict=True)],
         ),
     ],
-    ids=["no inputs", "by the argument's name", "by position", "a dose", "dicts"],
+    ids=["no inputs", "by the argument's name", "as x and y", "a dose", "dicts"],
 )
 def test_groups_are_read_as_their_data_sets(simulate, options, columns, datasets, tmp_path):
     model = fm.Model(simulate, {"slope": (-1, 1)}, **options)
@@ -65,6 +65,21 @@ def test_groups_are_read_as_their_data_sets(simulate, options, columns, datasets
         estimate = estimator.estimate_many(grouped(LONG[columns]))
         assert estimate.keys == ("a", "b", "c"), name
         assert bits(estimate) == bits(estimator.estimate_many(datasets)), name
+
+
+def test_columns_are_read_by_position_only_with_a_warning():
+    model = fm.Model(
+        lambda theta, rng, load: line(theta, rng, load),
+        {"slope": (-1, 1)},
+        inputs=normal_inputs,
+        size=6,
+    )
+    estimator, table = fm.train(model, n_simulations=200, random_state=0), LONG[["y", "site", "x"]]
+    right = bits(estimator.estimate_many([*zip(X, Y, strict=True)]))
+    assert bits(estimator.estimate_many(table.groupby("site"))) == right
+    with pytest.warns(UserWarning, match=r"\['u'\] as the inputs and \['v'\] as the outputs"):
+        groups = table.iloc[:, ::-1].set_axis(["u", "site", "v"], axis=1).groupby("site")
+        assert bits(estimator.estimate_many(groups)) == right
 
 
 def test_columns_that_cannot_be_told_apart_are_refused():

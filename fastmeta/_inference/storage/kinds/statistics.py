@@ -34,13 +34,13 @@ def _with_what_it_holds(*names: str) -> Write:
 
 @kind(
     "axis key",
-    _with_what_it_holds("axis", "name", "values", "descending", "is_column", "is_label"),
+    _with_what_it_holds("axis", "name", "values", "descending", "is_column", "is_label", "is_even"),
     AxisKey,
 )
 def _axis_key(stored: Stored) -> AxisKey:
     require_choice(holds := stored["holds"], "holds", KINDS)
     values = tuple(map(str if holds == "text" else float, stored["values"]))
-    marks = (bool(stored[field]) for field in ("descending", "is_column", "is_label"))
+    marks = (bool(stored[field]) for field in ("descending", "is_column", "is_label", "is_even"))
     return AxisKey(as_count(stored["axis"], "axis", 0), str(stored["name"]), holds, values, *marks)
 
 
