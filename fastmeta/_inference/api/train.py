@@ -26,6 +26,7 @@ from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size,
 from fastmeta._inference.model import Model
 from fastmeta._inference.regression.imputation import with_imputation
 from fastmeta._inference.simulation.count_search import layout_with_counts
+from fastmeta._inference.simulation.no_noise import warn_if_noise_is_lacking
 from fastmeta._inference.simulation.probe import Probe, probe
 from fastmeta._inference.simulation.random_lengths import Attempts
 from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
@@ -127,6 +128,7 @@ def _train(
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
     attempts.keep_in(saved)
     warn_if_noise_is_shared(probed.call, saved, n)
+    warn_if_noise_is_lacking(probed, saved)
     layout = layout_with_counts(model, probed, saved)
     seed, runner = saved.seed, Runner(executor, checkpoint=saved)
 

@@ -49,6 +49,7 @@ class Probe(NamedTuple):
     n_calls: int
     call: Call
     example: Array  # One packed data set.
+    repeats: bool = False  # That call left its generator alone, and gave the same data twice.
 
 
 class _Example(NamedTuple):
@@ -56,6 +57,7 @@ class _Example(NamedTuple):
     result: Any
     data: Any  # One data set, even if the simulator is vectorised.
     arrays: list[Array]
+    repeats: bool = False
 
 
 def probe(
@@ -96,7 +98,9 @@ def probe(
         if candidates:
             values = table.ravel() if is_plain else np.concatenate(first.arrays, axis=None)
             signature = np.append(first.call.theta, np.nan_to_num(values[:1000]))
-            return Probe(layout, candidates, signature, search.n_calls, first.call, table)
+            return Probe(
+                layout, candidates, signature, search.n_calls, first.call, table, first.repeats
+            )
     last_error = search.last_error
     cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
     advice = ' If NaN is data, pass missing="simulated".' * (not last_error and not model.missing)
@@ -168,7 +172,7 @@ class _Search:
         unused = str(rng.bit_generator.state) == str(call.rng.bit_generator.state)
         if example and check_seed and unused:
             self.n_calls += 1
-            _warn_if_unseeded(example)
+            return example._replace(repeats=_repeats(example))
         return example
 
 
@@ -288,7 +292,8 @@ def _named(examples: list[_Example], random: Collection[str]) -> tuple[AnyLayout
     return layout, max(tables, key=len)
 
 
-def _warn_if_unseeded(example: _Example) -> None:
+def _repeats(example: _Example) -> bool:
+    """Run a call again that did not use its generator, and warn if it is random even so."""
     again = _example(example.call, example.call())
     pairs = zip(example.arrays, again.arrays if again else (), strict=False)
     if not again or not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
@@ -297,3 +302,5 @@ def _warn_if_unseeded(example: _Example) -> None:
             "make results repeat. Draw with rng.normal(...) and the like, not numpy.random.",
             SimulationWarning,
         )
+        return False
+    return True

@@ -42,12 +42,16 @@ def test_noise_that_a_batch_shares_is_named(simulate):
             own.normal(row) for row, own in zip(theta, rng.spawn(len(theta)), strict=True)
         ],
         lambda theta, rng: rng.random((len(theta), 2)) < (theta + 2) / 4,
-        lambda theta, rng: theta * TIMES,
         njit(lambda theta, rng: theta + rng.normal(0, 1, theta.shape)),
     ],
 )
 def test_noise_of_each_rows_own_passes(simulate):
     assert train(simulate).report().explained[0] > 0.2
+
+
+def test_no_noise_is_not_taken_for_shared_noise():
+    with pytest.warns(fm.SimulationWarning, match="has no noise"):
+        train(lambda theta, rng: theta * TIMES)
 
 
 def mixture(theta, rng):

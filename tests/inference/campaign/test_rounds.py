@@ -73,9 +73,9 @@ def test_a_refined_estimator_serves_only_the_observed_length():
 
 
 def test_a_simulator_with_no_noise():
-    estimator = fm.train(
-        fm.Model(lambda theta, rng: np.exp(theta), {"a": (0, 5)}), n_simulations=500, random_state=0
-    )
+    model = fm.Model(lambda theta, rng: np.exp(theta), {"a": (0, 5)})
+    with pytest.warns(fm.SimulationWarning, match="seeds a generator.*has no noise"):
+        estimator = fm.train(model, n_simulations=500, random_state=0)
     with pytest.warns(fm.SimulationWarning, match="has no noise"):
         refined = estimator.refine([10], n_simulations=500, random_state=0)
     early = estimator.refine([10], n_rounds=1, n_simulations=500, random_state=0)
