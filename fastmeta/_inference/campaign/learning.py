@@ -99,7 +99,9 @@ class Learning:
             if (found := self._search(near, child(seed, index))) is None:
                 break
             nearer = Neighbourhood.of(bank, found.reach, self._support, rng)
-            if len(nearer.rows) >= _ROWS_TO_GO_ON:
+            # Another step on the same simulations would only stall again.
+            is_stuck = step.may_search and self.progress is Progress.SEARCHING and self._n_idle
+            if len(nearer.rows) >= _ROWS_TO_GO_ON and not is_stuck:
                 near = nearer
             elif step.may_search:
                 self._reach, self.propose = found.reach, found.propose
