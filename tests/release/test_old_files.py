@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastmeta as fm
+from fastmeta._inference.checks.noise import N_REPLICATES
 from fastmeta._inference.prior import warp
 from fastmeta._inference.regression import gate, layers, normal_scores
 from fastmeta._inference.simulate.blocks import N_REPEATED
@@ -177,7 +178,7 @@ def test_a_fit_resumes_and_repeats_no_simulation(version, name, tmp_path):
     assert 0.9 * case.limit < len(finished) < 0.8 * case.n_simulations
     assert ("statistics" in notes) == (name == "fit-settled")
     estimate, simulated = fits.run(name, path)
-    assert finished.isdisjoint(map(tuple, simulated))
+    assert len(finished.intersection(map(tuple, simulated))) <= N_REPLICATES  # With new seeds.
     assert finished < set(map(tuple, estimate.simulations.theta))
     assert len(simulated) <= case.n_simulations - len(finished)
     assert_allclose((estimate.mean - recorded["mean"]) / recorded["sd"], 0, atol=0.5)

@@ -10,7 +10,7 @@ from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._kernels.compile import Array
 
-_N_REPLICATES = 8
+N_REPLICATES = 8
 _ROWS_SEEN = 2000  # The latest, which lie nearest to the data.
 _CHANCE_OF_A_FALSE_ALARM = 1e-9
 _LAST_BITS = 1e-14  # BLAS may round a row differently in another batch.
@@ -38,7 +38,7 @@ def with_replicates(theta: Array, bank: SimulationBank, may_be_last: bool) -> Ar
         return theta
     rows = np.flatnonzero(bank._succeeded)[::-1][:_ROWS_SEEN]
     rarest = rows[_shares(bank.statistics[rows]).argsort(kind="stable")]
-    chosen = rarest[: min(_N_REPLICATES, len(theta) // 4)]
+    chosen = rarest[: min(N_REPLICATES, len(theta) // 4)]
     return np.vstack([theta[: len(theta) - len(chosen)], bank.theta[chosen]])
 
 

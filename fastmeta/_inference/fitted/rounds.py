@@ -13,6 +13,7 @@ from fastmeta._inference.fitting.settings import FitSettings, minimum_simulation
 from fastmeta._inference.fitting.to_prior import as_if_from_prior
 from fastmeta._inference.model import Model
 from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampler import Target
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulation.simulator import Simulator
 from fastmeta._inference.statistics.kinds import as_summaries
@@ -82,6 +83,12 @@ class Rounds:
             # The rounds ran on the observed inputs, which tell nothing of how others behave.
             size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None
             theta = near.theta[np.arange(max(len(bank) // len(self.results), least)) % len(rows)]
+            if (
+                size < bank._size
+            ):  # Shorter data leave a wider posterior, which the region must hold.
+                with one_blas_thread():
+                    theta = _widened(theta, np.sqrt(bank._size / size), target)
+                    region = Thinned.fit(theta, target.prior, support, least, rng)
             simulator = Simulator(model, bank._layout, bank._kind)
             with progress_bar(len(theta), "Simulating", self.progress) as bar:
                 results = simulator.run(theta, seed, tick=bar.update, size=size)
@@ -110,3 +117,13 @@ class Rounds:
             inputs_of=inputs_of,
             **fit_posterior(used, settings, child(seed, "fit"), self.progress)._asdict(),
         )
+
+
+def _widened(theta: Array, factor: float, target: Target) -> Array:
+    """Move ``(n, p)`` parameters away from their median, where the prior allows."""
+    support, points = target.support, target.support.coordinates(theta)
+    centre = np.median(points, axis=0)
+    moved = support.parameters(centre + factor * (points - centre))
+    possible = support.contains(moved)
+    possible[possible] = target.prior(moved[possible]) > -np.inf
+    return np.where(possible[:, None], moved, theta)

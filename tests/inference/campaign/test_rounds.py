@@ -49,6 +49,8 @@ def test_the_prior_keeps_its_weight():
     assert_allclose(estimate.sd, [0.1 / 2**0.5, 0.1], rtol=0.12)
 
 
+# The real counts stray from the curve in runs, which puts their p-value near the level of a misfit.
+@pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
 def test_converged_needs_evidence():
     model, counts = fm.examples.influenza(), fm.examples.INFLUENZA_COUNTS
     estimator = fm.train(model, n_simulations=500, random_state=0)

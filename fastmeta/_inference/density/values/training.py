@@ -69,6 +69,7 @@ def with_net(
     for index, part in enumerate(np.array_split(settings, n_parts)):
         if not len(examples) or n_steps * BATCH > _EXAMPLES_AT_ONCE:
             some = _drawn(rows, effort.chances, width, rng)
+            del examples  # Two sets at once would be the peak of memory.
             examples = _examples(base, points, values, some, rng)
         for steps in np.array_split(part, -(-len(part) // _STEPS_APART)):
             batches = rng.integers(len(examples), size=(_N_REPLICAS, len(steps), BATCH))
