@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite.binding import Linkage
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -24,9 +26,32 @@ if numba.config.DISABLE_JIT:
 announce_long_compiles()
 
 
+class _WithOwnCallees(Compiler):  # type: ignore[misc]
+    """Make a kernel run its own copies of its callees, so that it rounds alike in every process.
+
+    Numba optimises each callee again inside the kernel, where other multiply-adds may be fused. It
+    leaves that copy a weak symbol. So a first run would call the original, and later runs the copy.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library.enable_object_caching()
+        optimise = library._optimize_final_module
+
+        def optimise_and_hide() -> None:
+            optimise()
+            for callee in library._final_module.functions:
+                if callee.linkage == Linkage.linkonce_odr:
+                    callee.linkage = Linkage.internal
+
+        library._optimize_final_module, self.state.library = optimise_and_hide, library
+        return super().compile_extra(function)
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a serial kernel that releases the GIL."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+    options |= {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _WithOwnCallees}
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     enable_caching(dispatcher)
     return dispatcher
 

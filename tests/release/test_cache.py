@@ -53,6 +53,19 @@ print(standardise(values, np.full(50, 100))[1].tobytes().hex())
     assert alone == after
 
 
+def test_a_kernel_rounds_alike_when_it_is_compiled_and_when_it_is_loaded(tmp_path):
+    script = """
+import hashlib, numpy as np
+from fastmeta._kernels.values import examples_of
+from tests.kernels.test_values import FORMS, problem
+data, sites, base, _ = problem(*FORMS[2], n=9)
+found = examples_of(data, sites, base, np.tile(np.arange(FORMS[2][0]), (9, 1)))
+print(hashlib.sha256(found).hexdigest())
+"""
+    first, second = (run(script, Path(__file__).parents[2], tmp_path) for _ in range(2))
+    assert first == second
+
+
 def test_a_long_compile_is_announced_once_and_never_again(package, tmp_path):
     (package / "_kernels/slow.py").write_text("""
 import time
