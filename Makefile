@@ -6,8 +6,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m fastmeta
 
+# Threads that spin while they wait would take the other worker's core.
 test: .venv/installed
-	.venv/bin/python -m pytest --numprocesses 2 --dist worksteal --ignore tests/kernels
+	OMP_WAIT_POLICY=passive .venv/bin/python -m pytest --numprocesses 2 --dist worksteal --ignore tests/kernels
 	.venv/bin/python -m tests.kernels.widths
 
 lint: .venv/installed

@@ -26,7 +26,7 @@ if numba.config.DISABLE_JIT:
 announce_long_compiles()
 
 
-class _WithOwnCallees(Compiler):  # type: ignore[misc]
+class _WithOwnCallees(Compiler):
     """Make a kernel run its own copies of its callees, so that it rounds alike in every process.
 
     Numba optimises each callee again inside the kernel, where other multiply-adds may be fused. It

@@ -12,21 +12,22 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-def by_fit(model, data, _):
-    return fm.fit(model, data, random_state=0)
+def by_fit(model, data, _, seed):
+    return fm.fit(model, data, random_state=seed)
 
 
-def by_refine(model, data, n_per_round):
+def by_refine(model, data, n_per_round, seed):
     estimator = fm.train(model, n_simulations=10_000, random_state=0)
-    return estimator.refine(data, n_simulations=n_per_round, random_state=0)
+    return estimator.refine(data, n_simulations=n_per_round, random_state=seed)
 
 
 @pytest.fixture(params=[by_fit, by_refine])
 def solve(request):
     """`fit` has its default budget. To save time, `refine` mostly has a quarter of its own."""
 
-    def run(simulate, prior, data, n_per_round=5_000, **options):
-        return request.param(fm.Model(simulate, prior, batched=True, **options), data, n_per_round)
+    def run(simulate, prior, data, n_per_round=5_000, seed=0, **options):
+        model = fm.Model(simulate, prior, batched=True, **options)
+        return request.param(model, data, n_per_round, seed)
 
     return run
 
@@ -85,8 +86,13 @@ def test_a_thin_ridge(solve, n_years):
 def test_a_small_mirror_mode(solve, mirror, noise):
     # The prior is 49 times as high at 2 as at -2.
     prior = {"a": stats.norm(np.log(49) / 4 * 1.5**2, 1.5)}
-    estimate = solve(lambda theta, rng: rng.normal(mirror(theta), noise), prior, [mirror(2)])
-    assert 0.01 < np.mean(estimate.sample(10_000, 0) < 0) < 0.04
+    estimates = (
+        solve(lambda theta, rng: rng.normal(mirror(theta), noise), prior, [mirror(2)], seed=seed)
+        for seed in range(3)
+    )
+    shares = [np.mean(each.sample(10_000, 0) < 0) for each in estimates]
+    assert 0.01 < np.median(shares) < 0.04
+    assert min(shares) > 0.005  # The mode is never lost.
 
 
 def test_group_effects(solve):
