@@ -7,7 +7,7 @@ from fastmeta._inference.density.values.fit import LearnedValues
 from fastmeta._kernels.compile import Array
 from fastmeta._kernels.neighbours import products_of
 
-_N_TRIED = 50  # Draws of θ, of which the best is used. The residuals change little among them.
+_N_TRIED = 50  # Draws of θ, of which the best is used.
 _N_OFFSETS = 6
 _MAX_CHANNELS = 8
 _LEAST_VALUES = 8

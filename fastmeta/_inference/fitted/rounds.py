@@ -83,9 +83,8 @@ class Rounds:
             # The rounds ran on the observed inputs, which tell nothing of how others behave.
             size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None
             theta = near.theta[np.arange(max(len(bank) // len(self.results), least)) % len(rows)]
-            if (
-                size < bank._size
-            ):  # Shorter data leave a wider posterior, which the region must hold.
+            # Shorter data leave a wider posterior, which the region must hold.
+            if size < bank._size:
                 with one_blas_thread():
                     theta = _widened(theta, np.sqrt(bank._size / size), target)
                     region = Thinned.fit(theta, target.prior, support, least, rng)
