@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import fastmeta as fm
 from bench.report import Report
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # `exact_posterior` of the published counts, which takes too long for the tests to repeat.
 EXACT_MEAN = np.array([1.7349, 0.5420, 0.1375])

@@ -17,8 +17,8 @@ import numpy as np
 import fastmeta as fm
 from bench.report import Report
 from bench.tasks import simulate_statistics
-from fastmeta._kernels.moments import shifted_gram
-from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._kernels.competitive.nearest import nearest_unit
+from fastmeta._kernels.regression.moments import shifted_gram
 
 USER_SCRIPT = """
 import numba, fastmeta as fm

@@ -15,7 +15,7 @@ import fastmeta as fm
 from bench import influenza
 from bench import real_models as models
 from bench.report import Report, on_every_core
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 METHODS = "local", "density"
 QUIET = {"random_state": 0, "progress": False}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal, special, stats
 
 import fastmeta as fm
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # Rubin (1981): the effects of coaching in eight schools, and their standard errors.
 SCHOOL_EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])

@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 import fastmeta as fm
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 @njit

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import fastmeta as fm
 from bench.report import Report
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 Case = tuple[list[fm.Model], Array, float]  # With the exact probability of the first model.
 UNUSED = {"unused": (0, 1)}

@@ -22,8 +22,8 @@ from fastmeta._inference.api.from_simulations import from_simulations
 from fastmeta._inference.api.load import load
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.api.train import train
-from fastmeta._inference.model import Model
-from fastmeta._inference.prior.vector import Vector
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.vector import Vector
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._linear.moments import Moments
 

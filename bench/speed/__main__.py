@@ -11,7 +11,7 @@ from typing import Any
 
 from bench.report import RESULTS, Report, read, write
 from bench.speed.targets import progress
-from fastmeta._kernels.simd import REGISTER_BYTES
+from fastmeta._kernels.machinery.simd import REGISTER_BYTES
 
 ALLOWED_LOSS = 0.3
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from bench.speed.cases_engine import Case
 from fastmeta._inference.density.net import Head, MixtureNet, schedule
-from fastmeta._kernels import mixture_net, perceptron
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import BATCH, HIDDEN
-from fastmeta._kernels.mixture_head import MAX_SKEW, count_outputs
-from fastmeta._kernels.simd_math import aligned
+from fastmeta._kernels.density import mixture_net, perceptron
+from fastmeta._kernels.density.dense import BATCH, HIDDEN
+from fastmeta._kernels.density.mixture_head import MAX_SKEW, count_outputs
+from fastmeta._kernels.machinery.simd_math import aligned
+from fastmeta._typing import Array
 
 N_INPUTS, HEAD, N_STEPS, DECAY = 8, Head(4, 8, True), 100, 0.05
 N_OUTPUTS = count_outputs(*HEAD[:3])

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 import fastmeta as fm
-from fastmeta._kernels.moments import shifted_gram
-from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._kernels.competitive.nearest import nearest_unit
+from fastmeta._kernels.regression.moments import shifted_gram
 
 Case = tuple[Callable[[], Any], dict[str, Callable[[], Any]], Callable[[Any, Any], None]]
 

@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from fastmeta import CompetitiveNet
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.competitive import train_online
-from fastmeta._kernels.trials import train_nets
+from fastmeta._kernels.competitive import sensitivity
+from fastmeta._kernels.competitive.online import train_online
+from fastmeta._kernels.competitive.trials import train_nets
 from fastmeta._runs.blocks import Runner
 from fastmeta.tls._annealed import Pool
 from fastmeta.tls._checks import Box

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import PolynomialFeatures
 
 import fastmeta as fm
-from fastmeta._inference.simulation.probe import probe
-from fastmeta._inference.simulation.simulator import Simulator
-from fastmeta._kernels.quadratic import expand
-from fastmeta._kernels.sample_moments import weighted_grams
+from fastmeta._inference.simulate.probe import probe
+from fastmeta._inference.simulate.simulator import Simulator
+from fastmeta._kernels.regression.quadratic import expand
+from fastmeta._kernels.simulation.sample_moments import weighted_grams
 from fastmeta._runs.seeds import root_seed
 
 Floats = NDArray[np.float64]

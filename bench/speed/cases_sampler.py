@@ -10,9 +10,9 @@ from scipy import special
 from bench.speed.cases_density import HEAD, N_INPUTS, N_OUTPUTS, layers_of, log_densities
 from bench.speed.cases_engine import Case
 from fastmeta._inference.density.net import MixtureNet
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import HIDDEN
-from fastmeta._kernels.gaussians import shares_of
+from fastmeta._kernels.density.dense import HIDDEN
+from fastmeta._kernels.density.gaussians import shares_of
+from fastmeta._typing import Array
 
 N_POINTS = 16_000
 NET_MULTIPLY_ADDS = N_POINTS * HIDDEN * (N_INPUTS + 2 * HIDDEN + N_OUTPUTS)

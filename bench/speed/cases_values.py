@@ -9,13 +9,13 @@ from scipy import signal, special
 
 from bench.speed.cases_engine import Case
 from fastmeta._inference.density.net import schedule
-from fastmeta._kernels import neighbours, perceptron, value_net, values
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import BATCH
-from fastmeta._kernels.logistic_head import N_COMPONENTS, N_OUTPUTS, N_TARGETS
-from fastmeta._kernels.simd_math import aligned
-from fastmeta._kernels.value_net import WIDTH
-from fastmeta._kernels.values import RATES, SOFT_LIMIT, Base, Sites, Values
+from fastmeta._kernels.density import neighbours, perceptron, value_net, values
+from fastmeta._kernels.density.dense import BATCH
+from fastmeta._kernels.density.logistic_head import N_COMPONENTS, N_OUTPUTS, N_TARGETS
+from fastmeta._kernels.density.value_net import WIDTH
+from fastmeta._kernels.density.values import RATES, SOFT_LIMIT, Base, Sites, Values
+from fastmeta._kernels.machinery.simd_math import aligned
+from fastmeta._typing import Array
 
 N_VALUES, N_LAGS, N_POINTS, N_INPUTS, N_STEPS = 500, 8, 200, 28, 200
 _PER_VALUE = WIDTH * (N_INPUTS + WIDTH + N_OUTPUTS)

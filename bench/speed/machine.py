@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import binding
 from threadpoolctl import threadpool_info
 
-from fastmeta._kernels.simd import REGISTER_BYTES
+from fastmeta._kernels.machinery.simd import REGISTER_BYTES
 
 PACKAGES = "numba", "numpy", "scikit-learn", "faiss-cpu", "jax"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.containers import as_array
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 def as_floats(values: Any, name: str) -> Array:

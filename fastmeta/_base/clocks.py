@@ -9,7 +9,7 @@ import numpy as np
 from fastmeta._base.containers import is_numeric_polars, is_pandas
 from fastmeta._base.dates import MAY_BE_A_DATE
 from fastmeta._base.keys import TIMES, Key, only_counts, read_as
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # From the coarsest down, which is how the levels of an index rank.
 _UNITS = "year", "quarter", "month", "week", "day", "hour", "minute"

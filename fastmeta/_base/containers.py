@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 Labels = tuple[str, ...]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 MAY_BE_A_DATE = re.compile(r"\d{4}|\d+[-/. ]?\w+[-/. ]\d\d|[A-Za-z]{3}[- ]?\d\d$")
 

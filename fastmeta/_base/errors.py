@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.pickling import reduce_by_value
+from fastmeta._typing import Array
 
 
 class MisfitWarning(UserWarning):

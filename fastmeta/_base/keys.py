@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmeta._base.containers import as_array, columns_in, is_pandas, is_xarray
 from fastmeta._base.dates import in_utc, read_dates
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 KINDS = "text", "date", "duration", "number"
 TIMES = "date", "duration"

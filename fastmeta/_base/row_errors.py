@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmeta._base.errors import ShapeError
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 OnError = Callable[[int, Exception], None]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmeta._base.containers import as_array
 from fastmeta._base.errors import SmallSampleWarning, warn
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _MAX_ROWS, _MAX_COLUMNS = 5000, 200
 _SHARE_OF_NEARER = 0.62

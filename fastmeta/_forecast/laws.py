@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _FITTED_SIZES = 5  # The largest. Smaller sizes have not reached the law's regime.
 _SMOOTHED_SIZES = 2  # These leave few samples to test on, so the law replaces their measurements.

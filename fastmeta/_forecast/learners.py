@@ -15,11 +15,11 @@ from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from threadpoolctl import ThreadpoolController
 
 from fastmeta._base.checks import as_count
-from fastmeta._kernels.compile import Array
 from fastmeta._learners.competitive import CompetitiveNet
 from fastmeta._learners.competitive_training import assign, squared_errors
 from fastmeta._learners.validation import readable
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 DISTORTION, ERROR_RATE = "mean squared distance", "error rate"
 

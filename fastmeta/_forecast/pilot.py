@@ -15,9 +15,9 @@ from numpy.random import Generator, SeedSequence
 from fastmeta._base.containers import as_array
 from fastmeta._base.memory import require_memory
 from fastmeta._forecast.learners import Learner
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Block, Runner
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 
 N_FOLDS = 10
 _N_SIZES = 8

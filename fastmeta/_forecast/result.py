@@ -11,8 +11,8 @@ from fastmeta._base.checks import as_floats, as_level, as_positive
 from fastmeta._base.errors import SmallSampleWarning, warn
 from fastmeta._base.tables import Table, Tabular, to_precision
 from fastmeta._forecast.laws import Curve
-from fastmeta._kernels.compile import Array
 from fastmeta._plots.learning import plot_forecast
+from fastmeta._typing import Array
 
 _LAW_UNCERTAINTY = 0.3  # The sd of the law's error, as a share of the change that it forecasts.
 _MAX_REACH = 10  # Forecasts were checked up to this multiple of the pilot.

@@ -9,9 +9,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.quadratic import count_terms, expand
-from fastmeta._kernels.sample_moments import weighted_grams
+from fastmeta._kernels.regression.quadratic import count_terms, expand
+from fastmeta._kernels.simulation.sample_moments import weighted_grams
 from fastmeta._learners import neuron
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.one_layer_net import MAX_FEATURES, Schedule, run_rounds
@@ -20,6 +19,7 @@ from fastmeta._learners.wild_values import SWAMPING, Bulk
 from fastmeta._linear.moments import whitener_of
 from fastmeta._runs.seeds import RandomState
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _PILOT_ROWS = 256
 _WORKING_COPIES = 8

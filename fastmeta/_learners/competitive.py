@@ -26,13 +26,13 @@ from fastmeta._base.checks import (
 from fastmeta._base.errors import warn
 from fastmeta._base.labels import by_name
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.net_errors import as_columns, tabulate
+from fastmeta._kernels.competitive.net_errors import as_columns, tabulate
 from fastmeta._learners import competitive_training as training
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.competitive_training import Conscience, Net, Spread
 from fastmeta._learners.validation import read_later, read_training
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 
 _WORK_PER_CALL = 2**27
 

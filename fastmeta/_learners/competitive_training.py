@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.competitive import spread_units, train_online
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._kernels.competitive.nearest import nearest_unit
+from fastmeta._kernels.competitive.online import spread_units, train_online
 from fastmeta._learners.relocation import relocated
 from fastmeta._learners.wild_values import SWAMPING, Bulk
+from fastmeta._typing import Array
 
 _WORK_PER_CALL = 2**29  # Multiply-adds between chances to hear Ctrl-C.
 _VALUES_PER_CHUNK = 2**20

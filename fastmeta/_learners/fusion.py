@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels.compile import Array
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.fusion_maps import FusionMap, apriori_map
 from fastmeta._learners.fusion_views import (
@@ -27,6 +26,7 @@ from fastmeta._learners.validation import read_later, read_training
 from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _MAP_METHODS = ("apriori", "aposteriori")
 _METHODS = ("log-linear", *RULES, "mse", *_MAP_METHODS)

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import entr, softmax
 
 from fastmeta._base.errors import warn
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _SUM_TOLERANCE = 0.05
 _T_FOR_DISORDER = 4.0

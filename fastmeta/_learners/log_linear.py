@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _FLOOR = 1e-6  # Keeps one zero, or one overconfident view, from outvoting all else.
 _PENALTIES = np.logspace(4, -1, 11)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.sample_moments import weighted_grams
+from fastmeta._kernels.simulation.sample_moments import weighted_grams
 from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._typing import Array
 
 _SIZE = 200
 # The prior's standard deviations of the three parts of a neuron's score.

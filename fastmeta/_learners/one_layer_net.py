@@ -11,10 +11,10 @@ from scipy.special import expit, softmax
 from fastmeta._base.checks import as_count, as_positive, require_choice
 from fastmeta._base.errors import ConvergenceWarning, warn
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels.compile import Array
 from fastmeta._linear.algorithm2 import MAX_ROUND_VALUES, TOLERANCE, Fit, Round, iterate
 from fastmeta._linear.moments import whitener_of
 from fastmeta._runs.seeds import RandomState, root_seed
+from fastmeta._typing import Array
 
 UNITS: dict[str, Callable[[Array], Array]] = {
     "linear": lambda scores: scores,

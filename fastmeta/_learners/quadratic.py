@@ -10,10 +10,10 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from fastmeta._base.checks import require_choice
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.quadratic import count_terms, expand_and_check
+from fastmeta._kernels.regression.quadratic import count_terms, expand_and_check
 from fastmeta._learners.all_or_nothing import all_or_nothing
 from fastmeta._learners.validation import read_later, read_training
+from fastmeta._typing import Array
 
 _NAME_BYTES = 72
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.spatial import KDTree
 
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.nearest import nearest_unit
+from fastmeta._kernels.competitive.nearest import nearest_unit
+from fastmeta._typing import Array
 
 _POINTS_PER_UNIT = 300
 _SETTLING_STEPS = 4

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from fastmeta._base.containers import as_array, columns_of, labels_of
 from fastmeta._base.labels import by_name
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 def read_training(learner: Any, X: Any, *y: Any, **options: Any) -> Any:

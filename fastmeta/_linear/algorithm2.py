@@ -19,9 +19,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._kernels.compile import Array
 from fastmeta._linear.moments import Moments
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 
 TOLERANCE = 1e-9  # On the whitened residual, whose natural size is 1.
 MAX_ROUND_VALUES = 1 << 28  # In one array of a round, which holds several.

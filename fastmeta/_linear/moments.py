@@ -10,9 +10,9 @@ import numpy as np
 from fastmeta._base.checks import as_count, as_floats, require_finite
 from fastmeta._base.containers import Labels, as_array, columns_of, labels_of
 from fastmeta._base.labels import by_name
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.moments import shifted_gram
+from fastmeta._kernels.regression.moments import shifted_gram
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _MAX_COLUMNS = 20_000
 _PILOT_ROWS = 256
@@ -38,6 +38,8 @@ class Moments:
         The number of rows seen.
     """
 
+    _labels: tuple[Labels, ...] = (), ()  # Of X and T, once a table has named their columns.
+
     def __init__(self, n_features: int, n_targets: int) -> None:
         self.n_features = as_count(n_features, "n_features")
         self.n_targets = as_count(n_targets, "n_targets")
@@ -52,15 +54,15 @@ class Moments:
         self._origin = np.zeros(width)
         self._offset = np.zeros(width)
         self._scatter = np.zeros((width, width))
-        self._labels: tuple[Labels, ...] = (), ()
-        self._lock = threading.RLock()
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """Made at the first use, since a pickle cannot hold one."""
+        return vars(self).setdefault("_lock", threading.RLock())
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
             return {name: value for name, value in vars(self).items() if name != "_lock"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_labels": ((), ()), **state, "_lock": threading.RLock()})
 
     def update(self, X: Any, T: Any) -> "Moments":
         """Add rows. After an error the moments are as they were.

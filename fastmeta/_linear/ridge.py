@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _PENALTIES = np.logspace(-10, 3, 27)
 # Plain GCV underpenalises now and then. Counting each degree of freedom a little more cures it.

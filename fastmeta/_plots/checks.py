@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
 from fastmeta._plots.axes import name_panels, panels
+from fastmeta._typing import Array
 
 _MAX_POINTS = 1500
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._extras import import_extra
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 MAX_PARAMETERS = 12
 _BINS = 36

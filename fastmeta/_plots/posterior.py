@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
 from fastmeta._plots.axes import name_panels, panels
+from fastmeta._typing import Array
 
 
 def plot_posterior(

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 FilePath = str | os.PathLike[str]
 

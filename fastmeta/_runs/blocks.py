@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.checkpoints import Checkpoint
 from fastmeta._runs.executors import map_tasks
 from fastmeta._runs.in_flight import Rescue
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.threads import iterate_blocks
 from fastmeta._runs.turns import InTurns
+from fastmeta._typing import Array
 
 # Changing these changes which random numbers each row gets, and so breaks old checkpoints.
 _WORK_PER_BLOCK = 2**27

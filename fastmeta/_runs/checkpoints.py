@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import (
     FilePath,
     read_archive,
@@ -19,6 +18,7 @@ from fastmeta._runs.archives import (
     write_archive,
 )
 from fastmeta._runs.seeds import RandomState
+from fastmeta._typing import Array
 
 _MIN_SECONDS_BETWEEN_SAVES = 1.0
 _WORK_PER_SAVE = 20  # Saving takes at most about a twentieth of the run.

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import (
     DATABASE_MAGIC,
     FORMAT_VERSION,
@@ -19,6 +18,7 @@ from fastmeta._runs.archives import (
     unreadable,
     warn_of_failed_save,
 )
+from fastmeta._typing import Array
 
 _APPLICATION_ID = b"fmet"  # SQLite keeps it at byte 68, so a foreign database is never opened.
 _SECONDS_TO_WAIT_FOR_A_LOCK = 1.0

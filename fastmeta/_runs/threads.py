@@ -12,8 +12,8 @@ import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.in_flight import Pool, Rescue, results_of
+from fastmeta._typing import Array
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")

@@ -8,7 +8,7 @@ from typing import Any
 import numba
 from numba.core.registry import CPUDispatcher
 
-from fastmeta._kernels.parallel import POOL_LOCK
+from fastmeta._kernels.machinery.parallel import POOL_LOCK
 
 
 class InTurns:

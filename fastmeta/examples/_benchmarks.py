@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from fastmeta._inference.model import Model
-from fastmeta._inference.statistics.spec import StatisticsSpec
-from fastmeta._kernels.compile import Array, kernel
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.statistics_spec import StatisticsSpec
+from fastmeta._kernels.machinery.compile import kernel
+from fastmeta._typing import Array
 
 
 def g_and_k(statistics: StatisticsSpec = "textbook") -> Model:

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import stats
 
-from fastmeta._inference.model import Model
-from fastmeta._kernels.compile import Array, kernel
+from fastmeta._inference.model.model import Model
+from fastmeta._kernels.machinery.compile import kernel
+from fastmeta._typing import Array
 
 #: Boys in bed, out of 763, on 14 days from 22 January (British Medical Journal, 4 March 1978).
 INFLUENZA_COUNTS = np.array([3, 8, 26, 76, 225, 298, 258, 233, 189, 128, 68, 29, 14, 4])

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.compile import Array
+from fastmeta._kernels.competitive import sensitivity
 from fastmeta._runs.blocks import Block, Runner, block_size, cut
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 from fastmeta.tls._priors import Prior
 from fastmeta.tls._problem import Problem
 from fastmeta.tls._tables import pooled_beta

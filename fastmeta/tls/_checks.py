@@ -8,7 +8,7 @@ from fastmeta._base.checks import as_count, as_floats, check_scale, require_fini
 from fastmeta._base.containers import Labels
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.labels import by_name
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 MAX_VALUES = 250_000_000  # In any one array that a setting asks for: 2 GB.
 # Under this share, nets that miss the target are counted in the result without a warning.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_floats, as_positive, require_choice, require_finite
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 from fastmeta.tls._checks import as_sizes
 
 

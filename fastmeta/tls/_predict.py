@@ -11,14 +11,14 @@ from fastmeta._base.checks import as_count, as_positive, require_choice
 from fastmeta._base.containers import columns_of
 from fastmeta._base.errors import UnreachedTargetWarning, warn
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.compile import Array
+from fastmeta._kernels.competitive import sensitivity
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Block, Runner
 from fastmeta._runs.checkpoints import Checkpoint, fingerprint
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 from fastmeta.tls import _quenched
 from fastmeta.tls._annealed import Ensemble, Point, Pool
 from fastmeta.tls._checks import ERRORS, MAX_VALUES, TOLERATED_MISSES, as_box, as_points, as_sizes

@@ -10,8 +10,8 @@ import numpy as np
 from fastmeta._base.checks import as_positive
 from fastmeta._base.errors import SmallSampleWarning, warn
 from fastmeta._base.tables import Table, Tabular
-from fastmeta._kernels.compile import Array
 from fastmeta._plots.learning import plot_app
+from fastmeta._typing import Array
 from fastmeta.tls._annealed import Ensemble
 
 _MIN_ESS = 10

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from fastmeta._base.checks import as_count, as_floats, require_choice, require_finite
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.user_loops import draw_nets, is_compiled, link
+from fastmeta._kernels.simulation.user_loops import draw_nets, is_compiled, link
 from fastmeta._runs.blocks import Block
+from fastmeta._typing import Array
 from fastmeta.tls._checks import Box, as_nets
 
 _N_PIECES = 10

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_floats
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.net_errors import as_columns, tabulate
-from fastmeta._kernels.user_loops import is_compiled, link, tabulate_errors
+from fastmeta._kernels.competitive import sensitivity
+from fastmeta._kernels.competitive.net_errors import as_columns, tabulate
+from fastmeta._kernels.simulation.user_loops import is_compiled, link, tabulate_errors
 from fastmeta._runs.blocks import cut
+from fastmeta._typing import Array
 from fastmeta.tls._checks import Box
 from fastmeta.tls._priors import releases_gil
 

@@ -11,11 +11,11 @@ from numpy.random import Generator
 from scipy.special import logsumexp
 
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.metropolis import sweep_chains
+from fastmeta._kernels.competitive import sensitivity
+from fastmeta._kernels.competitive.metropolis import sweep_chains
 from fastmeta._runs.blocks import Block, Runner, block_size, cut
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 from fastmeta.tls._annealed import Point, Pool
 from fastmeta.tls._checks import MAX_VALUES
 from fastmeta.tls._priors import IndependentPrior

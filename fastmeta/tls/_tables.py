@@ -9,11 +9,11 @@ from scipy.optimize import brentq
 
 from fastmeta._base.checks import as_floats, as_positive, require_choice, require_finite
 from fastmeta._base.memory import require_memory
-from fastmeta._kernels import sensitivity
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.net_errors import as_columns, tabulate
+from fastmeta._kernels.competitive import sensitivity
+from fastmeta._kernels.competitive.net_errors import as_columns, tabulate
 from fastmeta._runs.blocks import Block, block_size, cut
 from fastmeta._runs.threads import iterate_blocks
+from fastmeta._typing import Array
 from fastmeta.tls._checks import ERRORS, MAX_VALUES, as_nets, as_points
 
 _SOLVE_WORK = 200

@@ -12,13 +12,13 @@ from fastmeta._base.containers import columns_of
 from fastmeta._base.errors import UnreachedTargetWarning, warn
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.net_errors import PADDING, as_columns, mean_errors
-from fastmeta._kernels.trials import train_nets
+from fastmeta._kernels.competitive.net_errors import PADDING, as_columns, mean_errors
+from fastmeta._kernels.competitive.trials import train_nets
 from fastmeta._learners.competitive_training import Conscience, Spread, epochs
 from fastmeta._runs.blocks import Block, Runner, block_size
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 from fastmeta.tls._checks import ERRORS, MAX_VALUES, TOLERATED_MISSES, Box, as_box, as_points
 from fastmeta.tls._priors import Prior, count_nets, make_prior
 

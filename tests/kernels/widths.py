@@ -6,7 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from fastmeta._kernels.simd import REGISTER_BYTES
+from fastmeta._kernels.machinery.simd import REGISTER_BYTES
 
 PROCESSORS = {
     128: {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},

@@ -27,7 +27,7 @@ def package(tmp_path):
 
 
 def test_an_upgrade_of_a_callee_reaches_its_callers(package, tmp_path):
-    header = "from fastmeta._kernels.compile import kernel\n"
+    header = "from fastmeta._kernels.machinery.compile import kernel\n"
     (package / "_kernels/caller.py").write_text(
         header + "from fastmeta._kernels.callee import value\n@kernel\ndef call(): return value()"
     )
@@ -42,7 +42,7 @@ def test_an_upgrade_of_a_callee_reaches_its_callers(package, tmp_path):
 
 def test_a_power_in_the_users_code_leaves_the_kernels_rounding_alone(tmp_path):
     script = """
-from fastmeta._kernels.summaries import standardise
+from fastmeta._kernels.simulation.summaries import standardise
 values = np.random.default_rng(0).normal(size=(50, 100))
 print(standardise(values, np.full(50, 100))[1].tobytes().hex())
 """
@@ -56,8 +56,8 @@ print(standardise(values, np.full(50, 100))[1].tobytes().hex())
 def test_a_kernel_rounds_alike_when_it_is_compiled_and_when_it_is_loaded(tmp_path):
     script = """
 import hashlib, numpy as np
-from fastmeta._kernels.values import examples_of
-from tests.kernels.test_values import FORMS, problem
+from fastmeta._kernels.density.values import examples_of
+from tests.kernels.density.test_values import FORMS, problem
 data, sites, base, _ = problem(*FORMS[2], n=9)
 found = examples_of(data, sites, base, np.tile(np.arange(FORMS[2][0]), (9, 1)))
 print(hashlib.sha256(found).hexdigest())
@@ -70,7 +70,7 @@ def test_a_long_compile_is_announced_once_and_never_again(package, tmp_path):
     (package / "_kernels/slow.py").write_text("""
 import time
 from numba import extending, types
-from fastmeta._kernels.compile import kernel
+from fastmeta._kernels.machinery.compile import kernel
 
 @extending.intrinsic
 def pause(_typing):
@@ -88,11 +88,12 @@ def slow(x): pause()
 @pytest.mark.parametrize(("action", "n_hits"), [("double(1)", 1), ("1 / 0", 0)])
 def test_a_second_process_compiles_ahead_and_may_fail(package, tmp_path, action, n_hits):
     (package / "_kernels/early.py").write_text(
-        "from fastmeta._kernels.compile import kernel\n"
+        "from fastmeta._kernels.machinery.compile import kernel\n"
         f"@kernel\ndef double(x): return 2 * x\ndef run_kernels(): {action}"
     )
     script = """
-from fastmeta._kernels import ahead, cache, early
+from fastmeta._kernels import early
+from fastmeta._kernels.machinery import ahead, cache
 print(cache.is_missing(early.double))
 ahead.compile_ahead(early.run_kernels)
 print(early.double(4), len(early.double.stats.cache_hits), cache.is_missing(early.double))
@@ -102,13 +103,14 @@ print(early.double(4), len(early.double.stats.cache_hits), cache.is_missing(earl
 
 def test_compiling_ahead_takes_paths_where_python_expects_strings(package, tmp_path):
     (package / "_kernels/early.py").write_text(
-        "from fastmeta._kernels.compile import kernel\n"
+        "from fastmeta._kernels.machinery.compile import kernel\n"
         "@kernel\ndef double(x): return 2 * x\ndef run_kernels(): double(1)"
     )
     script = """
 import pathlib, sys, numba
 sys.path.insert(0, pathlib.Path("elsewhere"))
-from fastmeta._kernels import ahead, early
+from fastmeta._kernels import early
+from fastmeta._kernels.machinery import ahead
 numba.config.CACHE_DIR = pathlib.Path(numba.config.CACHE_DIR)
 ahead.compile_ahead(early.run_kernels)
 print(early.double(4), len(early.double.stats.cache_hits))

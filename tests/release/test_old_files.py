@@ -10,11 +10,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastmeta as fm
+from fastmeta._inference.amortised.regression import gate, layers
 from fastmeta._inference.checks.noise import N_REPLICATES
-from fastmeta._inference.prior import warp
-from fastmeta._inference.regression import gate, layers, normal_scores
+from fastmeta._inference.model import warp
 from fastmeta._inference.simulate.blocks import N_REPEATED
 from fastmeta._inference.storage.version1 import stream_plan
+from fastmeta._inference.summaries import normal_scores
 from fastmeta._linear import ridge
 from fastmeta._runs.seeds import stream
 from tests.release import cases, fits

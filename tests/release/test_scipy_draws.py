@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import fastmeta as fm
-from fastmeta._inference.prior import factors
+from fastmeta._inference.model import factors
 from tests.release.cases import Counter, noisy
 
 PRIOR = {("a", "b"): stats.multivariate_normal([0, 1], [[1, 0.5], [0.5, 2]])}

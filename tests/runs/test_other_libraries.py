@@ -11,7 +11,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import fastmeta as fm
-from fastmeta._kernels.compile import kernel
+from fastmeta._kernels.machinery.compile import kernel
 from fastmeta._runs.in_flight import Pool, results_of
 from tests import models
 

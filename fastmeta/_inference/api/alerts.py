@@ -10,14 +10,14 @@ from fastmeta._base.errors import (
     SimulationWarning,
     warn,
 )
+from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.quantile_copula import QuantileCopula
+from fastmeta._inference.campaign.new_prior import UNREACHED
+from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL
-from fastmeta._inference.fitted.new_prior import UNREACHED
-from fastmeta._inference.fitted.record import Direct, Fitted
-from fastmeta._inference.fitted.rounds import Rounds
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.posterior.quantile_copula import QuantileCopula
 from fastmeta._inference.posterior.reweighted import Reweighted
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _TOLERATED_BLUR = 0.62  # Exact draws have a half.
 _TOLERATED_SHARE_BEYOND = 1 / 3
@@ -121,7 +121,7 @@ def _lopsided(conditional: Conditional, fitted: Fitted) -> Array:
 def _warn_of_many(record: Direct, misfits: Array) -> None:
     """Warn of more misfits than chance gives, or of any that lies far beyond every simulation."""
     fitted, rows, n = record.fitted, np.flatnonzero(misfits), len(misfits)
-    summaries = record.summaries[rows]
+    summaries = record.statistics[rows]
     distances = fitted.posterior.condition(summaries, fitted.support)[1]
     chances = n * fitted.posterior.tail_chances(summaries, fitted.n_simulations)
     far = rows[fitted.null.far_beyond(distances, n) | (chances < MISFIT_LEVEL / 2)]

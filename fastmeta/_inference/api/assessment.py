@@ -7,8 +7,8 @@ import numpy as np
 
 from fastmeta._base.checks import as_count
 from fastmeta._base.tables import Table, Tabular
-from fastmeta._kernels.compile import Array
 from fastmeta._plots.checks import plot_coverage, plot_joint_coverage, plot_recovery
+from fastmeta._typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,11 +1,12 @@
 """Choosing among models by simulation."""
 
 import itertools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.random import SeedSequence
+from numpy.random import Generator, SeedSequence
 
 from fastmeta._base.checks import as_count, as_floats
 from fastmeta._base.errors import (
@@ -15,19 +16,21 @@ from fastmeta._base.errors import (
     warn,
 )
 from fastmeta._base.labels import by_name
-from fastmeta._inference.api.alerts import MISFIT_LEVEL
 from fastmeta._inference.api.comparison import Comparison
-from fastmeta._inference.api.model_odds import Odds, weigh_models
-from fastmeta._inference.api.rivals import Rivals, Run, simulate_rivals
-from fastmeta._inference.checks.misfit import prior_fit_p_value
-from fastmeta._inference.fitting.model_choice import Labelled, Verdict, classify
-from fastmeta._inference.model import Model
-from fastmeta._inference.simulation.random_lengths import Attempts
-from fastmeta._inference.statistics.kinds import Joined, core_of
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.api.fit import fit
+from fastmeta._inference.campaign.rounds import Round
+from fastmeta._inference.checks.misfit import MISFIT_LEVEL
+from fastmeta._inference.comparison.classifier import Labelled, Verdict, classify
+from fastmeta._inference.comparison.model_odds import Odds, weigh_models
+from fastmeta._inference.comparison.prior_share import prior_fit_p_value
+from fastmeta._inference.comparison.rivals import Rivals, Run, simulate_rivals
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.simulate.random_lengths import Attempts
+from fastmeta._inference.summaries.fixed.kinds import Joined, core_of
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _MAX_MODELS = 24
 _LEAST_PER_MODEL = 300
@@ -93,8 +96,18 @@ def compare(
     check_executor(executor)
     for model in models.values():
         model._prior.check_range()
+
+    def last_round(model: Model, budget: int, rng: Generator) -> Round:
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # A rival may well misfit. That is tested below.
+            options = {"random_state": rng, "executor": executor, "progress": progress}
+            return fit(model, data, n_simulations=budget, **options)._record.results[-1]  # type: ignore[union-attr]
+
     rivals = Attempts().run(
-        lambda attempts: simulate_rivals(models, data, n, attempts, seed, executor, progress)
+        lambda attempts: simulate_rivals(
+            models, data, last_round, n, attempts, seed, executor, progress
+        )
     )
     shared, observed, runs = rivals.shared, rivals.observed, rivals.near_data
     with one_blas_thread():

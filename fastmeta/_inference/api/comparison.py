@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastmeta._base.tables import Table, Tabular
-from fastmeta._inference.api.alerts import MISFIT_LEVEL
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._plots.comparison import plot_comparison
+from fastmeta._typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,33 +11,34 @@ from fastmeta._base.checks import as_count, as_floats, as_level
 from fastmeta._base.labels import by_name, find
 from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular, to_precision
-from fastmeta._inference.api.alerts import MISFIT_LEVEL, warn_about, warn_if_beyond, warn_if_blurred
+from fastmeta._inference.amortised.fitted import Direct
+from fastmeta._inference.api.alerts import warn_about, warn_if_beyond, warn_if_blurred
 from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
-from fastmeta._inference.api.fit_curves import curves_of
+from fastmeta._inference.campaign.new_prior import refitted, resampled_rounds
+from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.checks.fit_curves import curves_of
+from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.checks.unchanged import left_at_prior
 from fastmeta._inference.data.named import AnyLayout
-from fastmeta._inference.fitted.derived import Derived, Quantities
-from fastmeta._inference.fitted.new_prior import refitted, resampled_rounds
-from fastmeta._inference.fitted.record import Direct
-from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.model import Model
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.prior import Prior, PriorSpec
+from fastmeta._inference.model.replacement import Replacement, in_order
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.model.vector import columns_named
+from fastmeta._inference.posterior.derived import Derived, Quantities
 from fastmeta._inference.posterior.modes import find_modes
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.prior.prior import Prior, PriorSpec
-from fastmeta._inference.prior.replacement import Replacement, in_order
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.prior.vector import columns_named
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.simulation.predictive import predict
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.observed import read_with_gaps
+from fastmeta._inference.simulate.predictive import predict
 from fastmeta._inference.storage.estimate_file import SavedEstimate, write_estimate
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.observed import read_with_gaps
 from fastmeta._plots.checks import plot_fit, plot_rounds
 from fastmeta._plots.pairs import MAX_PARAMETERS, plot_pairs
 from fastmeta._plots.posterior import plot_posterior
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 
 if TYPE_CHECKING:
     from fastmeta._inference.api.estimator import Estimator
@@ -305,7 +306,7 @@ class Estimate(Tabular):
             estimate = Estimate._of_rounds(model, resampled_rounds(record, new))
         else:
             record = record._replace(fitted=refitted(record.fitted, new), n_simulated=0)
-            results = record.fitted.condition(record.summaries)
+            results = record.fitted.condition(record.statistics)
             estimate = Estimate(model, record, *results, record.many, record.converged)
         warn_if_beyond(new.share_outside)
         return estimate._warned()

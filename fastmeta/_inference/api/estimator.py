@@ -9,27 +9,29 @@ import numpy as np
 from fastmeta._base.checks import as_count, as_level
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.memory import require_memory
+from fastmeta._inference.amortised.algorithm2 import refine_by_iteration
+from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.settings import require_enough
 from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
+from fastmeta._inference.api.driver import drive
 from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.mean_only import MeanOnly, PointEstimate
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.campaign.budgets import DEFAULT_ROUNDS, PerRound
-from fastmeta._inference.campaign.from_estimator import refine_in_rounds
+from fastmeta._inference.campaign.from_estimator import campaign_from
+from fastmeta._inference.checks.joint_ranks import joint_ranks
 from fastmeta._inference.data.groups import split_keys
-from fastmeta._inference.fitted.record import Direct, Fitted
-from fastmeta._inference.fitting.settings import require_enough
-from fastmeta._inference.model import Model
-from fastmeta._inference.posterior.joint_ranks import joint_ranks
-from fastmeta._inference.refinement.algorithm2 import refine_by_iteration
-from fastmeta._inference.statistics.observed import read_observed
+from fastmeta._inference.model.model import Model
 from fastmeta._inference.storage.estimator_file import write_estimator
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.kinds import log_lengths_of
+from fastmeta._inference.summaries.fixed.observed import read_observed
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,7 +175,7 @@ class Estimator:
         stack = read_observed(data, fitted.layout, fitted.statistics, many=False)
         # The rounds simulate at the data's own length. Algorithm 2 keeps this estimator's spread.
         record = fitted.direct(stack, many=False, warns=radius is not None)
-        table, observed = stack.rows, record.summaries
+        table, observed = stack.rows, record.statistics
         seed = root_seed(random_state, "refine")
         if radius is not None or literal:
             if executor is not None:
@@ -188,7 +190,9 @@ class Estimator:
         self._require_room(n_simulations)
         check_executor(executor)
         budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS)
-        rounds = refine_in_rounds(fitted, model, table, observed, budget, seed, executor, progress)
+        campaign = campaign_from(fitted, model, table, observed, budget, seed, progress)
+        with progress_bar(None, "Refining", progress) as bar:
+            rounds = drive(campaign, model, executor, bar.update)
         start = self._estimate_of(record)
         estimate = replace(Estimate._of_rounds(model, rounds), _start=start)
         if n_rounds is None:
@@ -245,8 +249,8 @@ class Estimator:
         check_executor(executor)
         with progress_bar(n, "Assessing", progress) as bar:
             fresh = fitted.simulate(model, n, size, seed, Runner(executor), bar.update)
-        estimate = self._estimate_of(Direct(fitted, fresh.summaries, many=True))
-        sizes = fresh.summaries.lengths
+        estimate = self._estimate_of(Direct(fitted, fresh.statistics, many=True))
+        sizes = _lengths(fitted, fresh.statistics)
         results = fresh.theta, estimate.mean, estimate.interval(level)
         ranks = joint_ranks(estimate._conditional, fresh.theta, stream(seed, "ranks"))
         return Assessment(self.names, level, *results, self.prior_sd, sizes, ranks)
@@ -323,17 +327,17 @@ class Estimator:
         """Read data, which must have a length whose errors were measured in training."""
         fitted = self._fitted
         record = fitted.read(data, many=many)
-        length = record.summaries.other_length
-        if fitted.region and (lengths := record.summaries.lengths) is not None:
+        length = record.other_length
+        if fitted.region and (lengths := _lengths(fitted, record.statistics)) is not None:
             length = next((int(n) for n in lengths if n != fitted.error_curve.sizes[0]), 0)
-            record = record._replace(summaries=replace(record.summaries, other_length=length))
+            record = record._replace(other_length=length)
         if length and not (fitted.method == "linear" and fitted.layout.n_inputs):
             raise ShapeError(_other_length(fitted, length))
         return record
 
     def _estimate_of(self, record: Direct) -> Estimate:
-        conditional, p_values = record.fitted.condition(record.summaries)
-        if length := record.summaries.other_length:
+        conditional, p_values = record.fitted.condition(record.statistics)
+        if length := record.other_length:
             conditional = MeanOnly(conditional, _other_length(record.fitted, length))
             p_values = np.full_like(p_values, np.nan)
         kind: type[Estimate] = PointEstimate if length else Estimate
@@ -350,6 +354,11 @@ class Estimator:
             f"{self._fitted.statistics.width:,} statistics ({self.statistics}), from "
             f"{self.n_simulations:,} simulations{failed}"
         )
+
+
+def _lengths(fitted: Fitted, values: Array) -> Array | None:
+    logs = log_lengths_of(fitted.statistics, values)
+    return None if logs is None else np.exp(logs).round().astype(int)
 
 
 def _other_length(fitted: Fitted, length: int) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastmeta._extras import import_extra
 from fastmeta._inference.data.groups import Keys
-from fastmeta._inference.prior.vector import blocks_of
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.model.vector import blocks_of
+from fastmeta._typing import Array
 
 N_CHAINS = 4  # The draws are independent, but ArviZ's diagnostics want several runs of them.
 

@@ -15,37 +15,36 @@ from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.errors import handing_back
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.api.alerts import warn_unless_converged
-from fastmeta._inference.api.earlier import (
+from fastmeta._inference.api.driver import drive, require_same_simulator
+from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
+from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.drawing import N_PARTICLES
+from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
+from fastmeta._inference.data.named import unstack
+from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.first_bank import (
     candidates_for,
     new_bank,
     probe_for,
     reused_bank,
     with_table,
 )
-from fastmeta._inference.api.estimate import Estimate
-from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
-from fastmeta._inference.campaign.campaign import Campaign
-from fastmeta._inference.campaign.drawing import N_PARTICLES
-from fastmeta._inference.campaign.driver import drive, require_same_simulator
-from fastmeta._inference.campaign.learning import Learning
-from fastmeta._inference.data.named import unstack
-from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.fitting.auto_statistics import pilot_statistics
-from fastmeta._inference.model import Model
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.simulation.probe import Probe
-from fastmeta._inference.simulation.random_lengths import Attempts
-from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
-from fastmeta._inference.statistics.any_shape import bind_any_shape
-from fastmeta._inference.statistics.spec import with_functions
+from fastmeta._inference.simulate.probe import Probe
+from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes, read_simulations
-from fastmeta._inference.storage.scipy_draws import as_the_checkpoint_knew_it
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.mixture_net import expect_nets
+from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
+from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
+from fastmeta._inference.summaries.fixed.binding import with_functions
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
+from fastmeta._kernels.density.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.checkpoints import Approximate, Checkpoint, SavedRun, seeded_identity
 from fastmeta._runs.executors import check_executor
@@ -53,6 +52,7 @@ from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _WORKING_COPIES = 6
 

@@ -7,58 +7,45 @@ from typing import Any, Literal
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._base.checks import as_floats, require_choice, require_finite
+from fastmeta._base.checks import require_choice
 from fastmeta._base.errors import SimulationWarning, warn
-from fastmeta._base.labels import by_name
-from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.data.examples import read_datasets
-from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
-from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.data.stack import Stack
-from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitting.auto_statistics import (
-    PILOT_SIMULATIONS,
-    Choice,
-    choose,
-    pilot_statistics,
-)
-from fastmeta._inference.fitting.filling_in import (
+from fastmeta._inference.amortised.choice import PILOT_SIMULATIONS, Choice, choose
+from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.in_memory import fit_posterior
+from fastmeta._inference.amortised.other_laws.design import TOLERATED_SHORTFALL, thin_to_prior
+from fastmeta._inference.amortised.other_laws.filling_in import (
     LEAST_POINTS,
     MOST_POINTS,
     error_when_filled,
     filled_in,
 )
-from fastmeta._inference.fitting.in_memory import fit_posterior
-from fastmeta._inference.fitting.settings import (
+from fastmeta._inference.amortised.other_laws.whole_points import (
+    holding_out_whole,
+    number_points,
+    turns_at_points,
+)
+from fastmeta._inference.amortised.settings import (
     METHODS,
     FitSettings,
     minimum_simulations,
     require_enough,
 )
-from fastmeta._inference.fitting.whole_points import (
-    holding_out_whole,
-    number_points,
-    turns_at_points,
-)
-from fastmeta._inference.prior.design import TOLERATED_SHORTFALL, thin_to_prior
-from fastmeta._inference.prior.prior import Prior, PriorSpec
-from fastmeta._inference.regression.imputation import with_imputation
-from fastmeta._inference.statistics.kinds import (
-    Statistics,
-    as_observed,
-    as_summaries,
-    summarise_simulations,
-)
-from fastmeta._inference.statistics.spec import (
-    StatisticsSpec,
-    bind_statistics,
-    check_statistics,
-)
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.api.estimator import Estimator
+from fastmeta._inference.data.examples import read_datasets
+from fastmeta._inference.data.missing import Missing
+from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.stack import Stack
+from fastmeta._inference.model.prior import Prior, PriorSpec
+from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
+from fastmeta._inference.simulate.first_bank import as_theta
+from fastmeta._inference.simulate.simulations import Simulations
+from fastmeta._inference.summaries.fixed.binding import bind_statistics
+from fastmeta._inference.summaries.fixed.imputation import with_imputation
+from fastmeta._inference.summaries.fixed.kinds import Statistics, as_observed, summarise_simulations
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _POINTS_TO_CALIBRATE = 50  # With 25, the 90% intervals of a decay curve covered 79% to 89%.
 _SHORTFALL_OF_A_MIX_UP = 0.3
@@ -125,9 +112,8 @@ def from_simulations(
             lambda batch: summarise_simulations(kind, as_observed(layout, gap_rng, batch)), chosen
         )
 
-    def table_of(statistics: Statistics, chosen: Array) -> tuple[Statistics, Summaries]:
-        kind, values = with_imputation(statistics, summarise(statistics)[chosen])
-        return kind, as_summaries(kind, values)
+    def table_of(statistics: Statistics, chosen: Array) -> tuple[Statistics, Array]:
+        return with_imputation(statistics, summarise(statistics)[chosen])
 
     table = summarise(pilot_statistics(candidates), pilot)
     rng = stream(seed, "choose")
@@ -141,13 +127,15 @@ def from_simulations(
         with one_blas_thread():
             theta = draws[to_fill_from]
             errors = [
-                error_when_filled(theta, own, checked, settings, stream(seed, "trial"))
-                for _, own in tables
+                error_when_filled(
+                    theta, own, checked, settings._replace(statistics=each), stream(seed, "trial")
+                )
+                for each, own in tables
             ]
             if min(errors) < np.inf:
                 kind, summaries = tables[int(np.argmin(errors))]
                 used = Simulations.of_finite(theta, summaries)
-                taught = filled_in(theta, summaries, checked, stream(seed, "fill"))
+                taught = filled_in(theta, summaries, kind, checked, stream(seed, "fill"))
             else:
                 _check_distinct_points(theta)
     support = checked.support_of(taught.theta, stream(seed, "support"))
@@ -174,16 +162,6 @@ def _finalists(candidates: list[Statistics], choice: Choice) -> list[Statistics]
     """Few points judge the families poorly, so all that were tried get a second chance."""
     again = (x for x in candidates if x.name in choice.errors)
     return [choice.statistics, *(x for x in again if x is not choice.statistics)]
-
-
-def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:
-    """Check a table of parameters, and return it as ``(n, p)`` in this order."""
-    draws, p = as_floats(by_name(theta, wanted, "theta"), "theta"), len(wanted)
-    draws = draws[:, None] if draws.ndim == 1 and p == 1 else draws
-    if draws.ndim != 2 or draws.shape[1] != p or len(draws) == 0:
-        raise ValueError(f"theta must have shape (n, {p}) with n > 0, but has shape {draws.shape}.")
-    require_finite(draws, "theta")
-    return draws
 
 
 def _following_prior(

@@ -6,27 +6,24 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.other_laws.thinned import Thinned
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
+from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.data.named import AnyLayout
-from fastmeta._inference.density.thinned import Thinned
-from fastmeta._inference.fitted.derived import Derived
-from fastmeta._inference.fitted.record import Direct, Fitted
-from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.model import Model
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.simulation.probe import probe, same_signature
-from fastmeta._inference.statistics.any_shape import bind_any_shape
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.spec import (
-    StatisticsSpec,
-    check_statistics,
-    with_functions,
-)
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.derived import Derived
+from fastmeta._inference.simulate.probe import probe, same_signature
 from fastmeta._inference.storage.estimate_file import read_file
-from fastmeta._inference.storage.scipy_draws import as_the_file_knew_it
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.storage.version2.scipy_draws import as_the_file_knew_it
+from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
+from fastmeta._inference.summaries.fixed.binding import with_functions
+from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.archives import FilePath
+from fastmeta._typing import Array
 
 
 def load(

@@ -8,9 +8,9 @@ import numpy as np
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.tables import Table
 from fastmeta._inference.api.estimate import Estimate
+from fastmeta._inference.model.prior import PriorSpec
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.prior.prior import PriorSpec
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _DATASETS_SHOWN = 5
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fastmeta._base.tables import Table, Tabular
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,35 +7,28 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.amortised.calibration import Calibrated
+from fastmeta._inference.amortised.choice import PILOT_SIMULATIONS, Choice, choose
+from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.in_memory import fit_posterior
+from fastmeta._inference.amortised.joint.streaming import stream_density
+from fastmeta._inference.amortised.settings import METHODS, FitSettings, require_enough
+from fastmeta._inference.amortised.stream_tasks import Stream
+from fastmeta._inference.amortised.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.data.simulations import Simulations, warn_of_failures
-from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitting.auto_statistics import (
-    PILOT_SIMULATIONS,
-    Choice,
-    choose,
-    pilot_statistics,
-    tables_of,
-)
-from fastmeta._inference.fitting.calibration import Calibrated
-from fastmeta._inference.fitting.density_streaming import stream_density
-from fastmeta._inference.fitting.in_memory import fit_posterior
-from fastmeta._inference.fitting.settings import METHODS, FitSettings, require_enough
-from fastmeta._inference.fitting.stream_tasks import Stream
-from fastmeta._inference.fitting.streaming import StreamPlan, first_sample_size, fit_streaming
-from fastmeta._inference.model import Model
-from fastmeta._inference.regression.imputation import with_imputation
-from fastmeta._inference.simulation.count_search import layout_with_counts
-from fastmeta._inference.simulation.no_noise import warn_if_noise_is_lacking
-from fastmeta._inference.simulation.probe import Probe, probe
-from fastmeta._inference.simulation.random_lengths import Attempts
-from fastmeta._inference.simulation.shared_noise import warn_if_noise_is_shared
-from fastmeta._inference.simulation.simulator import Simulator, Tick
-from fastmeta._inference.statistics.kinds import as_summaries
-from fastmeta._inference.storage.scipy_draws import as_the_checkpoint_knew_it
+from fastmeta._inference.checks.no_noise import warn_if_noise_is_lacking
+from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.simulate.count_search import layout_with_counts
+from fastmeta._inference.simulate.probe import Probe, probe
+from fastmeta._inference.simulate.random_lengths import Attempts
+from fastmeta._inference.simulate.simulations import Simulations, warn_of_failures
+from fastmeta._inference.simulate.simulator import Simulator, Tick
 from fastmeta._inference.storage.training_checkpoint import N_PRIOR_DRAWS, TrainingCheckpoint
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.mixture_net import expect_nets
+from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
+from fastmeta._inference.summaries.fixed.imputation import with_imputation
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics, tables_of
+from fastmeta._kernels.density.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
@@ -43,6 +36,7 @@ from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 
 def train(
@@ -174,8 +168,8 @@ def _first_sample(
 
     def run(stage: str, simulator: Simulator, count: int) -> tuple[Array, Array, str]:
         theta = saved.theta(stage, count)
-        summaries, error = simulator.run(theta, child(seed, stage), runner, tick, name=stage)
-        return theta, summaries.values, error
+        values, error = simulator.run(theta, child(seed, stage), runner, tick, name=stage)
+        return theta, values, error
 
     n_pilot = min(n, PILOT_SIMULATIONS)
     theta, table, error = run(
@@ -189,6 +183,6 @@ def _first_sample(
     rest, table, later_error = run(
         "first", simulator, min(n, first_sample_size(kept.width)) - n_pilot
     )
-    summaries = as_summaries(kept, np.vstack([choice.table, table]))
-    first = Simulations.of_finite(np.vstack([theta, rest]), summaries, error or later_error)
+    values = np.vstack([choice.table, table])
+    first = Simulations.of_finite(np.vstack([theta, rest]), values, error or later_error)
     return first, choice, simulator

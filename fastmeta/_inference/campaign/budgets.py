@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
+from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.convergence import agree
-from fastmeta._inference.fitted.rounds import Round
 
 DEFAULT_ROUNDS = 8
 _N_ROUNDS = 5

@@ -2,23 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.budgets import Budget, Step, least_to_learn
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.checks.noise import check_noise, stop_if_hopeless, with_replicates
-from fastmeta._inference.data.simulations import describe_failure, warn_of_failures
-from fastmeta._inference.fitted.rounds import Round, Rounds
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import Results
-from fastmeta._inference.storage.bank_file import RoundPlan
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.simulate.simulations import describe_failure, warn_of_failures
+from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _MAX_FAILED_ROUNDS = 20
+
+
+class RoundPlan(NamedTuple):
+    """What a round set out to do. A resumed run keeps to it, even where it would plan otherwise."""
+
+    theta: Array  # (n, p)
+    statistics: Statistics
+    stream_index: int  # It names the random streams.
+    final: bool
+    may_search: bool
 
 
 @dataclass(eq=False)

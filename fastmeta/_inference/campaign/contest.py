@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from fastmeta._inference.campaign.families import FixedStatistics
 from fastmeta._inference.campaign.joint_options import (
     PREDICTIONS,
     SLOPES,
@@ -28,14 +29,13 @@ from fastmeta._inference.density.training import (
 from fastmeta._inference.density.values.fit import LearnedValues
 from fastmeta._inference.density.values.training import Effort
 from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.summaries.candidates import VALUES, Candidate, Pool, affordable, plainest
-from fastmeta._inference.summaries.families import FixedStatistics
+from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._inference.summaries.near import Near
 from fastmeta._inference.summaries.slopes import slopes_of
 from fastmeta._inference.summaries.weighing import Trial
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import child, stream
+from fastmeta._typing import Array
 
 # Of the net over values. Once it is beaten, it serves only the last test of misfit.
 _EARLY_STEPS, _FINAL_STEPS, _STEPS_WHEN_BEATEN = 15_000, 45_000, 1_000

@@ -11,10 +11,10 @@ from fastmeta._inference.campaign.neighbourhood import Neighbourhood, Reach
 from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.density.values.emulator import Emulator, Survey, emulate, is_dear
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
+from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 N_PARTICLES = 2000
 _N_SCOUTS, _SPREADS_OF_SCOUTS = 10_000, (1.5, 2.5)

@@ -2,46 +2,41 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.settings import minimum_simulations
 from fastmeta._inference.campaign.budgets import PerRound
 from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
-from fastmeta._inference.campaign.driver import drive
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.data.named import NamedLayout
-from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitted.rounds import Rounds
-from fastmeta._inference.fitting.auto_statistics import contenders, pilot_statistics
-from fastmeta._inference.fitting.settings import minimum_simulations
-from fastmeta._inference.model import Model
-from fastmeta._inference.prior.ellipsoid import Ellipsoid
+from fastmeta._inference.model.ellipsoid import Ellipsoid
+from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
-from fastmeta._inference.statistics.any_shape import bind_any_shape
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.observed import layout_like
-from fastmeta._kernels.compile import Array
-from fastmeta._runs.progress import progress_bar
+from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.observed import layout_like
+from fastmeta._inference.summaries.fixed.pilot import contenders, pilot_statistics
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 
 _POSTERIOR_DRAWS = 4000
 
 
-def refine_in_rounds(
+def campaign_from(
     fitted: Fitted,
     model: Model,
     data: Array,
-    observed: Summaries,
+    observed: Array,
     budget: PerRound,
     seed: SeedSequence,
-    executor: Any,
     progress: bool | None,
-) -> Rounds:
+) -> Campaign:
     """Draw the first round from the prior, cut to an ellipsoid around the estimate."""
     layout, prior, rng = fitted.layout, model._prior, stream(seed, "region")
     draws = fitted.condition(observed)[0].sample(_POSTERIOR_DRAWS, rng)[0]
@@ -72,8 +67,7 @@ def refine_in_rounds(
         serves_any_inputs=True,
         progress=progress,
     )
-    with progress_bar(None, "Refining", progress) as bar:
-        return drive(Campaign(bank, learning, budget, seed, as_record), model, executor, bar.update)
+    return Campaign(bank, learning, budget, seed, as_record)
 
 
 def _affordable(every: list[Statistics], budget: PerRound) -> list[Statistics]:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from fastmeta._inference.campaign.families import FixedStatistics, is_built_in
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood
 from fastmeta._inference.summaries.candidates import few_that_matter, needs_no_summary
-from fastmeta._inference.summaries.families import FixedStatistics, is_built_in
 from fastmeta._inference.summaries.near import Near
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 WHOLE, PREDICTIONS, SLOPES = "whole", "predictions", "slopes"
 _RAW = "the raw values"

@@ -14,7 +14,9 @@ from numpy.random import Generator, SeedSequence
 from fastmeta._inference.campaign.budgets import Progress, Step
 from fastmeta._inference.campaign.contest import Contest, Outcome
 from fastmeta._inference.campaign.drawing import N_PARTICLES, draw_posterior
+from fastmeta._inference.campaign.families import FixedStatistics
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood, Reach, keeps_many_values
+from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.campaign.search import SearchStep, search_step
 from fastmeta._inference.checks.convergence import Doubt, Earlier, doubt_of_rounds
 from fastmeta._inference.checks.held_out import doubt_of_pool, doubt_of_rivals
@@ -22,19 +24,17 @@ from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.density.training import fit_success
-from fastmeta._inference.fitted.rounds import Round
-from fastmeta._inference.model import Model
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.prior import Region
+from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.posterior.sampled import Sampled, final_draws
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.prior import Region
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.summaries.candidates import Pool
-from fastmeta._inference.summaries.families import FixedStatistics
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 # Proposals follow the prior times a power of the likelihood, which keeps tails and small modes. It
 # rises between these numbers of parameters, since wide proposals in many seldom reach the bulk.

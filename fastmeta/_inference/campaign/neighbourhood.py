@@ -10,13 +10,13 @@ from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.values.fit import LearnedValues, fit_values
 from fastmeta._inference.density.values.flattened import Flattened, distances_of
 from fastmeta._inference.density.values.training import Effort
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.sampler import within_reach
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.support import Support
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.summaries.candidates import needs_no_summary
 from fastmeta._inference.summaries.weighing import Trial, groups_of
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # With their working copies, these keep a round under a gigabyte.
 _MAX_NEAR_VALUES, _MAX_VALUES_IN_A_RING = 20_000_000, 3_000_000

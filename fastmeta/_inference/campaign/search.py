@@ -17,13 +17,13 @@ from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.training import fit_success
 from fastmeta._inference.density.values.likelihood import NO_NET, ValueLikelihood
 from fastmeta._inference.density.values.training import Effort
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.posterior.sampler import CLOUD, Target, powers, stages
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
 from fastmeta._inference.summaries.candidates import Candidate
 from fastmeta._inference.summaries.weighing import earned_trust
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 
 _N_PARTICLES, _N_BLURRED = 600, 2000
 _MEMORY = 0.5  # The blur does the rest of the mixing.

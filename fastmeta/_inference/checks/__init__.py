@@ -1,1 +1,1 @@
-"""Whether a fit has converged, and whether its model can make the data."""
+"""What may be wrong with a result: convergence, misfit, identifiability and a lack of noise."""

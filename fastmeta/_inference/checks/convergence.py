@@ -7,7 +7,7 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _MAX_SHIFT = 0.4  # In posterior sds.
 _MAX_STRETCH = 1.35

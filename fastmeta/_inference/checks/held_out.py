@@ -12,7 +12,7 @@ from fastmeta._inference.checks.convergence import N_DRAWS, Doubt, change_under
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.summaries.candidates import VALUES, Pool
 from fastmeta._inference.summaries.weighing import CLEARLY, errors_of, evidence_for
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _BEYOND_CHANCE = 3.0  # Standard errors.
 _MAX_BIAS = 0.3  # In posterior sds.

@@ -3,19 +3,13 @@
 Its p-values err high, as those simulations follow the data.
 """
 
-from dataclasses import replace
-
 import numpy as np
-from numpy.random import SeedSequence
 
 from fastmeta._inference.density.training import Learned
-from fastmeta._inference.regression.location import plan_layers
-from fastmeta._inference.regression.location_scale import Regression
-from fastmeta._inference.regression.normal_scores import Scores
-from fastmeta._inference.statistics.kinds import Statistics, moved_by_rounding
+from fastmeta._inference.summaries.fixed.kinds import Statistics, moved_by_rounding
 from fastmeta._inference.summaries.near import Near
-from fastmeta._kernels.compile import Array
-from fastmeta._runs.seeds import stream
+from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._typing import Array
 
 MISFIT_LEVEL = 0.01
 MAX_ROWS = 4000
@@ -43,20 +37,3 @@ def likelihood_p_value(learned: Learned, posterior: Array) -> float:
     """Rank the best likelihood among the posterior's ``(m, q)`` points, which sees any shape."""
     rows, best = np.arange(len(learned.inputs)), learned.likelihood(posterior).max()
     return float((1 + np.sum(learned.log_densities(rows, rows) <= best + 1e-6)) / (1 + len(rows)))
-
-
-def prior_fit_p_value(
-    warped: Array, values: Array, observed: Array, statistics: Statistics, seed: SeedSequence
-) -> float:
-    """Run the test of `train` for one data set, given ``(n, d)`` statistics from the prior."""
-    (n, d), p = values.shape, warped.shape[1]
-    own, held_out = np.split(np.ascontiguousarray(values), [n := 3 * n // 4])
-    plan = plan_layers(n, d, p, ())
-    regression = Regression.fit(
-        own, warped[:n], plan._replace(products=plan.products[:2]), stream(seed)
-    )
-    lenient = replace(
-        regression, scores=regression.scores.ignoring_constant(moved_by_rounding(statistics))
-    )
-    distances = lenient(np.vstack([held_out, observed])).distance
-    return float(np.mean(distances >= distances[-1]))

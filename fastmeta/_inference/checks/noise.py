@@ -8,7 +8,7 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 N_REPLICATES = 8
 _ROWS_SEEN = 2000  # The latest, which lie nearest to the data.

@@ -4,8 +4,8 @@ import numpy as np
 
 from fastmeta._inference.checks.misfit import MAX_ROWS, distance_p_value
 from fastmeta._inference.density.values.fit import LearnedValues
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.neighbours import products_of
+from fastmeta._kernels.density.neighbours import products_of
+from fastmeta._typing import Array
 
 _N_TRIED = 50  # Draws of θ, of which the best is used.
 _N_OFFSETS = 6

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # Between two distribution functions. A shift of 0.15 sd makes such a gap, and 2,000 draws of one
 # law seldom do.

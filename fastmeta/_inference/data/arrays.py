@@ -23,7 +23,7 @@ from fastmeta._base.labels import find
 from fastmeta._inference.data.labelling import Labelling
 from fastmeta._inference.data.layout import FOR_OTHER_LENGTHS, Part
 from fastmeta._inference.data.pairs import Slot
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 LENGTHS = "fixed", "size", "random"
 _MAX_ROW_WIDTH = 36  # Wider slices of a 3-D array are cut into rows along their last axis.

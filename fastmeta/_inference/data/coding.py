@@ -11,7 +11,7 @@ from fastmeta._base.containers import Labels, as_array
 from fastmeta._base.errors import MisfitWarning, ShapeError, warn
 from fastmeta._base.keys import Key, as_times, key_of, written
 from fastmeta._base.labels import loosely, show
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # A simulator may show a rare category late. Its caller puts this among what was warned of.
 NEW_CATEGORIES = ("new categories",)

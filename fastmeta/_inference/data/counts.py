@@ -12,7 +12,7 @@ from fastmeta._base.keys import written
 from fastmeta._inference.data.layout import ANY, COUNT, WHOLE, Part
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.stack import Stack
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _MAX_SUMMARIES = 24  # A list this short may mix counts with other numbers, so each is judged alone.
 

@@ -42,7 +42,7 @@ from fastmeta._inference.data.ordering import (
     shared_orders,
     time_order,
 )
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _UNREAD = ("labels that are no dates",)
 

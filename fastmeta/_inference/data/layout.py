@@ -15,7 +15,7 @@ from fastmeta._inference.data.labelling import Labelling, in_shared_order
 from fastmeta._inference.data.missing import NO_GAPS, Missing
 from fastmeta._inference.data.pairs import Slot, is_pair, split_table
 from fastmeta._inference.data.stack import Batch, Stack
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 ANY, WHOLE, COUNT = range(3)  # What an output's values can be. A count is whole, and from 0.
 FOR_OTHER_LENGTHS = "A Model with size=(low, high) serves every length in that range."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.data.stack import Batch
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _MAX_SHARE = 0.95
 

@@ -28,7 +28,7 @@ from fastmeta._inference.data.missing import NO_GAPS, Missing
 from fastmeta._inference.data.ordering import AxisKey
 from fastmeta._inference.data.pairs import Slot, is_pair, split_table
 from fastmeta._inference.data.stack import Batch, Stack
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _VALUES_PER_BATCH, _MAX_BATCH = 1 << 18, 256
 _LENGTHS_TO_TELL_TWINS = 3

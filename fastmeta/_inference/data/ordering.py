@@ -12,7 +12,7 @@ from fastmeta._base.containers import Labels
 from fastmeta._base.errors import ShapeError, warn
 from fastmeta._base.keys import TIMES, Key, direction, read_as, written
 from fastmeta._base.labels import loosely, show
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 OUT_OF_ORDER = ("dates out of order",)
 _UNEVEN = 1.5  # The longest step over the shortest. Months and clock changes stay under it.

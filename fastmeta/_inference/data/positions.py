@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.stack import Batch
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 # Files hold values by their positions, so these numbers are part of the format.
 MAX_VALUES = 8192

@@ -1,1 +1,1 @@
-"""Learned densities: of the statistics given the parameters, and of a cloud of parameters."""
+"""Conditional densities: Gaussian bases, the nets that correct them, and their training."""

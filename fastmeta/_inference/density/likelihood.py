@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmeta._inference.density.net import MixtureNet, single
-from fastmeta._inference.prior.cloud import Cloud, spread_of
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.model.cloud import Cloud, spread_of
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.model.warp import Warp
+from fastmeta._typing import Array
 
 _MAX_CATEGORIES = 24
 _MAX_PRODUCTS = 900
@@ -44,7 +44,7 @@ class Features:
         values = {j: np.unique(points[:, j]) for j in whole}
         pairs = [(j, v) for j, seen in values.items() if len(seen) <= _MAX_CATEGORIES for v in seen]
         warped, constant = warp(points), np.diag(np.ptp(points, axis=0) == 0)
-        labels = np.unique(cloud.islands(points), return_inverse=True)[1]
+        labels = np.unique(cloud.mode_labels(points), return_inverse=True)[1]
         centres = np.array(
             [np.median(warped[labels == i], axis=0) for i in range(labels.max() + 1)]
         )

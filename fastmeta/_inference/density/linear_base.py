@@ -7,7 +7,7 @@ that is worth many simulations.
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _LEAST_T_SQUARED, _SURE_T_SQUARED = 3.0, 10.0
 _ROWS_PER_TERM = 5

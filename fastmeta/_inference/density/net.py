@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels import mixture_net
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import BATCH, HIDDEN, ROWS
-from fastmeta._kernels.mixture_head import count_outputs
-from fastmeta._kernels.mixture_net import DEPTH, count_weights
-from fastmeta._kernels.perceptron import MOMENTUM, SLOW_MOMENTUM, first_weight
-from fastmeta._kernels.simd_math import aligned
+from fastmeta._kernels.density import mixture_net
+from fastmeta._kernels.density.dense import BATCH, HIDDEN, ROWS
+from fastmeta._kernels.density.mixture_head import count_outputs
+from fastmeta._kernels.density.mixture_net import DEPTH, count_weights
+from fastmeta._kernels.density.perceptron import MOMENTUM, SLOW_MOMENTUM, first_weight
+from fastmeta._kernels.machinery.simd_math import aligned
+from fastmeta._typing import Array
 
 _LEARNING_RATE = 8e-3
 _WEIGHT_DECAY = 0.05

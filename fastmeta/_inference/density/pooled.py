@@ -7,7 +7,7 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.values.emulator import Emulator
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 Factor = Likelihood | ValueLikelihood | Emulator
 

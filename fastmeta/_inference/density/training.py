@@ -9,10 +9,10 @@ from numpy.random import SeedSequence
 from fastmeta._inference.density.likelihood import SUCCESS, Features, Likelihood
 from fastmeta._inference.density.linear_base import fit_base
 from fastmeta._inference.density.net import Head, MixtureNet
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import BATCH
+from fastmeta._kernels.density.dense import BATCH
 from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import iterate_blocks
+from fastmeta._typing import Array
 
 _MAX_MIXED = 12  # More statistics than these get one Gaussian.
 _AMPLE_ROWS_PER_PARAMETER = 2500

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _PROBE_ROWS = 1500
 # Nats per simulation that a change of scale must gain. Taming tails costs more, since it also

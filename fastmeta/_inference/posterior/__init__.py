@@ -1,1 +1,1 @@
-"""Kinds of posterior, and what held-out simulations showed about one."""
+"""The posterior of given data sets, and the sampler that draws it from a likelihood."""

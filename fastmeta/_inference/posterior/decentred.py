@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
-from fastmeta._inference.prior.dependent import Dependent, Laws
-from fastmeta._inference.prior.support import Support
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.model.dependent import Dependent, Laws
+from fastmeta._inference.model.support import Support
+from fastmeta._typing import Array
 
 Opening = Callable[[Array], Array]
 Closing = Callable[[Array], tuple[Array, Array]]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.posterior.error_shapes import has_valley
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.posterior.modes import has_valley
+from fastmeta._typing import Array
 
 _DRAWS_FOR_MODES = 1000
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 @functools.lru_cache(maxsize=8)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.prior.support import Support
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _N_DRAWS, _N_CLIMBERS, _N_CLIMBS, _ROWS_PER_CHUNK = 1000, 4, 40, 32
+_BINS = np.linspace(0, 1, 17)
 _LENGTHS = np.array([0.1, 0.3, 1.0, 3.0])
 
 
@@ -54,3 +55,19 @@ def _climb(conditional: Conditional, support: Support) -> Array:
         best = np.take_along_axis(np.concatenate([near, far], axis=2), winner, axis=2)[:, :, 0]
         size = np.where(winner > 0, size, np.maximum(size / 2, 1e-4))
     return best[rows[:, 0], conditional.log_prob(best).argmax(axis=1)]
+
+
+def has_valley(ordered: Array) -> Array:
+    """Look for a histogram bar under half as high as one on each side of it, beyond chance.
+
+    The values are sorted along the last axis.
+    """
+    trim = ordered.shape[-1] // 100
+    low, high = ordered[..., trim, None], ordered[..., -1 - trim, None]
+    edges = low + _BINS * (high - low)
+    pairs = zip(ordered.reshape(-1, ordered.shape[-1]), edges.reshape(-1, len(_BINS)), strict=True)
+    counts = np.diff([values.searchsorted(own) for values, own in pairs]).T
+    peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    # The square root of a count has a standard deviation of 1/2.
+    deep = (peaks > 2 * counts) & (np.sqrt(peaks) - np.sqrt(counts) > 2.8)
+    return np.reshape(deep.any(axis=0), ordered.shape[:-1])

@@ -5,10 +5,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from fastmeta._inference.data.summaries import Summaries
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.model.warp import Warp
+from fastmeta._typing import Array
 
 
 class Conditional(Protocol):
@@ -47,8 +46,8 @@ class Posterior(Protocol):
     def warp(self) -> Warp:
         """The scale on which it learned the parameters."""
 
-    def condition(self, summaries: Summaries, support: Support) -> tuple[Conditional, Array]:
+    def condition(self, statistics: Array, support: Support) -> tuple[Conditional, Array]:
         """Find each data set's posterior, and its distance from the simulations."""
 
-    def tail_chances(self, summaries: Summaries, n_fitted: int) -> Array:
+    def tail_chances(self, statistics: Array, n_fitted: int) -> Array:
         """Bound the chance that a simulation has a statistic as far out as each data set's."""

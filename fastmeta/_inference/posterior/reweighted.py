@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastmeta._inference.posterior.error_shapes import has_valley
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.modes import has_valley
 from fastmeta._inference.posterior.posterior import Conditional
 from fastmeta._inference.posterior.sampled import Sampled, final_draws
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, powers
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.support import Support
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _N_DRAWS, _N_PARTICLES, _LEAST_EFFECTIVE = 4000, 2000, 1000
 _RARE, _MAX_SHARE_IN_THE_TAIL, _MAX_SHARE_CUT_OFF = 0.001, 0.1, 0.02

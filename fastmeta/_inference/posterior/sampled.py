@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from fastmeta._inference.posterior.error_shapes import has_valley
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.dependent import Unsaved
+from fastmeta._inference.posterior.modes import has_valley
 from fastmeta._inference.posterior.sampler import Target, draw, powers
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.dependent import Unsaved
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 _FINAL_DRAWS = 16_000
 _MEMORY_OF_DRAWS, _MEMORY_OF_ONLY_CHILDREN = 0.05, 0.19

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.dependent import Dependent
+from fastmeta._inference.model.prior_density import NOTHING, PriorDensity
+from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.decentred import Decentred
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import NOTHING, PriorDensity
-from fastmeta._inference.prior.dependent import Dependent
-from fastmeta._inference.prior.support import Support
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.gaussians import propose_steps
+from fastmeta._kernels.density.gaussians import propose_steps
+from fastmeta._typing import Array
 
 _WALL = 3.0  # How much faster than the cloud's own density the target falls outside its reach.
 _PAST_THE_WALL = 1.0

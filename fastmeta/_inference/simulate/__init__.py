@@ -1,1 +1,1 @@
-"""The bank of simulations for one data set, and filling it a round at a time."""
+"""Calling the user's code, and the bank that keeps what it gave."""

@@ -9,8 +9,8 @@ from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.raw_values import Chunk, RawValues
 from fastmeta._inference.simulate.results import Results
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._typing import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,16 +10,16 @@ from numpy.random import SeedSequence
 
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.model import Model
+from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.given_inputs import given_inputs
 from fastmeta._inference.simulate.results import FinishedBlock, Results
-from fastmeta._inference.simulation.given_inputs import given_inputs
-from fastmeta._inference.simulation.simulator import MAX_BLOCK, Simulator, Task, Tick
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.simulate.simulator import MAX_BLOCK, Simulator, Task, Tick
 from fastmeta._runs.blocks import Block, Runner, cut, cut_to_suit
 from fastmeta._runs.in_flight import WorkerLost
 from fastmeta._runs.seeds import child
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 # A resumed run repeats this many simulations. A batch can only be repeated whole, so a batched
 # simulator's first in each round is this small.

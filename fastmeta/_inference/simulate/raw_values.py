@@ -7,9 +7,9 @@ import numpy as np
 
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.positions import Positions
-from fastmeta._inference.statistics.spec import StatisticsSpec, entries_of
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.model.statistics_spec import StatisticsSpec, entries_of
 from fastmeta._runs.blocks import cut
+from fastmeta._typing import Array
 
 MAX_BYTES = 768_000_000  # The default budget fits, with every position filled.
 _ROWS_PER_COPY = 256  # Indexing makes a temporary copy, which this keeps small.

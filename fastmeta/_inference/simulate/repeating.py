@@ -4,12 +4,12 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.model import Model
+from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.blocks import N_REPEATED, simulate_rest
 from fastmeta._inference.simulate.results import Results
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.blocks import Runner
+from fastmeta._typing import Array
 
 _ROUNDING = 1e-6  # Of another processor, as a share of a value's usual size.
 _N_NEAREST = 2

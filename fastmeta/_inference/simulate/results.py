@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.simulate.raw_values import Chunk
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 class FinishedBlock(NamedTuple):

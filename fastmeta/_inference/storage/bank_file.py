@@ -5,31 +5,20 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.campaign.campaign import RoundPlan
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import FinishedBlock, Results
-from fastmeta._inference.statistics.kinds import Statistics
 from fastmeta._inference.storage import stored_bank
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.checkpoints import resumed_seed
 from fastmeta._runs.database import Database, Record, create_database
 
 KIND = "fit checkpoint"
-
-
-class RoundPlan(NamedTuple):
-    """What a round set out to do. A resumed run keeps to it, even where it would plan otherwise."""
-
-    theta: Array  # (n, p)
-    statistics: Statistics
-    stream_index: int  # It names the random streams.
-    final: bool
-    may_search: bool
 
 
 class BankFile:

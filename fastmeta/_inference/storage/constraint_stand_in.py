@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmeta._base.errors import warn
-from fastmeta._inference.prior.support import Support
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.quadratic import expand
+from fastmeta._inference.model.support import Support
+from fastmeta._kernels.regression.quadratic import expand
 from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 Test = Callable[[Array], Array]
 

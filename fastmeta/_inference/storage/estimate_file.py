@@ -7,24 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
+from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.settings import METHODS
+from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.data.groups import Keys
-from fastmeta._inference.fitted.derived import Derived
-from fastmeta._inference.fitted.record import Direct, Fitted
-from fastmeta._inference.fitted.rounds import Round, Rounds
-from fastmeta._inference.fitting.settings import METHODS
+from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.derived import Derived
 from fastmeta._inference.posterior.drawn import Drawn
 from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.support import Support
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
-from fastmeta._inference.statistics.kinds import as_summaries
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
-from fastmeta._inference.storage.estimator_file import layout_fields, read_layout
-from fastmeta._inference.storage.parts import DAMAGE, Stored, fields, flatten, kind
+from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
 from fastmeta._inference.storage.version1.estimator import upgrade_estimator
-from fastmeta._kernels.compile import Array
 from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
+from fastmeta._runs.parts import DAMAGE, Stored, fields, flatten, kind
+from fastmeta._typing import Array
 
 
 class SavedEstimate(NamedTuple):
@@ -64,8 +63,8 @@ def _estimate(stored: Stored) -> SavedEstimate:
     "direct",
     lambda own: {
         **fields("fitted", "many", "converged", "n_simulated", "data")(own),
-        "statistics": own.summaries.values,
-        "other_length": own.summaries.other_length,
+        "statistics": own.statistics,
+        "other_length": own.other_length,
         "keys": _keys_as_text(own.keys),
     },
     Direct,
@@ -73,15 +72,13 @@ def _estimate(stored: Stored) -> SavedEstimate:
 def _direct(stored: Stored) -> Direct:
     fitted, converged = stored.part("fitted", Fitted), stored["converged"]
     values = stored.array("statistics", None, fitted.statistics.width, empty=True)
-    summaries, count = (
-        as_summaries(fitted.statistics, values),
-        as_count(stored["n_simulated"], "n", 0),
-    )
+    count = as_count(stored["n_simulated"], "n", 0)
     other_length = as_count(stored.entry.get("other_length", 0), "other_length", 0)
-    summaries = replace(summaries, other_length=other_length)
     many, converged = bool(stored["many"]), converged and bool(converged)
     data = stored.optional("data", None, fitted.layout.width, finite=False)
-    return Direct(fitted, summaries, many, converged, count, _keys(stored, len(values)), data)
+    return Direct(
+        fitted, values, many, converged, count, _keys(stored, len(values)), data, other_length
+    )
 
 
 @kind(

@@ -4,65 +4,26 @@ from dataclasses import replace
 from typing import Any
 
 from fastmeta._base.checks import as_count, require_choice
-from fastmeta._inference.data.arrays import NamedArray
-from fastmeta._inference.data.layout import Layout, Part
-from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
-from fastmeta._inference.fitted.record import Fitted
-from fastmeta._inference.fitting.settings import METHODS
-from fastmeta._inference.posterior.error_curve import ErrorCurve
-from fastmeta._inference.posterior.identifiability import Identifiability
+from fastmeta._inference.amortised.error_curve import ErrorCurve
+from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.regression.distances import NullDistances
+from fastmeta._inference.amortised.settings import METHODS
+from fastmeta._inference.checks.identifiability import Identifiability
+from fastmeta._inference.model.prior import Region
+from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.posterior import Posterior
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.prior import Region
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.regression.misfit import NullDistances
-from fastmeta._inference.statistics.kinds import Statistics, members_of
-from fastmeta._inference.statistics.spec import join
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
-from fastmeta._inference.storage.parts import Stored, fields, flatten, kind
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
 from fastmeta._runs.archives import FilePath, write_archive
-
-_MAX_VALUES = 1 << 28  # In one data set.
+from fastmeta._runs.parts import Stored, fields, flatten, kind
+from fastmeta._typing import Array
 
 
 def write_estimator(fitted: Fitted, path: FilePath) -> None:
     """Write the record. Of a user's code, it calls only the constraint."""
     arrays: dict[str, Array] = {}
     write_archive(path, "estimator", flatten(fitted, arrays), arrays)
-
-
-def layout_fields(layout: AnyLayout, statistics: Statistics) -> dict[str, Any]:
-    """Describe the data sets and their statistics."""
-    return {
-        "parts": layout.arrays if isinstance(layout, NamedLayout) else layout.parts,
-        "rows": (layout.min_rows, layout.max_rows),
-        "missing": layout.missing or None,
-        "statistics": members_of(statistics),
-    }
-
-
-def read_layout(stored: Stored) -> tuple[AnyLayout, Statistics]:
-    """Undo `layout_fields`."""
-    parts = tuple(part.read(Part | NamedArray) for part in stored.parts("parts"))
-    low, high = (as_count(rows, "rows") for rows in stored["rows"])
-    missing = stored.part("missing", Missing) if stored.entry.get("missing") else Missing()
-    layout: AnyLayout
-    if parts and all(isinstance(part, NamedArray) for part in parts):
-        layout = NamedLayout(parts, low, high, missing)
-        n_values = sum(part.rows(high) * part.part.width for part in parts)
-        possible = not any(part.is_input for part in parts[layout.n_inputs :])
-    else:
-        possible = len(parts) in (1, 2) and all(isinstance(part, Part) for part in parts)
-        layout = Layout(parts, low, high, missing=missing)
-        n_values = high * layout.width if possible else 0
-    stored.require(
-        possible and low <= high and n_values <= _MAX_VALUES,
-        f"has data sets of an absurd size: {low} to {high} rows in {len(parts)} parts",
-    )
-    members = [part.read(Statistics, layout) for part in stored.parts("statistics")]
-    return layout, join(members, layout)
 
 
 def _fields_of(fitted: Fitted) -> dict[str, Any]:

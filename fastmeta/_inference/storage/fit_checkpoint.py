@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.random import SeedSequence
 
-from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.storage.bank_file import KIND, BankFile, finished_in
 from fastmeta._inference.storage.estimate_file import SavedEstimate, read_file

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.data.named import AnyLayout
-from fastmeta._inference.fitting.auto_statistics import pilot_statistics, tables_of
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.storage.estimator_file import layout_fields, read_layout
-from fastmeta._inference.storage.parts import DAMAGE, Stored, fields, flatten, kind
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics, tables_of
 from fastmeta._runs.archives import unreadable
 from fastmeta._runs.blocks import cut
 from fastmeta._runs.database import Database, Record
+from fastmeta._runs.parts import DAMAGE, Stored, fields, flatten, kind
+from fastmeta._typing import Array
 
 NAME = "bank"
 _VALUES_PER_RECORD = 1 << 22  # SQLite takes no record of over a gigabyte.

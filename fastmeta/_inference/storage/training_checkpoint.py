@@ -6,20 +6,20 @@ So a run resumes rightly even where a fit or a random stream would come out diff
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.fitting.auto_statistics import pilot_statistics
-from fastmeta._inference.fitting.calibration import Calibrated
-from fastmeta._inference.fitting.streaming import StreamPlan
-from fastmeta._inference.model import Model
-from fastmeta._inference.simulation.probe import Probe
-from fastmeta._inference.simulation.simulator import Simulator
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.storage.parts import DAMAGE, Stored, flatten
+from fastmeta._inference.amortised.calibration import Calibrated
+from fastmeta._inference.amortised.streaming import StreamPlan
+from fastmeta._inference.model.model import Model
+from fastmeta._inference.simulate.probe import Probe
+from fastmeta._inference.simulate.simulations import Simulations
+from fastmeta._inference.simulate.simulator import Simulator
 from fastmeta._inference.storage.version1.stream_plan import explains, rebuild_plan
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
 from fastmeta._runs.archives import FilePath, unreadable
 from fastmeta._runs.checkpoints import Approximate, Checkpoint
+from fastmeta._runs.parts import DAMAGE, Stored, flatten
 from fastmeta._runs.seeds import RandomState, root_seed, stream
+from fastmeta._typing import Array
 
 N_PRIOR_DRAWS, _SIMULATIONS_IN_FINGERPRINT = 1000, 16
 Plan = TypeVar("Plan")
@@ -42,7 +42,7 @@ class TrainingCheckpoint(Checkpoint):
         identity |= {"n_simulations": n, "method": method}
         super().__init__(path, "training", identity, random_state, seed)
         self._prior, self._candidates = model._prior, probed.candidates
-        self._n, self._method = n, method
+        self._n, self._method, self._is_sized = n, method, probed.layout.sized
 
     def theta(self, stage: str, n: int) -> Array:
         """Return the ``(n, p)`` parameters of a stage. Version 1 left them to the seed."""
@@ -77,7 +77,7 @@ class TrainingCheckpoint(Checkpoint):
         if "plan" in self.notes:
             stored = Stored(self.notes["plan"], self.state, "plan/")
             try:
-                return stored.read(role, first.theta.shape[1], first.summaries.values.shape[1])
+                return stored.read(role, first.theta.shape[1], first.statistics.shape[1])
             except DAMAGE as error:
                 raise unreadable(self.path or "", self.kind, error) from error
         plan = make()
@@ -85,7 +85,7 @@ class TrainingCheckpoint(Checkpoint):
         return plan
 
     def _plan_of_version_1(self, first: Simulations) -> StreamPlan:
-        plan = rebuild_plan(first, self._n, self._prior, self._method, self.seed)
+        plan = rebuild_plan(first, self._n, self._prior, self._method, self._is_sized, self.seed)
         if not explains(plan, first, self.state["moments"]):
             raise ValueError(
                 f"The checkpoint {self.path} does not hold the cells of its moments, and they come "
@@ -100,11 +100,11 @@ def identify(model: Model, probed: Probe) -> dict[str, Any]:
     seed = root_seed(0, "identity")
     theta = model._prior.sample(N_PRIOR_DRAWS, stream(seed))
     simulator = Simulator(model, probed.layout, pilot_statistics(probed.candidates))
-    summaries, _ = simulator.run(theta[:_SIMULATIONS_IN_FINGERPRINT], seed)
+    values, _ = simulator.run(theta[:_SIMULATIONS_IN_FINGERPRINT], seed)
     return {
         "parameter names": model.names,
         "prior or constraint": Approximate(theta),
-        "simulator or statistics": Approximate(summaries.values),
+        "simulator or statistics": Approximate(values),
         "statistics": [candidate.name for candidate in probed.candidates],
         "size": model.size,
         "batched": bool(model.batched),

@@ -1,1 +1,1 @@
-"""What a round of `fit` learns from: the candidates, and the one rule that weighs them."""
+"""From data sets to a few numbers: fixed or learned, and the rule that weighs them."""

@@ -21,7 +21,7 @@ from fastmeta._inference.summaries.weighing import (
     scores_of,
     weigh,
 )
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 VALUES = "the values one by one"
 _MAX_MODELLED = 25  # Of more numbers than this, a net learns too few of the links.

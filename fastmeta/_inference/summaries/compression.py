@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _PENALTIES = np.logspace(-9, 2, 23)
 _SCREENING_ROWS = 4000

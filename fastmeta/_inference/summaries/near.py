@@ -7,7 +7,7 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.transforms import transform
 from fastmeta._inference.summaries.compression import compress, distinct
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 
 class Near(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from fastmeta._inference.density.values.fit import LearnedValues
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _MAX_ANCHORS = 48
 _EVALUATIONS = 1 << 22  # Of one value's density by the net, which take under a second.

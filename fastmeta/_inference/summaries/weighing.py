@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, softmax
 
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 GROUP = 20
 _POWERS = np.append(0.9 ** np.arange(8), 0.4 * 0.7 ** np.arange(24))

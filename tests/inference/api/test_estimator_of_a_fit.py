@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastmeta as fm
-from fastmeta._inference.fitting.to_prior import _is_curved, _steps
+from fastmeta._inference.amortised.other_laws.to_prior import _is_curved, _steps
 
 DATA = np.linspace(-1, 2, 5)
 MODEL = fm.Model(lambda theta, rng: rng.normal(theta), {"mean": fm.Vector((-20, 20), 5)})

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
-from fastmeta._inference.api.earlier import candidates_for, new_bank, probe_for
 from fastmeta._inference.campaign.budgets import Total
 from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.learning import Learning
-from fastmeta._inference.fitted.rounds import Rounds
+from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.simulate.first_bank import candidates_for, new_bank, probe_for
 from fastmeta._inference.simulate.results import FinishedBlock
 from fastmeta._runs.seeds import root_seed
 from tests import models

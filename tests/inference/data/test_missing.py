@@ -9,7 +9,7 @@ from bench import real_models
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.statistics.built_in import built_in
+from fastmeta._inference.summaries.fixed.built_in import built_in
 
 CURVE = real_models.decay().simulate(np.array([5, 0.7]), np.random.default_rng(0))
 GAPPED = np.where(np.isin(np.arange(20), [0, 1, 4, 9, 10, 15, 19]), np.nan, CURVE)

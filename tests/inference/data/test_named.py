@@ -9,8 +9,8 @@ from numba import njit
 import fastmeta as fm
 from bench import real_models
 from fastmeta._inference.data.named import NamedLayout
-from fastmeta._inference.statistics.observed import read_with_gaps
-from fastmeta._inference.statistics.of_arrays import groups_of
+from fastmeta._inference.summaries.fixed.observed import read_with_gaps
+from fastmeta._inference.summaries.fixed.of_arrays import groups_of
 from tests.inference.data.test_missing import assert_near
 
 QUICK = {"n_simulations": 2000, "random_state": 0}

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
 from fastmeta._base.checks import as_floats
-from fastmeta._inference.simulation.predictive import predict
-from fastmeta._inference.simulation.probe import probe
+from fastmeta._inference.simulate.predictive import predict
+from fastmeta._inference.simulate.probe import probe
 from tests.models import bits
 
 RATE = {"rate": (-1, 1)}

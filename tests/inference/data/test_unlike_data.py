@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
-from fastmeta._inference.api.earlier import probe_for
-from fastmeta._inference.statistics.observed import read_with_gaps
+from fastmeta._inference.simulate.first_bank import probe_for
+from fastmeta._inference.summaries.fixed.observed import read_with_gaps
 from tests.models import bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data are unlike", "ignore:.*far beyond")

@@ -15,13 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastmeta as fm
-from fastmeta._inference.campaign import budgets
+from fastmeta._inference.campaign import budgets, families
 from fastmeta._inference.campaign.learning import Learning
-from fastmeta._inference.prior.prior import Prior
+from fastmeta._inference.model.prior import Prior
 from fastmeta._inference.simulate.blocks import N_REPEATED
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.fit_checkpoint import read_simulations
-from fastmeta._inference.summaries import families
 from fastmeta._runs import checkpoints
 from tests import models
 

@@ -2,9 +2,9 @@ import pytest
 
 import fastmeta as fm
 from bench.resuming import kill_and_resume
-from fastmeta._inference.fitting import auto_statistics
-from fastmeta._inference.prior.prior import Prior
-from fastmeta._inference.regression import gate
+from fastmeta._inference.amortised import choice as auto_statistics
+from fastmeta._inference.amortised.regression import gate
+from fastmeta._inference.model.prior import Prior
 from fastmeta._runs import checkpoints
 from tests import models
 from tests.release import cases

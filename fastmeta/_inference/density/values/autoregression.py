@@ -6,9 +6,9 @@ from scipy.special import chdtri
 
 from fastmeta._inference.density.values.lattice import Lattice
 from fastmeta._inference.density.values.surface import Terms
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.neighbours import products_of
-from fastmeta._kernels.values import Sites
+from fastmeta._kernels.density.neighbours import products_of
+from fastmeta._kernels.density.values import Sites
+from fastmeta._typing import Array
 
 MAX_CLASSES = 64
 _LEAST_USUAL = 8  # Positions of a class that others are shrunk to.

@@ -18,8 +18,8 @@ from fastmeta._inference.density.values.surface import (
     fit_surface,
     weights_of,
 )
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.values import Values
+from fastmeta._kernels.density.values import Values
+from fastmeta._typing import Array
 
 _MAX_SQUARE = 25.0
 _MAX_LOADINGS = 4

@@ -13,7 +13,7 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.density.values.surface import Terms
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _LEAST_WORK = 12_000  # For one θ, in multiply-adds of the base. Less takes under 10 µs.
 _WORK_OF_A_VALUE = 8, 200  # Without the net and with it, apart from the links.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.values import Values
+from fastmeta._kernels.density.values import Values
+from fastmeta._typing import Array
 
 _PROBE_VALUES = 50_000
 _LINEAR_RANGES = 3  # Past this many times the data's range, values go on logarithmically.

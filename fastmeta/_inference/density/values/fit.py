@@ -14,8 +14,8 @@ from fastmeta._inference.density.values.lattice import Lattice
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.density.values.surface import Terms
 from fastmeta._inference.density.values.training import Effort, with_net
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.values import Values
+from fastmeta._kernels.density.values import Values
+from fastmeta._typing import Array
 
 _PROBE_ROWS, _ROWS_FOR_SIGNS = 500, 100
 _VALUES_PER_STEP = 170  # The base gets about as many values as the net.

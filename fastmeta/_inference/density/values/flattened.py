@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.density.values.lattice import MAX_VARIABLES
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _LEAST_VALUES, _LEAST_SHARE_OF_A_SIGN = 10, 0.02
 # The smallest size in a data set over its median size. With no gap it is about 1 / n.

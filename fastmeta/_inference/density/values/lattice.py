@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.values import MAX_CHANNELS
+from fastmeta._kernels.density.values import MAX_CHANNELS
+from fastmeta._typing import Array
 
 # A table this narrow is taken as a record of several variables. In a wider one, all the values are
 # of one kind, and their positions tell them apart.

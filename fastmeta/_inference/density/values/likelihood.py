@@ -7,8 +7,8 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._inference.density.net import single
 from fastmeta._inference.density.values.surface import Surface, Terms
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.values import Base, Sites, Values, log_likelihoods
+from fastmeta._kernels.density.values import Base, Sites, Values, log_likelihoods
+from fastmeta._typing import Array
 
 MAX_LOG_SCALE = 30.0
 NO_NET = np.empty(0, np.float32)

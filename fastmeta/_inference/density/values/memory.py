@@ -18,9 +18,9 @@ from fastmeta._inference.density.values.surface import (
     pooled_sd,
     weights_of,
 )
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.neighbours import innovations_of
-from fastmeta._kernels.values import Sites
+from fastmeta._kernels.density.neighbours import innovations_of
+from fastmeta._kernels.density.values import Sites
+from fastmeta._typing import Array
 
 _MAX_TERMS_OF_A_LINK, _MAX_TERMS_OF_A_TREND = 24, 60
 

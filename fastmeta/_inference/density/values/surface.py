@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.density.likelihood import Features
-from fastmeta._kernels.compile import Array
+from fastmeta._typing import Array
 
 _ROWS_PER_TERM = 6
 _WEIGHT_OF_THE_TYPICAL = 4  # In values. A short data set's own residuals say little of its noise.

@@ -7,13 +7,13 @@ import numpy as np
 
 from fastmeta._inference.density.net import draw_layers, schedule
 from fastmeta._inference.density.values.likelihood import ValueDensity
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.dense import BATCH
-from fastmeta._kernels.logistic_head import N_COMPONENTS, N_OUTPUTS
-from fastmeta._kernels.perceptron import first_weight
-from fastmeta._kernels.simd_math import aligned
-from fastmeta._kernels.value_net import DEPTH, WIDTH, count_weights, train_replicas
-from fastmeta._kernels.values import Sites, Values, count_inputs, examples_of
+from fastmeta._kernels.density.dense import BATCH
+from fastmeta._kernels.density.logistic_head import N_COMPONENTS, N_OUTPUTS
+from fastmeta._kernels.density.perceptron import first_weight
+from fastmeta._kernels.density.value_net import DEPTH, WIDTH, count_weights, train_replicas
+from fastmeta._kernels.density.values import Sites, Values, count_inputs, examples_of
+from fastmeta._kernels.machinery.simd_math import aligned
+from fastmeta._typing import Array
 
 # Copies of the net step apart on their own batches, and are then averaged. Their number is fixed,
 # so that the result does not depend on the cores.

@@ -6,21 +6,21 @@ In the readers, p counts parameters, d statistics, g a layer's guides and k its 
 from fastmeta._inference.storage.kinds import (
     density,
     fitting,
+    model,
     posterior,
-    prior,
     regression,
     simulate,
-    statistics,
+    summaries,
     values,
 )
 
 __all__ = [
     "density",
     "fitting",
+    "model",
     "posterior",
-    "prior",
     "regression",
     "simulate",
-    "statistics",
+    "summaries",
     "values",
 ]

@@ -3,15 +3,15 @@
 import numpy as np
 
 from fastmeta._base.checks import as_count
+from fastmeta._inference.amortised.other_laws.thinned import Thinned
 from fastmeta._inference.density.likelihood import Features, Likelihood
 from fastmeta._inference.density.net import Head, MixtureNet
-from fastmeta._inference.density.thinned import Thinned
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.storage.kinds.prior import read_gaps
-from fastmeta._inference.storage.parts import Stored, fields, kind
-from fastmeta._kernels.mixture_net import count_weights
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.model.warp import Warp
+from fastmeta._inference.storage.kinds.model import read_gaps
+from fastmeta._kernels.density.mixture_net import count_weights
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind("cloud", fields("warp", "axes", "weights", "means", "factors"), Cloud)

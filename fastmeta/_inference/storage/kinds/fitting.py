@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_count
-from fastmeta._inference.fitting.calibration import Calibrated
-from fastmeta._inference.fitting.streaming import OpenLayer, OpenMap, StreamPlan
-from fastmeta._inference.posterior.error_curve import ErrorCurve
-from fastmeta._inference.posterior.identifiability import Identifiability
-from fastmeta._inference.posterior.mixture import MixturePosterior
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.regression.layers import Design
-from fastmeta._inference.regression.location import LocalLocation
-from fastmeta._inference.regression.misfit import NullDistances
-from fastmeta._inference.regression.normal_scores import Scores
-from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._inference.amortised.calibration import Calibrated
+from fastmeta._inference.amortised.error_curve import ErrorCurve
+from fastmeta._inference.amortised.joint.mixture import MixturePosterior
+from fastmeta._inference.amortised.regression.distances import NullDistances
+from fastmeta._inference.amortised.regression.layers import Design
+from fastmeta._inference.amortised.regression.location import LocalLocation
+from fastmeta._inference.amortised.streaming import OpenLayer, OpenMap, StreamPlan
+from fastmeta._inference.checks.identifiability import Identifiability
+from fastmeta._inference.model.warp import Warp
+from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind("stream plan", fields("warp", "scores", "last", "n_held_out", "rng"), StreamPlan)

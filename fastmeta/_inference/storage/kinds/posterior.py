@@ -2,27 +2,27 @@
 
 import numpy as np
 
+from fastmeta._inference.amortised.copula import Copula
+from fastmeta._inference.amortised.error_curve import ErrorCurve
+from fastmeta._inference.amortised.error_shapes import NODES, Marginal
+from fastmeta._inference.amortised.joint.frame import Frame
+from fastmeta._inference.amortised.joint.mixture import MixturePosterior
+from fastmeta._inference.amortised.quantile_copula import Joint, OnDemand, QuantileCopula
+from fastmeta._inference.amortised.regression.gate import Gate
+from fastmeta._inference.amortised.regression.location import LocalLocation
+from fastmeta._inference.amortised.regression.location_scale import Regression
+from fastmeta._inference.amortised.ridges import Ridges
+from fastmeta._inference.checks.identifiability import N_CARRIERS, Identifiability
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.net import MixtureNet
 from fastmeta._inference.density.pooled import Pooled
-from fastmeta._inference.posterior.copula import Copula
-from fastmeta._inference.posterior.error_curve import ErrorCurve
-from fastmeta._inference.posterior.error_shapes import NODES, Marginal
-from fastmeta._inference.posterior.frame import Frame
-from fastmeta._inference.posterior.identifiability import N_CARRIERS, Identifiability
-from fastmeta._inference.posterior.mixture import MixturePosterior
-from fastmeta._inference.posterior.quantile_copula import Joint, OnDemand, QuantileCopula
-from fastmeta._inference.posterior.ridges import Ridges
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._inference.posterior.sampler import Target
-from fastmeta._inference.prior.cloud import Cloud
-from fastmeta._inference.prior.density import PriorDensity
-from fastmeta._inference.prior.support import Support
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.regression.gate import Gate
-from fastmeta._inference.regression.location import LocalLocation
-from fastmeta._inference.regression.location_scale import Regression
-from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind(

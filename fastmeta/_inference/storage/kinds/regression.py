@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastmeta._base.checks import require_choice
-from fastmeta._inference.regression.gate import Gate
-from fastmeta._inference.regression.layers import Design, Layer, count_features
-from fastmeta._inference.regression.location import LinearLocation, LocalLocation
-from fastmeta._inference.regression.location_scale import Regression
-from fastmeta._inference.regression.misfit import Misfit, NullDistances
-from fastmeta._inference.regression.normal_scores import Scores
-from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._inference.amortised.regression.distances import Misfit, NullDistances
+from fastmeta._inference.amortised.regression.gate import Gate
+from fastmeta._inference.amortised.regression.layers import Design, Layer, count_features
+from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
+from fastmeta._inference.amortised.regression.location_scale import Regression
+from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind("normal scores", fields("knots", "scores", "slopes", "widths"), Scores)

@@ -6,7 +6,7 @@ from fastmeta._base.checks import as_count
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.simulate.raw_values import Chunk, RawValues
-from fastmeta._inference.storage.parts import Stored, fields, kind
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind("raw values", lambda own: {"lengths": own.positions.lengths, "chunks": own.chunks}, RawValues)

@@ -9,9 +9,9 @@ from fastmeta._inference.density.pooled import Factor, Pooled
 from fastmeta._inference.density.values.emulator import Emulator
 from fastmeta._inference.density.values.likelihood import ValueDensity, ValueLikelihood
 from fastmeta._inference.density.values.surface import Surface, Terms
-from fastmeta._inference.storage.parts import Stored, fields, kind
-from fastmeta._kernels.value_net import count_weights
-from fastmeta._kernels.values import MAX_CHANNELS, Sites, Values, count_inputs
+from fastmeta._kernels.density.value_net import count_weights
+from fastmeta._kernels.density.values import MAX_CHANNELS, Sites, Values, count_inputs
+from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind("pooled", fields("factors"), Pooled)

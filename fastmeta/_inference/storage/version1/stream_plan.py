@@ -8,27 +8,27 @@ import numpy as np
 from numpy.random import Generator, SeedSequence
 from scipy.special import ndtr, ndtri
 
-from fastmeta._inference.data.simulations import Simulations
-from fastmeta._inference.fitting.streaming import OpenLayer, OpenMap, StreamPlan
-from fastmeta._inference.prior.prior import Prior
-from fastmeta._inference.prior.warp import Warp
-from fastmeta._inference.regression.gate import Gate
-from fastmeta._inference.regression.layers import Design, Layer, count_features
-from fastmeta._inference.regression.location import LocalLocation
-from fastmeta._inference.regression.normal_scores import Scores
-from fastmeta._kernels.competitive import train_online
-from fastmeta._kernels.compile import Array
-from fastmeta._kernels.nearest import nearest_unit
-from fastmeta._kernels.quadratic import Products, count_terms
+from fastmeta._inference.amortised.regression.gate import Gate
+from fastmeta._inference.amortised.regression.layers import Design, Layer, count_features
+from fastmeta._inference.amortised.regression.location import LocalLocation
+from fastmeta._inference.amortised.streaming import OpenLayer, OpenMap, StreamPlan
+from fastmeta._inference.model.prior import Prior
+from fastmeta._inference.model.warp import Warp
+from fastmeta._inference.simulate.simulations import Simulations
+from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._kernels.competitive.nearest import nearest_unit
+from fastmeta._kernels.competitive.online import train_online
+from fastmeta._kernels.regression.quadratic import Products, count_terms
 from fastmeta._runs.seeds import stream
+from fastmeta._typing import Array
 
 
 def rebuild_plan(
-    first: Simulations, n_total: int, prior: Prior, method: str, seed: SeedSequence
+    first: Simulations, n_total: int, prior: Prior, method: str, is_sized: bool, seed: SeedSequence
 ) -> StreamPlan:
     """Repeat the fit to the first sample of a run of ``n_total`` simulations."""
     n_held, rng = min(20_000, len(first.theta) // 4), stream(seed, "fit")
-    statistics = first.summaries.values[n_held:]
+    statistics = first.statistics[n_held:]
     bounds = _bounds(first.theta, prior, stream(seed, "support"))
     warp, to_scores = _warp(first.theta, bounds, method == "local"), _scores(statistics)
     targets, scores = warp(first.theta[n_held:]), to_scores.clipped(statistics)
@@ -42,7 +42,7 @@ def rebuild_plan(
     second: Products = "unique" if d <= 24 and _count_cells(n, d, p, "unique") >= 30 else "none"
     limits = np.array([targets.min(axis=0), targets.max(axis=0)])
     limits += np.outer([-0.05, 0.05], limits[1] - limits[0])
-    conditions = tuple(first.summaries.conditions.values())
+    conditions = (d - 1,) * is_sized  # The logarithm of the length.
     earlier, estimate = LocalLocation((), limits, conditions), np.zeros(targets.shape)
     for products in pilot, second:
         guide = earlier.guide(estimate, scores)
@@ -62,7 +62,7 @@ def explains(plan: StreamPlan, first: Simulations, moments: Array) -> bool:
     The first sample is a random share of what they sum, so it has the same means in each cell.
     """
     rest = first[plan.n_held_out :]
-    own = plan.moments(rest.theta, rest.summaries.values)
+    own = plan.moments(rest.theta, rest.statistics)
     if own.shape != moments.shape:
         return False
     own, moments = (grams.reshape(-1, *grams.shape[-2:]) for grams in (own, moments))

@@ -14,17 +14,18 @@ from numpy.random import SeedSequence
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.fitting.auto_statistics import is_short
+from fastmeta._inference.model.statistics_spec import StatisticsSpec
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.statistics.built_in import MAX_STATISTICS, built_in
-from fastmeta._inference.statistics.kinds import Statistics
-from fastmeta._inference.statistics.spec import StatisticsSpec, bind_statistics
 from fastmeta._inference.storage.bank_file import KIND, BankFile
 from fastmeta._inference.storage.stored_bank import narrowed
-from fastmeta._kernels.compile import Array
+from fastmeta._inference.summaries.fixed.binding import bind_statistics
+from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.pilot import is_short
 from fastmeta._runs.archives import FilePath, read_archive, unreadable
 from fastmeta._runs.checkpoints import fingerprint, resumed_seed
 from fastmeta._runs.database import Record
+from fastmeta._typing import Array
 
 NOTE = "version 2"  # It marks a migrated file, and names the statistics that were chosen by then.
 

@@ -1,0 +1,1 @@
+"""Nets for the joint posterior, which give an estimator its draws and its density."""

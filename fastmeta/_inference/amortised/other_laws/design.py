@@ -1,0 +1,128 @@
+"""Thinning parameters that were drawn from another law, the design, until they follow the prior.
+
+A logistic regression tells the design from draws of the prior, and its odds are the ratio of their
+densities. It takes only the terms that are beyond chance, so true draws are left as they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from fastmeta._inference.model.prior import Prior
+from fastmeta._typing import Array
+
+TOLERATED_SHORTFALL = 0.02
+_MAX_ROWS = 20_000
+_FALSE_ALARMS = 1e-3
+_N_PASSES, _NEWTON_STEPS = 12, 8
+_KNOTS = np.linspace(0.1, 0.9, 5)
+_MAX_PARAMETERS_FOR_SHAPES = 6
+_MAX_GRID_VALUES = 300
+_MASS_LEFT_SHORT = 0.002  # Of the prior. To spare no tail would cost most of the simulations.
+_LEAST_KEPT, _LEAST_SHARE_KEPT = 1000, 0.05
+
+
+class Thinning(NamedTuple):
+    """The rows to keep, the share of the prior that they still lack, and a θ where they do."""
+
+    kept: Array  # (n,)
+    shortfall: float
+    example: Array  # (p,)
+
+
+def thin_to_prior(theta: Array, prior: Prior, needed: int, rng: np.random.Generator) -> Thinning:
+    """Study ``(n, p)`` parameters, in random order and in the support. A fit takes ``needed``."""
+    draws = prior.sample(int(np.clip(4 * len(theta), 2000, _MAX_ROWS)), rng)
+    ordered = np.sort(draws.T)
+    spread = _off_the_grid(theta, prior, rng)
+    own, wanted = (_terms(each[:_MAX_ROWS], ordered) for each in (spread, draws))
+    coef = _log_odds(own, wanted)
+    if not coef[1:].any():
+        return Thinning(np.ones(len(theta), bool), 0.0, draws[0])
+    parts = np.array_split(spread, len(spread) // _MAX_ROWS + 1)
+    ratios = np.exp(np.concatenate([_terms(part, ordered) @ coef for part in parts]).clip(max=50))
+    at_prior = np.exp((wanted @ coef).clip(-50, 50))
+
+    # A row is kept with the chance ratio / cap. Where that passes 1, the prior is left short.
+    caps = np.quantile(at_prior, 1 - np.geomspace(0.999, 1e-3, 60))
+    lacks = np.array([np.maximum(1 - cap / at_prior, 0).mean() for cap in caps])
+    counts = np.array([np.minimum(ratios / cap, 1).sum() for cap in caps])
+    comfortable = min(max(_LEAST_KEPT, _LEAST_SHARE_KEPT * counts[0]), counts[0] / 3)
+    affordable = np.count_nonzero(counts[1:] >= max(comfortable, 1.5 * needed))
+    best = np.count_nonzero(lacks[:affordable] > _MASS_LEFT_SHORT + 1.2 * lacks[affordable])
+    # Fewer simulations only widen the answer, but a shortfall moves it.
+    if len(enough := np.flatnonzero((lacks < TOLERATED_SHORTFALL / 2) & (counts >= 1.5 * needed))):
+        best = max(best, enough[0])
+    short = np.argsort(-at_prior)[int(lacks[best] * len(draws) / 2)]
+    return Thinning(rng.random(len(theta)) * caps[best] < ratios, float(lacks[best]), draws[short])
+
+
+def _off_the_grid(theta: Array, prior: Prior, rng: np.random.Generator) -> Array:
+    """Spread each value of a grid over the stretch that it stands for."""
+    theta, support = theta.copy(), prior.support
+    for j in np.flatnonzero(~support.discrete):
+        values, index = np.unique(theta[:, j], return_inverse=True)
+        if 2 < len(values) <= min(_MAX_GRID_VALUES, len(theta) / 2):
+            padded = np.pad(values, 1, "reflect", reflect_type="odd")
+            edges = ((padded[:-1] + padded[1:]) / 2).clip(support.low[j], support.high[j])
+            theta[:, j] = rng.uniform(edges[index], edges[index + 1])
+    return theta
+
+
+def _terms(theta: Array, ordered: Array) -> Array:
+    """Expand each parameter's rank among the prior's ``(p, m)`` sorted draws. The first is 1."""
+    m, p = ordered.shape[1], len(ordered)
+    sides = [
+        [own.searchsorted(values, side) for own, values in zip(ordered, theta.T, strict=True)]
+        for side in ("left", "right")
+    ]
+    ranks = (np.mean(sides, axis=0).T + 0.5) / (m + 1)
+    scores, flat, (first, second) = ndtri(ranks), 2 * ranks - 1, np.triu_indices(p, 1)
+    columns = [np.ones((len(theta), 1)), scores, scores**2, flat, flat**2]
+    columns += [np.maximum(ranks - knot, 0) for knot in _KNOTS]
+    columns += [np.maximum(side * scores - 2.5, 0) for side in (-1, 1)]
+    pairs = [(scores, scores)]
+    if p <= _MAX_PARAMETERS_FOR_SHAPES:
+        pairs += [(one, other) for one in (flat, flat**2) for other in (flat, flat**2)]
+    return np.hstack(columns + [one[:, first] * other[:, second] for one, other in pairs])
+
+
+def _log_odds(own: Array, wanted: Array) -> Array:
+    """Return the terms' coefficients in log(prior / design), adding the best few at each pass."""
+    terms, is_prior = np.vstack([own, wanted]), np.arange(len(own) + len(wanted)) >= len(own)
+    chosen, slopes = np.zeros(1, int), np.log([len(wanted) / len(own)])
+    least = ndtri(_FALSE_ALARMS / (2 * terms.shape[1])) ** 2
+    for _ in range(_N_PASSES):
+        used = terms[:, chosen]
+        chances = expit(used @ slopes)
+        weights = chances * (1 - chances)
+        links = (used.T * weights) @ terms
+        explained = np.linalg.solve(links[:, chosen] + 1e-3 * np.eye(len(chosen)), links)
+        variances = weights @ terms**2 - (links * explained).sum(axis=0)
+        pulls = (is_prior - chances) @ terms
+        evidence = (pulls - pulls[chosen] @ explained) ** 2 / np.maximum(variances, 1e-2)
+        evidence[chosen] = 0
+        if evidence.max() < least:
+            break
+        new = np.flatnonzero(evidence >= max(least, evidence.max() / 2))
+        chosen = np.r_[chosen, new]
+        slopes = _logistic(terms[:, chosen], is_prior, np.r_[slopes, np.zeros(len(new))])
+    coef = np.zeros(terms.shape[1])
+    coef[chosen] = slopes
+    return coef
+
+
+def _logistic(terms: Array, labels: Array, slopes: Array) -> Array:
+    """Take Newton's steps, each halved until it helps. A faint ridge serves designs with holes."""
+
+    def loss(trial: Array) -> float:
+        return np.logaddexp(0, (1 - 2 * labels) * (terms @ trial)).sum() + 5e-4 * trial @ trial
+
+    for _ in range(_NEWTON_STEPS):
+        chances, before = expit(terms @ slopes), loss(slopes)
+        curvature = (terms.T * (chances * (1 - chances))) @ terms + 1e-3 * np.eye(len(slopes))
+        step = np.linalg.solve(curvature, (labels - chances) @ terms - 1e-3 * slopes)
+        trials = (slopes + step / 2**halvings for halvings in range(10))
+        slopes = next((trial for trial in trials if loss(trial) < before), slopes)
+    return slopes

@@ -1,0 +1,1 @@
+"""The work of `compare`: simulating rival models, and learning which one made the data."""

@@ -1,1 +1,0 @@
-"""From simulations to a calibrated posterior."""

@@ -1,0 +1,1 @@
+"""The description of a problem: `Model`, its prior, and the prior's support."""

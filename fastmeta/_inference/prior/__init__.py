@@ -1,1 +1,0 @@
-"""Priors: their factors, support, scale, and the regions that they are cut to."""

@@ -1,1 +1,0 @@
-"""Learning again from simulations near one data set."""

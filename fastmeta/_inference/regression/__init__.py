@@ -1,1 +1,0 @@
-"""Maps from statistics to a location, a scale and a misfit distance."""

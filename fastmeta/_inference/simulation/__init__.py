@@ -1,1 +1,0 @@
-"""Running a model: from parameters to data sets and their statistics."""

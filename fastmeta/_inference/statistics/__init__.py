@@ -1,1 +1,0 @@
-"""From data sets to rows of numbers."""

@@ -1,0 +1,1 @@
+"""Summaries that need no simulations: the built-in families, raw values and a user's own."""

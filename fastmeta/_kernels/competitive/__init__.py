@@ -1,0 +1,1 @@
+"""Competitive nets: their training, their search, and the theory of their errors."""

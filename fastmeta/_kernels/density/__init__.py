@@ -1,0 +1,1 @@
+"""Nets and mixtures: their densities, their draws and their training."""

@@ -1,0 +1,1 @@
+"""What all kernels share: compiling, caching, vector instructions and threads."""

@@ -1,0 +1,1 @@
+"""Least squares from moments, and the layers of local regressions."""
