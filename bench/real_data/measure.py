@@ -51,7 +51,7 @@ def measure(case: Case, n_simulations: int, seed: int) -> Run:
         draws, converged, last_line = None, False, f"Raised {error!r}"
     else:
         converged, last_line = bool(estimate.converged), str(estimate).splitlines()[-1]
-        doubt = estimate._record.results[-1].doubt
+        doubt = estimate._result.source.results[-1].doubt
         last_line += f". Doubt: {doubt}" * bool(doubt)
     seconds, megabytes = time.process_time() - start, _peak_megabytes()
     score = {"shift": np.inf, "width": np.inf} if draws is None else case.score(draws)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bench.speed.cases_engine import Case
-from fastmeta._inference.density.net import Head, MixtureNet, schedule
+from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.training import schedule
 from fastmeta._kernels.density import mixture_net, perceptron
 from fastmeta._kernels.density.dense import BATCH, HIDDEN
 from fastmeta._kernels.density.mixture_head import MAX_SKEW, count_outputs

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import signal, special
 
 from bench.speed.cases_engine import Case
-from fastmeta._inference.density.net import schedule
+from fastmeta._inference.density.training import schedule
 from fastmeta._kernels.density import neighbours, perceptron, value_net, values
 from fastmeta._kernels.density.dense import BATCH
 from fastmeta._kernels.density.logistic_head import N_COMPONENTS, N_OUTPUTS, N_TARGETS

@@ -9,11 +9,11 @@ from numpy.random import SeedSequence
 from fastmeta._base.checks import as_count, as_positive
 from fastmeta._base.errors import ConvergenceWarning, warn
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.amortised.fitted import Direct, Fitted
-from fastmeta._inference.amortised.quantile_copula import QuantileCopula
+from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.regression.location import LinearLocation
 from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.given_inputs import given_inputs
 from fastmeta._inference.simulate.simulator import Simulator
 from fastmeta._inference.summaries.fixed.kinds import members_of
@@ -34,15 +34,15 @@ def refine_by_iteration(
     fitted: Fitted,
     model: Model,
     data: Array,
-    observed: Array,
+    first: Result,
     radius: float | None,
     n_rounds: int | None,
     n_simulations: int,
     literal: bool,
     seed: SeedSequence,
     progress: bool | None,
-) -> list[Direct]:
-    """Return each round's fit."""
+) -> list[Result]:
+    """Return the result of each round, from the estimator's ``first`` one."""
     if radius is None or fitted.method != "linear":
         raise ValueError(
             "radius and literal belong to Zelinka's Algorithm 2, which needs both a radius and an "
@@ -56,14 +56,18 @@ def refine_by_iteration(
     limit = _DEFAULT_ROUNDS if n_rounds is None else as_count(n_rounds, "n_rounds")
     n_values = n_draws * (fitted.statistics.width + len(fitted.names))
     require_memory(n_values, "A round", "Lower n_simulations.", limit=MAX_ROUND_VALUES)
-    start, history = fitted.condition(observed)[0].mean, []
+    start, observed, history = first.posterior.mean, first.statistics, []
+    assert observed is not None
     with one_blas_thread(), progress_bar(limit, "Refining", progress, "round") as bar:
         problem = ModelProblem(fitted, model, data, observed, radius, seed)
         problem.prepare(start, n_draws)
         rounds = iterate(problem, start, n_draws, child(seed, "rounds"), literal=literal)
         for result in itertools.islice(rounds, limit):
             refined = _with_map(fitted, result.map, problem.columns, n_draws)
-            history.append(Direct(refined, observed, False, result.converged, problem.n_simulated))
+            step = refined.revise(first)
+            history.append(
+                step._replace(converged=result.converged, n_simulated=problem.n_simulated)
+            )
             bar.update()
             if result.converged and n_rounds is None:
                 break
@@ -188,7 +192,6 @@ def _identifies(changes: Array, offsets: Array) -> bool:
 def _with_map(fitted: Fitted, linear: LinearMap, columns: slice, n: int) -> Fitted:
     """Swap in a new map. The spread around it and the misfit test stay those of Algorithm 1."""
     posterior = fitted.posterior
-    assert isinstance(posterior, QuantileCopula)
     warp = posterior.warp  # The linear method never bends it.
     coef = np.zeros((len(fitted.names), fitted.statistics.width))
     coef[:, columns] = linear.coef / (warp.width * warp.sd)[:, None]

@@ -1,94 +1,129 @@
-"""Learning a regression's errors, from predictions that did not see their own rows."""
+"""From simulations to a posterior: a regression, and its errors on rows that it has not seen."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator, SeedSequence
 
-from fastmeta._inference.amortised.copula import Copula
+from fastmeta._inference.amortised.cross_fitting import count_folds, cross_fit
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.error_shapes import Marginal
-from fastmeta._inference.amortised.joint_study import JointStudy
-from fastmeta._inference.amortised.quantile_copula import Joint, OnDemand, QuantileCopula
+from fastmeta._inference.amortised.joint.fitting import QUICK, THOROUGH, count_held_out, fit_joint
+from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap
 from fastmeta._inference.amortised.regression.distances import NullDistances
 from fastmeta._inference.amortised.regression.location_scale import LocationScale, Regression
 from fastmeta._inference.amortised.settings import FitSettings
 from fastmeta._inference.checks.identifiability import Identifiability
+from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
-from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._inference.simulate.simulations import Simulations
 from fastmeta._inference.summaries.fixed.kinds import log_lengths_of, moved_by_rounding
+from fastmeta._runs.progress import progress_bar
+from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-HELD_OUT_WANTED = 20_000
+HELD_OUT_WANTED = 20_000  # They fix the coverage of a 90% interval to within half a point.
 _GROSS = 2  # In widths of the central 98% of the errors.
-_OUTERMOST = 20
-_VALUES_KEPT = 2_000_000  # Of held-out statistics, until the first draws.
+_OUTERMOST = 20  # Simulations at each end of a statistic's range.
+# An estimator holds these until its first draws: 128 MB of statistics at most.
+_VALUES_KEPT, _ROWS_KEPT = 16_000_000, 100_000
+_ROWS_FOR_CARRIERS, _ROWS_FOR_THE_NETS_ERRORS = 4000, 1000
 
 
 class Calibrated(NamedTuple):
     """What every method of fitting returns: the fields of `Fitted` that it learns."""
 
-    posterior: Posterior
+    posterior: PosteriorMap
     null: NullDistances
     identifiability: Identifiability
     error_curve: ErrorCurve
 
 
+def fit_posterior(
+    simulations: Simulations, settings: FitSettings, seed: SeedSequence, progress: bool | None
+) -> Calibrated:
+    """Fit to simulations that are all in memory, in random order."""
+    theta, n_folds = simulations.theta, count_folds(len(simulations.theta), HELD_OUT_WANTED)
+    with one_blas_thread(), progress_bar(n_folds + 1, "Fitting", progress, "fit") as bar:
+        warp = settings.warp(theta)
+        regression, prediction = cross_fit(
+            simulations.statistics, warp(theta), settings, n_folds, seed, bar.update
+        )
+        return calibrate(
+            simulations, regression, warp, prediction, settings, stream(seed), progress
+        )
+
+
 def calibrate(
+    simulations: Simulations,
     regression: Regression,
     warp: Warp,
-    settings: FitSettings,
-    held_out: Simulations,
     prediction: LocationScale,
-    rng: np.random.Generator,
+    settings: FitSettings,
+    rng: Generator,
+    progress: bool | None,
 ) -> Calibrated:
-    """Turn a regression into a posterior."""
-    (location, log_scale, _), support = prediction, settings.support
+    """Turn a regression into a posterior. ``prediction`` is of the first rows, held out."""
+    held_out, support = simulations[: len(prediction.location)], settings.support
     targets = warp(held_out.theta)
-    errors = (targets - location) / np.exp(log_scale)
-    bounds = warp(support.bounds)
-    own = ~_from_extrapolating(errors, held_out.statistics)
-    columns = zip(location[own].T, log_scale[own].T, errors[own].T, bounds.T, strict=True)
-    misses = support.clip(warp.inverse(location), whole=False) - held_out.theta
-    marginals = tuple(Marginal.fit(*column, rng) for column in columns)
-    copula = Copula.fit(location, log_scale, errors, rng)
-    posterior = QuantileCopula(
-        lenient(regression, settings), warp, marginals, copula, OnDemand(Joint())
-    )
-    kept = np.flatnonzero(own)[: min(HELD_OUT_WANTED, _VALUES_KEPT // held_out.statistics.shape[1])]
-    tables = held_out.theta, held_out.statistics, location, log_scale
-    study = JointStudy(posterior, support, *(table[kept] for table in tables))
-    posterior = replace(posterior, joint=OnDemand(study))
-    return Calibrated(
-        posterior, *study_errors(regression, settings, held_out, targets, prediction, misses)
-    )
+    misses = support.clip(warp.inverse(prediction.location), whole=False) - held_out.theta
+    # Statistics that only rounding moves must pass the test of misfit.
+    scores = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
+    regression = replace(regression, scores=scores)
 
+    if settings.method == "density":
+        seed = root_seed(rng, "joint")
+        joint = fit_joint(simulations, regression, warp, settings, THOROUGH, seed, progress)
+        posterior = PosteriorMap(regression, warp, (), OnDemand(joint))
+        misses *= _gain_of_nets(posterior, simulations, misses, support)
+    else:
+        marginals = _marginals(held_out, targets, prediction, warp(support.bounds), rng)
+        arguments = _kept(simulations), regression, warp, settings, QUICK
+        learn = partial(fit_joint, *arguments, root_seed(rng, "joint"), progress)
+        posterior = PosteriorMap(regression, warp, marginals, OnDemand(learn=learn))
 
-def study_errors(
-    regression: Regression,
-    settings: FitSettings,
-    held_out: Simulations,
-    targets: Array,
-    prediction: LocationScale,
-    misses: Array,
-) -> tuple[NullDistances, Identifiability, ErrorCurve]:
-    """Learn what every method reports. ``misses`` are the errors in the parameters' own units."""
-    scores = regression.scores.clipped(held_out.statistics[:4000])
     log_lengths = (
         None if settings.refining else log_lengths_of(settings.statistics, held_out.statistics)
     )
-    return (
+    some_scores = scores.clipped(held_out.statistics[:_ROWS_FOR_CARRIERS])
+    return Calibrated(
+        posterior,
         NullDistances.fit(prediction.distance, log_lengths),
-        Identifiability.fit(targets, prediction.location, prediction.log_scale, scores),
+        Identifiability.fit(targets, prediction.location, prediction.log_scale, some_scores),
         ErrorCurve.fit(log_lengths, misses, *settings.sizes),
     )
 
 
-def lenient(regression: Regression, settings: FitSettings) -> Regression:
-    """Let statistics that only rounding moves pass the test of misfit."""
-    scores = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
-    return replace(regression, scores=scores)
+def _marginals(
+    held_out: Simulations, targets: Array, prediction: LocationScale, bounds: Array, rng: Generator
+) -> tuple[Marginal, ...]:
+    location, log_scale, _ = prediction
+    errors = (targets - location) / np.exp(log_scale)
+    own = ~_from_extrapolating(errors, held_out.statistics)
+    columns = zip(location[own].T, log_scale[own].T, errors[own].T, bounds.T, strict=True)
+    return tuple(Marginal.fit(*column, rng) for column in columns)
+
+
+def _gain_of_nets(
+    posterior: PosteriorMap, simulations: Simulations, misses: Array, support: Support
+) -> Array:
+    """Return the nets' errors over the regression's ``misses``, on rows that neither has seen.
+
+    The regression has more held-out errors, so it gives the shape of the curve over lengths.
+    """
+    some = simulations[: min(count_held_out(len(simulations.theta)), _ROWS_FOR_THE_NETS_ERRORS)]
+    own = posterior.condition(some.statistics, support)[0].mean - some.theta
+    return np.linalg.norm(own, axis=0) / (np.linalg.norm(misses[: len(own)], axis=0) + 1e-300)
+
+
+def _kept(simulations: Simulations) -> Simulations:
+    """Copy the first rows if they are not all, so that the others can be freed."""
+    n, d = simulations.statistics.shape
+    most = min(_ROWS_KEPT, _VALUES_KEPT // d)
+    return simulations if n <= most else simulations[np.arange(most)]
 
 
 def _from_extrapolating(errors: Array, statistics: Array) -> Array:

@@ -102,7 +102,7 @@ class StreamPlan(NamedTuple):
 
 
 def fit_streaming(
-    first: Simulations, more: Stream, plan: StreamPlan, settings: FitSettings
+    first: Simulations, more: Stream, plan: StreamPlan, settings: FitSettings, progress: bool | None
 ) -> tuple[Calibrated, int]:
     """Fit to a first sample and more simulations. Also return how many of those failed."""
     held_out, rest = first[: plan.n_held_out], first[plan.n_held_out :]
@@ -120,4 +120,6 @@ def fit_streaming(
         plan.scores, location, scores, estimate, targets, conditions, plan.rng
     )
     prediction = regression(held_out.statistics)
-    return calibrate(regression, plan.warp, settings, held_out, prediction, plan.rng), n_failed
+    return calibrate(
+        first, regression, plan.warp, prediction, settings, plan.rng, progress
+    ), n_failed

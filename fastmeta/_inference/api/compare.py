@@ -18,13 +18,13 @@ from fastmeta._base.errors import (
 from fastmeta._base.labels import by_name
 from fastmeta._inference.api.comparison import Comparison
 from fastmeta._inference.api.fit import fit
-from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.comparison.classifier import Labelled, Verdict, classify
 from fastmeta._inference.comparison.model_odds import Odds, weigh_models
 from fastmeta._inference.comparison.prior_share import prior_fit_p_value
 from fastmeta._inference.comparison.rivals import Rivals, Run, simulate_rivals
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.summaries.fixed.kinds import Joined, core_of
 from fastmeta._runs.executors import check_executor
@@ -97,16 +97,16 @@ def compare(
     for model in models.values():
         model._prior.check_range()
 
-    def last_round(model: Model, budget: int, rng: Generator) -> Round:
+    def fit_quietly(model: Model, budget: int, rng: Generator) -> Result:
         with warnings.catch_warnings(
             action="ignore"
         ):  # A rival may well misfit. That is tested below.
             options = {"random_state": rng, "executor": executor, "progress": progress}
-            return fit(model, data, n_simulations=budget, **options)._record.results[-1]  # type: ignore[union-attr]
+            return fit(model, data, n_simulations=budget, **options)._result
 
     rivals = Attempts().run(
         lambda attempts: simulate_rivals(
-            models, data, last_round, n, attempts, seed, executor, progress
+            models, data, fit_quietly, n, attempts, seed, executor, progress
         )
     )
     shared, observed, runs = rivals.shared, rivals.observed, rivals.near_data

@@ -1,31 +1,26 @@
 """A trained estimator: the facade over estimating, refining and assessing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastmeta._base.checks import as_count, as_level
-from fastmeta._base.errors import ShapeError
 from fastmeta._base.memory import require_memory
 from fastmeta._inference.amortised.algorithm2 import refine_by_iteration
-from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.settings import require_enough
-from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.assessment import Assessment
 from fastmeta._inference.api.driver import drive
 from fastmeta._inference.api.estimate import Estimate, require_model
-from fastmeta._inference.api.mean_only import MeanOnly, PointEstimate
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.campaign.budgets import DEFAULT_ROUNDS, PerRound
 from fastmeta._inference.campaign.from_estimator import campaign_from
 from fastmeta._inference.checks.joint_ranks import joint_ranks
 from fastmeta._inference.data.groups import split_keys
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.storage.estimator_file import write_estimator
-from fastmeta._inference.summaries.fixed.kinds import log_lengths_of
-from fastmeta._inference.summaries.fixed.observed import read_observed
+from fastmeta._inference.summaries.fixed.observed import other_length_in, read_observed
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
 from fastmeta._runs.executors import check_executor
@@ -105,7 +100,7 @@ class Estimator:
         MultimodalWarning
             If the posterior has several modes.
         """
-        return self._estimate_of(self._read(data, many=False))._warned()
+        return self._estimate_of(self._fitted.read(data, many=False))
 
     def estimate_many(self, datasets: Any) -> Estimate:
         """Estimate the parameters of many data sets at once.
@@ -125,7 +120,7 @@ class Estimator:
             With a leading axis n on every numeric field.
         """
         keys, datasets = split_keys(datasets, self._fitted.layout)
-        return self._estimate_of(self._read(datasets, many=True)._replace(keys=keys))._warned()
+        return self._estimate_of(self._fitted.read(datasets, many=True)._replace(keys=keys))
 
     def refine(
         self,
@@ -173,31 +168,29 @@ class Estimator:
         """
         model, fitted = require_model(self.model, "refine"), self._fitted
         stack = read_observed(data, fitted.layout, fitted.statistics, many=False)
-        # The rounds simulate at the data's own length. Algorithm 2 keeps this estimator's spread.
-        record = fitted.direct(stack, many=False, warns=radius is not None)
-        table, observed = stack.rows, record.statistics
-        seed = root_seed(random_state, "refine")
+        first, seed = fitted.result_for(stack, many=False), root_seed(random_state, "refine")
         if radius is not None or literal:
             if executor is not None:
                 raise ValueError("Algorithm 2 runs in this process, so radius takes no executor.")
             options = radius, n_rounds, n_simulations, literal, seed, progress
-            steps = refine_by_iteration(fitted, model, table, observed, *options)
-            history = tuple(self._estimate_of(step._replace(data=record.data)) for step in steps)
-            return replace(history[-1], history=history)._warned()
+            steps = refine_by_iteration(fitted, model, stack.rows, first, *options)
+            # It keeps this estimator's spread, which holds only at the lengths of training.
+            length = other_length_in(stack, fitted.layout)
+            history = tuple(fitted.mean_only(step, length) for step in steps)
+            return Estimate(model, history[-1]._replace(history=history))._warned()
+
         n_rounds = None if n_rounds is None else as_count(n_rounds, "n_rounds")
         n_simulations = as_count(n_simulations, "n_simulations")
         require_enough(n_simulations, fitted.statistics.width)
         self._require_room(n_simulations)
         check_executor(executor)
         budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS)
-        campaign = campaign_from(fitted, model, table, observed, budget, seed, progress)
+        campaign = campaign_from(fitted, model, stack.rows, first.posterior, budget, seed, progress)
         with progress_bar(None, "Refining", progress) as bar:
             rounds = drive(campaign, model, executor, bar.update)
-        start = self._estimate_of(record)
-        estimate = replace(Estimate._of_rounds(model, rounds), _start=start)
         if n_rounds is None:
-            warn_unless_converged(rounds, "Raise n_rounds or n_simulations")
-        return estimate._warned()
+            rounds.warn_unless_converged("Raise n_rounds or n_simulations")
+        return Estimate(model, rounds.result()._replace(start=first))._warned()
 
     def assess(
         self,
@@ -249,10 +242,10 @@ class Estimator:
         check_executor(executor)
         with progress_bar(n, "Assessing", progress) as bar:
             fresh = fitted.simulate(model, n, size, seed, Runner(executor), bar.update)
-        estimate = self._estimate_of(Direct(fitted, fresh.statistics, many=True))
-        sizes = _lengths(fitted, fresh.statistics)
+        estimate = Estimate(model, fitted.result(fresh.statistics, many=True))
+        sizes = fitted.lengths(fresh.statistics)
         results = fresh.theta, estimate.mean, estimate.interval(level)
-        ranks = joint_ranks(estimate._conditional, fresh.theta, stream(seed, "ranks"))
+        ranks = joint_ranks(estimate._result.posterior, fresh.theta, stream(seed, "ranks"))
         return Assessment(self.names, level, *results, self.prior_sd, sizes, ranks)
 
     def sample_size(self, rmse: Mapping[str, float]) -> int:
@@ -310,7 +303,7 @@ class Estimator:
     def save(self, path: FilePath) -> None:
         """Write the estimator to one file, with no pickle and no code. `load` reads it.
 
-        It runs no simulation.
+        It runs no simulation, but learns the joint posterior if no draw has yet needed it.
 
         Parameters
         ----------
@@ -323,28 +316,10 @@ class Estimator:
         width = self._fitted.statistics.width + len(self.names)
         require_memory(2 * n_simulations * width, "These simulations", "Lower n_simulations.")
 
-    def _read(self, data: Any, *, many: bool) -> Direct:
-        """Read data, which must have a length whose errors were measured in training."""
-        fitted = self._fitted
-        record = fitted.read(data, many=many)
-        length = record.other_length
-        if fitted.region and (lengths := _lengths(fitted, record.statistics)) is not None:
-            length = next((int(n) for n in lengths if n != fitted.error_curve.sizes[0]), 0)
-            record = record._replace(other_length=length)
-        if length and not (fitted.method == "linear" and fitted.layout.n_inputs):
-            raise ShapeError(_other_length(fitted, length))
-        return record
-
-    def _estimate_of(self, record: Direct) -> Estimate:
-        conditional, p_values = record.fitted.condition(record.statistics)
-        if length := record.other_length:
-            conditional = MeanOnly(conditional, _other_length(record.fitted, length))
-            p_values = np.full_like(p_values, np.nan)
-        kind: type[Estimate] = PointEstimate if length else Estimate
-        estimate = kind(self.model, record, conditional, p_values, record.many, record.converged)
-        if record.fitted is self._fitted:
-            vars(estimate)["estimator"] = self
-        return estimate
+    def _estimate_of(self, result: Result) -> Estimate:
+        estimate = Estimate(self.model, result)
+        vars(estimate)["estimator"] = self  # The cached property would make a copy.
+        return estimate._warned()
 
     def __repr__(self) -> str:
         kind = "net" if self.method == "density" else "regression"
@@ -354,20 +329,3 @@ class Estimator:
             f"{self._fitted.statistics.width:,} statistics ({self.statistics}), from "
             f"{self.n_simulations:,} simulations{failed}"
         )
-
-
-def _lengths(fitted: Fitted, values: Array) -> Array | None:
-    logs = log_lengths_of(fitted.statistics, values)
-    return None if logs is None else np.exp(logs).round().astype(int)
-
-
-def _other_length(fitted: Fitted, length: int) -> str:
-    low, high = fitted.layout.min_rows, fitted.layout.max_rows
-    if fitted.region:
-        low = high = int(fitted.error_curve.sizes[0])
-    trained = f"{low:,} to {high:,}" if low < high else f"{low:,}"
-    return (
-        f"The data have {length:,} rows, but the estimator was trained on {trained}, and its sd "
-        "and intervals hold only there. Train a Model with a range of sizes, size=(low, high), "
-        "that covers your data; or use fit or refine, which simulate at their own length."
-    )

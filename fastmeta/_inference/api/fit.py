@@ -14,13 +14,13 @@ from numpy.random import SeedSequence
 from fastmeta._base.checks import as_count, require_finite
 from fastmeta._base.errors import handing_back
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.api.alerts import warn_unless_converged
 from fastmeta._inference.api.driver import drive, require_same_simulator
 from fastmeta._inference.api.estimate import Estimate
-from fastmeta._inference.campaign.budgets import FREE_PASSES, Total, least_round
+from fastmeta._inference.campaign.budgets import FREE_PASSES, Total
 from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.neighbourhood import least_round
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.data.named import unstack
@@ -198,7 +198,7 @@ def _fit(
         bank, spent = old.bank, spent + old.n_simulations
         budget, confined = _plan(model, old, prior_draws, n, spent)
         cover, prior_sd = bank.theta if confined else prior_draws, prior_draws.std(axis=0)
-        learning = Learning(model, bank, bank._options, cover, seed, notes=saved.notes)
+        learning = Learning(model, bank, cover, seed, notes=saved.notes)
         as_record = partial(
             Rounds, method="local", prior_draws=prior_draws, prior_sd=prior_sd, progress=progress
         )
@@ -214,8 +214,8 @@ def _fit(
         doubt = "the earlier simulations leave out part of the prior, which may hold other modes"
         results = (each._replace(doubt=doubt, remedy="") for each in rounds.results)
         rounds = replace(rounds, results=tuple(results))
-    warn_unless_converged(rounds, "Call fit again with simulations=estimate.simulations")
-    return Estimate._of_rounds(model, rounds)._warned()
+    rounds.warn_unless_converged("Call fit again with simulations=estimate.simulations")
+    return Estimate(model, rounds.result())._warned()
 
 
 def _first_bank(

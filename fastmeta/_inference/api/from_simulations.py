@@ -9,9 +9,9 @@ from numpy.random import SeedSequence
 
 from fastmeta._base.checks import require_choice
 from fastmeta._base.errors import SimulationWarning, warn
+from fastmeta._inference.amortised.calibration import fit_posterior
 from fastmeta._inference.amortised.choice import PILOT_SIMULATIONS, Choice, choose
 from fastmeta._inference.amortised.fitted import Fitted
-from fastmeta._inference.amortised.in_memory import fit_posterior
 from fastmeta._inference.amortised.other_laws.design import TOLERATED_SHORTFALL, thin_to_prior
 from fastmeta._inference.amortised.other_laws.filling_in import (
     LEAST_POINTS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
-from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.other_laws.thinned import Thinned
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
@@ -15,7 +15,7 @@ from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.posterior.derived import Derived
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.probe import probe, same_signature
 from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2.scipy_draws import as_the_file_knew_it
@@ -63,16 +63,7 @@ def load(
     user = _UserCode(model, own if statistics is None else check_statistics(statistics))
     if isinstance(saved, Fitted):
         return Estimator(model, user.fitted(saved))
-    if isinstance(saved.records[0], Derived):
-        return Estimate._of_derived(saved.records[0])
-    start = saved.start and user.direct(saved.start)
-    if isinstance(saved.records[0], Rounds):
-        estimate = Estimate._of_rounds(model, user.rounds(saved.records[0]))
-        history = estimate.history
-    else:
-        history = tuple(map(user.direct, saved.records))
-        estimate = history[-1]
-    return replace(estimate, history=history if saved.has_history else (), _start=start)
+    return Estimate(model, user.result(saved))
 
 
 class _UserCode:
@@ -100,9 +91,16 @@ class _UserCode:
             statistics=self._statistics(fitted.statistics, fitted.layout),
         )
 
-    def direct(self, record: Direct) -> Estimate:
-        estimator = Estimator(self.model, self.fitted(record.fitted))
-        return estimator._estimate_of(record._replace(fitted=estimator._fitted))
+    def result(self, saved: Result) -> Result:
+        if (source := saved.source) is None:
+            return saved
+        start = saved.start and self.result(saved.start)
+        if isinstance(source, Rounds):
+            result = self.rounds(source).result()
+            return result._replace(history=result.history if saved.history else (), start=start)
+        assert isinstance(source, Fitted)
+        history = tuple(map(self.result, saved.history))
+        return self.fitted(source).revise(saved)._replace(history=history, start=start)
 
     def rounds(self, rounds: Rounds) -> Rounds:
         bank, support = rounds.bank, rounds.results[0].posterior.target.support

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
-from fastmeta._inference.amortised.calibration import Calibrated
+from fastmeta._inference.amortised.calibration import Calibrated, fit_posterior
 from fastmeta._inference.amortised.choice import PILOT_SIMULATIONS, Choice, choose
 from fastmeta._inference.amortised.fitted import Fitted
-from fastmeta._inference.amortised.in_memory import fit_posterior
 from fastmeta._inference.amortised.joint.streaming import stream_density
+from fastmeta._inference.amortised.quantiles import OnDemand
 from fastmeta._inference.amortised.settings import METHODS, FitSettings, require_enough
 from fastmeta._inference.amortised.stream_tasks import Stream
 from fastmeta._inference.amortised.streaming import StreamPlan, first_sample_size, fit_streaming
@@ -134,7 +134,7 @@ def _train(
         n_more, n_failed = n - len(first.theta) - first.n_failed, first.n_failed
         if n_more:
             more = Stream(n_more, simulator, child(seed, "stream"), runner, bar.update)
-            calibrated, n_more_failed = _fit_past_memory(first, more, settings, saved)
+            calibrated, n_more_failed = _fit_past_memory(first, more, settings, saved, progress)
             n_failed += n_more_failed
     warn_of_failures(n_failed, n, first.example)
     if not n_more:
@@ -145,16 +145,23 @@ def _train(
 
 
 def _fit_past_memory(
-    first: Simulations, more: Stream, settings: FitSettings, saved: TrainingCheckpoint
+    first: Simulations,
+    more: Stream,
+    settings: FitSettings,
+    saved: TrainingCheckpoint,
+    progress: bool | None,
 ) -> tuple[Calibrated, int]:
     if settings.method == "density":
         begun = saved.first_fit(
             first, lambda: fit_posterior(first, settings, child(saved.seed, "fit"), False)
         )
-        return stream_density(first, more, begun, settings.support)
+        learned = begun.posterior
+        to_scores = learned.regression.scores
+        joint, n_failed = stream_density(first, more, learned.joint(), to_scores, settings.support)
+        return begun._replace(posterior=replace(learned, joint=OnDemand(joint))), n_failed
     rng = stream(saved.seed, "fit")
     plan = saved.stream_plan(first, lambda: StreamPlan.fit(first, more.n, settings, rng))
-    return fit_streaming(first, more, plan, settings)
+    return fit_streaming(first, more, plan, settings, progress)
 
 
 def _first_sample(

@@ -1,17 +1,17 @@
 """How many simulations each round gets, and when the rounds end."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple
 
+from fastmeta._inference.campaign.progress import Progress
 from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.convergence import agree
 
 DEFAULT_ROUNDS = 8
-_N_ROUNDS = 5
-_N_QUICK_ROUNDS = 14
-_N_SEARCH_ROUNDS, _SHARE_FOR_THE_SEARCH = 32, 0.65
-FREE_PASSES = 3
+# A round gets the budget over one of these: the faster the region moves, the sooner it is renewed.
+_N_ROUNDS, _N_QUICK_ROUNDS, _N_SEARCH_ROUNDS = 5, 14, 32
+_SHARE_FOR_THE_SEARCH = 0.65  # The rest is kept for the posterior, wherever the search has got to.
+FREE_PASSES = 3  # Over earlier simulations. They narrow the region, and cost no new one.
 _SHARE_ON_ARRIVAL = 0.4  # Of what is left.
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
 _LEEWAY = 0.3  # Rounds that agree less closely are often at odds with a much larger last one.
@@ -23,36 +23,12 @@ class Step(NamedTuple):
     size: int
     final: bool = False
     may_search: bool = False  # Then it need not leave a posterior.
+    ends_if_converged: bool = False
 
-
-class Progress(Enum):
-    """How the region of the simulations is changing."""
-
-    SEARCHING = auto()  # It is still on its way across the prior.
-    STALLED = auto()  # The search's rough likelihood led no further, so full rounds lead on.
-    ARRIVING = auto()  # The search has found the posterior, and the region is closing in on it.
-    ARRIVED = auto()  # It has, and the last round changed the region little.
-    SHRINKING = auto()  # The last round left most simulations behind.
-    STEADY = auto()
-
-
-class Budget(Protocol):
-    """A plan of rounds."""
-
-    may_end_early: ClassVar[bool]  # Then any round may be the last.
-
-    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
-        """Plan a round, or end. ``done`` lists those that left a posterior."""
-
-
-def least_round(n_parameters: int) -> int:
-    """Return the fewest simulations from which a round can learn."""
-    return max(50, 10 * (n_parameters + 1))
-
-
-def least_to_learn(n_parameters: int) -> int:
-    """Return how many of all the simulations must have succeeded."""
-    return least_round(n_parameters) // 2
+    @property
+    def may_be_last(self) -> bool:
+        """Whether its posterior may be the result."""
+        return self.final or self.ends_if_converged
 
 
 @dataclass(frozen=True)
@@ -64,7 +40,6 @@ class Total:
     n_free_passes: int
     covers_prior: bool
     names: tuple[str, ...]
-    may_end_early: ClassVar[bool] = False
 
     def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Share the budget equally, but take smaller rounds while the region shrinks quickly.
@@ -103,11 +78,10 @@ class PerRound:
 
     n_simulations: int
     n_rounds: int
-    may_end_early: ClassVar[bool] = True
 
     def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Go on until a round leaves no doubt."""
         is_settled = done and not done[-1].doubt and progress is Progress.STEADY
         if len(done) == self.n_rounds or is_settled:
             return None
-        return Step(self.n_simulations)
+        return Step(self.n_simulations, ends_if_converged=True)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.campaign.budgets import Budget, Step, least_to_learn
+from fastmeta._inference.campaign.budgets import PerRound, Step, Total
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.neighbourhood import least_to_learn
 from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.checks.noise import check_noise, stop_if_hopeless, with_replicates
 from fastmeta._inference.simulate.bank import SimulationBank
@@ -19,7 +20,7 @@ from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_MAX_FAILED_ROUNDS = 20
+_MAX_FAILED_ROUNDS = 20  # It only ends a run in which next to nothing succeeds.
 
 
 class RoundPlan(NamedTuple):
@@ -28,8 +29,7 @@ class RoundPlan(NamedTuple):
     theta: Array  # (n, p)
     statistics: Statistics
     stream_index: int  # It names the random streams.
-    final: bool
-    may_search: bool
+    step: Step
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Campaign:
 
     bank: SimulationBank
     learning: Learning
-    budget: Budget
+    budget: Total | PerRound
     seed: SeedSequence
     as_record: Callable[[SimulationBank, tuple[Round, ...]], Rounds]
     n_simulated: int = 0  # With the probes.
@@ -86,7 +86,7 @@ class Campaign:
         """Learn from the round that was asked for."""
         if self._asked is None or not results.is_done.all():
             raise RuntimeError("tell needs all the results of a round that was asked for.")
-        step = Step(len(results.theta), self.plan.final, self.plan.may_search)
+        step = self.plan.step
         self.bank, self._asked = self.bank._extended(results), None
         self.n_simulated += len(results.theta)
         self._n_told += len(results.theta)
@@ -101,7 +101,7 @@ class Campaign:
             bank = bank._extended(self.results.finished())
         if statistics.is_settled:
             return replace(statistics.with_best(bank), _candidates=())
-        return replace(bank, _candidates=tuple(statistics._options))
+        return replace(bank, _candidates=tuple(statistics.options))
 
     def estimate(self) -> Rounds:
         """Return the record of the rounds so far, and warn of failures or a lack of noise."""
@@ -122,9 +122,9 @@ class Campaign:
 
     def _plan_round(self, step: Step) -> RoundPlan:
         with one_blas_thread():
-            theta = self.learning.propose(step.size, stream(self.round_seed, "theta"))
-        theta = with_replicates(theta, self.bank, step.final or self.budget.may_end_early)
-        return RoundPlan(theta, self.bank._kind, self._index, step.final, step.may_search)
+            theta = self.learning.reach.propose(step.size, stream(self.round_seed, "theta"))
+        theta = with_replicates(theta, self.bank, step.may_be_last)
+        return RoundPlan(theta, self.bank._kind, self._index, step)
 
     def _resume_round(self) -> RoundPlan:
         """Keep to a stored round. On another processor the learning may have taken another path."""

@@ -1,5 +1,6 @@
 """Learning each candidate likelihood from a neighbourhood, and pooling them."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,30 +8,24 @@ import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from fastmeta._inference.campaign.families import FixedStatistics
-from fastmeta._inference.campaign.joint_options import (
-    PREDICTIONS,
-    SLOPES,
-    WHOLE,
-    JointOptions,
-    Option,
-)
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL, likelihood_p_value, statistics_p_value
 from fastmeta._inference.checks.residuals import residual_p_value
-from fastmeta._inference.density.net import Head
-from fastmeta._inference.density.training import (
-    Learned,
-    Training,
-    fit_gaussian,
-    hold_out,
-    with_more_nets,
-    with_nets,
-)
+from fastmeta._inference.density.density import DENSITIES, Density
+from fastmeta._inference.density.of_summaries import Training, hold_out
 from fastmeta._inference.density.values.fit import LearnedValues
 from fastmeta._inference.density.values.training import Effort
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.summaries.candidates import VALUES, Candidate, Pool, affordable, plainest
 from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.learned import (
+    RAW,
+    SUMMARIES,
+    Material,
+    Summary,
+    is_built_in,
+    name_of,
+)
 from fastmeta._inference.summaries.near import Near
 from fastmeta._inference.summaries.slopes import slopes_of
 from fastmeta._inference.summaries.weighing import Trial
@@ -39,8 +34,12 @@ from fastmeta._typing import Array
 
 # Of the net over values. Once it is beaten, it serves only the last test of misfit.
 _EARLY_STEPS, _FINAL_STEPS, _STEPS_WHEN_BEATEN = 15_000, 45_000, 1_000
+# This share of the simulations, those nearest to the last posterior, get the full attention.
 _SHARE_ATTENDED, _LEAST_CHANCE = 0.25, 0.05
-_LITTLE_GAIN = 0.25  # Of the held-out score, in nats.
+_LITTLE_GAIN = 0.25  # Of the held-out score, in nats. It is that of a shift of 0.7 sd.
+_ROWS_FOR_SCREENING, _MAX_SCREENED = 3000, 400  # These bound the time that screening takes.
+# With more simulations, the regression at each position finds all that is linear in raw values.
+_FEW_ROWS = 2500
 
 
 class Outcome(NamedTuple):
@@ -50,16 +49,16 @@ class Outcome(NamedTuple):
     trial: Trial
     fixed: Near
     statistics: Statistics
-    of_statistics: Learned | None
+    of_summary: Density | None  # The best.
     of_values: LearnedValues | None
 
     def fit_p_value(self, posterior: Array) -> float:
         """Test the data against the simulations, given ``(m, q)`` points of the posterior."""
-        p_values = [statistics_p_value(self.fixed, self.statistics)]
-        if self.of_statistics:
-            p_values.append(likelihood_p_value(self.of_statistics, posterior))
+        points, p_values = self.fixed.points, [statistics_p_value(self.fixed, self.statistics)]
+        if self.of_summary:
+            p_values.append(likelihood_p_value(self.of_summary, len(points), posterior))
         if self.of_values:
-            p_values.append(residual_p_value(self.of_values, self.fixed.points, posterior))
+            p_values.append(residual_p_value(self.of_values, points, posterior))
         return min(p_values)
 
 
@@ -68,89 +67,115 @@ class Contest:
     """What the candidates carry from round to round. One that is beaten is not trained again."""
 
     statistics: FixedStatistics
-    _heads: dict[str, list[Head]] = field(default_factory=dict)
+    _densities: dict[tuple[str, str], Density] = field(default_factory=dict)
     _beaten: set[str] = field(default_factory=set)
 
     def run(
         self,
         near: Neighbourhood,
-        last: Sampled | None,
+        last: SampledPosterior | None,
         final: bool,
         is_steady: bool,
         seed: SeedSequence,
     ) -> Outcome:
         """Learn and weigh. ``last`` is the posterior of the round before."""
-        rng, points = stream(seed, "contest"), near.points
-        chances = _chances(near, last)
+        rng, chances = stream(seed, "contest"), _chances(near, last)
         held_out = hold_out(chances, rng)
         values = self._fit_values(near, held_out, chances, final, rng)
         trial = near.trial(held_out, values, rng)
-        fixed = self._fixed_statistics(near, trial, values, final, rng)
-        candidates, learned, slopes = {}, {}, None
-        if values:
-            values, candidates[VALUES] = plainest(
-                values, points, trial := affordable(trial, values)
-            )
-            if candidates[VALUES].is_flawed(points[trial.rivals]) and SLOPES not in self._beaten:
-                slopes = slopes_of(
-                    values, near.unspread(last.points if last else near.reach.points)
-                )
-        options = JointOptions(near, self.statistics, fixed)
-        for key, (name, table) in self._joint(options, slopes, bool(values), rng).items():
-            base = fit_gaussian(points, table, near.features)
-            training = Training(held_out, final, child(seed, key))
-            learned[key] = with_nets(base, self._heads.get(key, []), training)
-            self._heads[key] = [net.head for net in learned[key].likelihood.nets]
-            candidates[key] = Candidate.of_statistics(name, learned[key], trial)
+        fixed = self.statistics.near(near, trial, not values or values.positions_differ, final, rng)
 
-        pool = Pool.of([*candidates.values()])
+        candidates, slopes = {}, None
+        if values:
+            trial = affordable(trial, values)
+            values, own = plainest(values, near.points, trial)
+            candidates[VALUES, ""] = own
+            if "slopes" not in self._beaten and own.is_flawed(near.points[trial.rivals]):
+                slopes = slopes_of(values, near.unspread((last or near.reach).points))
+        summaries = self._summaries(near, fixed, slopes, bool(values), rng)
+        learned = {}
+        for key in itertools.product(summaries, DENSITIES):
+            name, table = summaries[key[0]]
+            own_seed, earlier = child(seed, key[0]), self._densities.get(key)
+            training = Training(near.features, held_out, final, own_seed, earlier)
+            learned[key] = DENSITIES[key[1]](near.points, table, training)
+            candidates[key] = Candidate.of_summary(name, learned[key], trial)
+        self._densities |= learned
+
+        pool = Pool.of(list(candidates.values()))
         if values and pool.shares[0] < 1 and _misleads(pool, fixed, self.statistics.best):
             pool = pool._replace(shares=np.eye(len(candidates))[0])
-        for index, (key, candidate) in enumerate(candidates.items()):
-            if not pool.shares[index]:
-                self._beaten |= {key} if is_steady and pool.beats(candidate) else set()
-            elif final and key in learned:
-                likelihood = with_more_nets(learned[key], child(seed, key))
-                pool.candidates[index] = candidate._replace(likelihood=likelihood)
-        best = max(learned, key=lambda key: candidates[key].scores.mean(), default="")
-        return Outcome(pool, trial, fixed, self.statistics.best, learned.get(best), values)
+        if is_steady:
+            self._retire(list(candidates), pool)
+        for index, key in enumerate(candidates):
+            if final and key in learned and pool.shares[index]:
+                likelihood = learned[key].finished(child(seed, key[0]))
+                pool.candidates[index] = candidates[key]._replace(likelihood=likelihood)
+        best = max(learned, key=lambda key: candidates[key].scores.mean(), default=None)
+        return Outcome(pool, trial, fixed, self.statistics.best, best and learned[best], values)
 
     def _fit_values(
         self, near: Neighbourhood, held_out: Array, chances: Array, final: bool, rng: Generator
     ) -> LearnedValues | None:
-        if VALUES not in self._beaten:
-            effort = Effort(_FINAL_STEPS if final else _EARLY_STEPS, chances)
-            return near.fit_values(held_out, effort, rng)
-        return (
-            near.fit_values(held_out, Effort(_STEPS_WHEN_BEATEN, chances), rng) if final else None
-        )
+        n_steps = _FINAL_STEPS if final else _EARLY_STEPS
+        if VALUES in self._beaten:
+            n_steps = _STEPS_WHEN_BEATEN if final else 0
+        return near.fit_values(held_out, Effort(n_steps, chances), rng) if n_steps else None
 
-    def _fixed_statistics(
+    def _summaries(
         self,
         near: Neighbourhood,
-        trial: Trial,
-        values: LearnedValues | None,
-        final: bool,
+        fixed: Near,
+        slopes: Array | None,
+        has_values: bool,
         rng: Generator,
-    ) -> Near:
-        blank = Near(near.points, np.empty((len(near.rows), 0)), np.empty(0), near.features)
-        differ = not values or values.positions_differ
-        self.statistics.choose(
-            near.bank, near.rows, blank, trial, positions_differ=differ, is_last=final, rng=rng
-        )
-        return blank.with_table(self.statistics.table(near.bank, near.rows))
+    ) -> dict[str, Summary]:
+        """Learn those that are not beaten. A round never ends up with no candidate."""
+        kind, found = self.statistics.best, {}
+        rivals: tuple[str, ...] = (VALUES,) if has_values and VALUES not in self._beaten else ()
+        parts = _beside_values(near, fixed, kind), self._unsummarised(near, fixed), slopes
+        for key, summarise in SUMMARIES.items():
+            is_last_resort = key == "predictions" and not rivals
+            is_wanted = key not in self._beaten or is_last_resort
+            if is_wanted and (summary := summarise(Material(fixed, kind, *parts, rivals), rng)):
+                found[key], rivals = summary, (*rivals, key)
+        return found
 
-    def _joint(
-        self, options: JointOptions, slopes: Array | None, has_rival: bool, rng: Generator
-    ) -> dict[str, Option]:
-        """List the options that are not beaten. Without a rival there is at least one."""
-        found = {WHOLE: None if WHOLE in self._beaten else options.whole(rng)}
-        is_needed = not found[WHOLE] and (not has_rival or VALUES in self._beaten)
-        if slopes is not None:
-            found[SLOPES] = options.with_slopes(slopes, rng)
-        elif is_needed or PREDICTIONS not in self._beaten:
-            found[PREDICTIONS] = options.predictions(rng, is_needed=is_needed)
-        return {key: option for key, option in found.items() if option}
+    def _unsummarised(
+        self, near: Neighbourhood, fixed: Near
+    ) -> tuple[str, Near, tuple[Array, Array]] | None:
+        """Return that field of the `Material`."""
+        bank, kind = near.bank, self.statistics.best
+        if not near.has_many_values:
+            if is_built_in(kind):
+                return None
+            rows = np.flatnonzero(bank._succeeded)[:_ROWS_FOR_SCREENING]
+            anywhere = self.statistics.table(bank, rows)[:-1], near.every_point[rows]
+            return name_of(kind), fixed, anywhere
+        if len(observed := bank._observed_values) > _MAX_SCREENED:
+            return None
+        raw = fixed._replace(values=bank._values(near.rows), observed=observed)
+        if (np.isnan(raw.values) != np.isnan(observed)).any():
+            return None
+        rows = np.flatnonzero(bank._succeeded & bank._has_values)[:_ROWS_FOR_SCREENING]
+        return RAW, raw, (bank._values(rows), near.every_point[rows])
+
+    def _retire(self, keys: list[tuple[str, str]], pool: Pool) -> None:
+        """Give up what is far behind with every density."""
+        entries = zip(keys, pool.candidates, pool.shares, strict=True)
+        in_play = {
+            key[0] for key, candidate, share in entries if share or not pool.beats(candidate)
+        }
+        self._beaten |= {key[0] for key in keys} - in_play
+
+
+def _beside_values(near: Neighbourhood, fixed: Near, kind: Statistics) -> Near:
+    """Select the fixed statistics that are worth a regression where the values are modelled too."""
+    varying = fixed.varying()
+    if not near.has_many_values:
+        return varying
+    may_add = is_built_in(kind) or len(varying.values) < _FEW_ROWS
+    return varying.reproduced() if may_add else varying.columns(np.empty(0, int))
 
 
 def _misleads(pool: Pool, fixed: Near, statistics: Statistics) -> bool:
@@ -163,7 +188,7 @@ def _misleads(pool: Pool, fixed: Near, statistics: Statistics) -> bool:
     return gain < _LITTLE_GAIN and statistics_p_value(fixed, statistics) < MISFIT_LEVEL
 
 
-def _chances(near: Neighbourhood, last: Sampled | None) -> Array:
+def _chances(near: Neighbourhood, last: SampledPosterior | None) -> Array:
     """Have the likelihood of the values attend most to the simulations near the last posterior."""
     if last is None or not near.has_many_values:
         return np.ones(len(near.rows))

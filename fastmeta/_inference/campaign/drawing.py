@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,63 +11,62 @@ from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.density.values.emulator import Emulator, Survey, emulate, is_dear
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.model.prior_density import PriorDensity
-from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, draw, powers
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.sampled import SampledPosterior
+from fastmeta._inference.posterior.sampler import BRIEF, CLOUD, Target, anneal, draw, powers
 from fastmeta._typing import Array
 
 N_PARTICLES = 2000
+# Scouts look for false peaks of an emulator just outside the region.
 _N_SCOUTS, _SPREADS_OF_SCOUTS = 10_000, (1.5, 2.5)
 _N_CONFIRMING = 300
+# Proposals follow the prior times a power of the likelihood, which keeps tails and small modes. It
+# rises between these numbers of parameters, since wide proposals in many seldom reach the bulk.
+_TEMPER = (5, 10), (0.35, 0.5)
 
 
-class Drawing(NamedTuple):
-    """A posterior, and the wider region in which the next round simulates."""
-
-    posterior: Sampled
-    reach: Reach
-    tempered: Array
-
-    def propose(self, n: int, rng: Generator) -> Array:
-        """Draw ``(n, p)`` parameters from that region."""
-        target, (points, cloud, _) = self.posterior.target, self.reach
-        return target.support.parameters(draw(points, target, self.tempered, cloud, n, 0.5, rng))
+def temper_for(support: Support) -> float:
+    """Return the power of the likelihood that the proposals follow."""
+    return float(np.interp(len(support.low), *_TEMPER))
 
 
 def draw_posterior(
     near: Neighbourhood,
     prior: PriorDensity,
     pooled: Pooled,
-    temper: float,
     from_prior: Callable[[int, Generator], Array],
     rng: Generator,
-) -> Drawing:
-    """Anneal from the region, by way of the likelihood to the power ``temper``."""
+) -> tuple[SampledPosterior, Reach]:
+    """Anneal from the region to the posterior. A stop on the way gives the next, wider region."""
+    tempered = powers(temper_for(near.support))
 
-    def sample(likelihood: Pooled) -> Drawing:
+    def sample(likelihood: Pooled) -> tuple[SampledPosterior, Reach]:
         target = Target(near.support, prior, likelihood, near.reach.cloud, near.reach.level)
-        opened, tempered = (
-            target.starting_from(lambda: from_prior(N_PARTICLES, rng)),
-            powers(temper),
-        )
-        particles, cloud = anneal(opened.start(N_PARTICLES, rng), opened, CLOUD, tempered, rng)
-        annealed, around = anneal(particles, opened, tempered, powers(1), rng)
-        posterior = Sampled(target, annealed.points[rng.permutation(N_PARTICLES)], around)
-        return Drawing(posterior, Reach.of(particles.points, cloud), tempered)
+        opened = target.starting_from(lambda: from_prior(N_PARTICLES, rng))
+        wider, cloud = anneal(opened.start(N_PARTICLES, rng), opened, CLOUD, tempered, rng)
+        final, around = anneal(wider, opened, tempered, powers(1), rng)
+
+        def propose(n: int, rng: Generator) -> Array:
+            points = draw(wider.points, target, tempered, cloud, n, BRIEF, rng)
+            return near.support.parameters(points)
+
+        posterior = SampledPosterior(target, final.points[rng.permutation(N_PARTICLES)], around)
+        return posterior, Reach.of(wider.points, cloud, propose)
 
     first, *others = pooled.factors
     if isinstance(first, ValueLikelihood) and is_dear(first):
         exact, n = replace(first, trust=1.0), len(near.rows)
         if emulator := emulate(exact, n, _survey(near, prior, rng), rng):
-            drawing = sample(Pooled((replace(emulator, trust=first.trust), *others)))
+            posterior, reach = sample(Pooled((replace(emulator, trust=first.trust), *others)))
             # The sampler may have found a false peak that the survey missed.
-            points = near.unspread(drawing.posterior.points[:_N_CONFIRMING])
+            points = near.unspread(posterior.points[:_N_CONFIRMING])
             if emulator.matches(points, exact(points), n):
-                return drawing
+                return posterior, reach
     return sample(pooled)
 
 
 def _survey(near: Neighbourhood, prior: PriorDensity, rng: Generator) -> Survey:
-    points, cloud, level = near.reach
+    points, cloud, level, _ = near.reach
 
     def from_emulator(emulator: Emulator, n: int) -> Array:
         target = Target(near.support, prior, emulator, cloud, level)

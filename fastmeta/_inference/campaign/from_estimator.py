@@ -16,6 +16,7 @@ from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.model.ellipsoid import Ellipsoid
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
@@ -32,14 +33,14 @@ def campaign_from(
     fitted: Fitted,
     model: Model,
     data: Array,
-    observed: Array,
+    first: Posterior,
     budget: PerRound,
     seed: SeedSequence,
     progress: bool | None,
 ) -> Campaign:
     """Draw the first round from the prior, cut to an ellipsoid around the estimate."""
     layout, prior, rng = fitted.layout, model._prior, stream(seed, "region")
-    draws = fitted.condition(observed)[0].sample(_POSTERIOR_DRAWS, rng)[0]
+    draws = first.sample(_POSTERIOR_DRAWS, rng)[0]
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
     candidates = [fitted.statistics]
     if layout.missing or isinstance(layout, NamedLayout):
@@ -54,11 +55,11 @@ def campaign_from(
     kind, raw = pilot_statistics(candidates), RawValues.wanted_for(model.statistics, layout, data)
     nothing = draws[:0], np.empty((0, kind.width))
     bank = SimulationBank(fitted.names, *nothing, layout, kind, data, fitted.signature, raw)
-    bank = bank._with_room_for(budget.n_rounds * budget.n_simulations)
-    cover = prior.sample(N_PARTICLES, rng, start)
-    learning = Learning(
-        model, bank, candidates, cover, seed, start=start, may_end_early=budget.may_end_early
+    bank = replace(bank, _candidates=tuple(candidates))._with_room_for(
+        budget.n_rounds * budget.n_simulations
     )
+    cover = prior.sample(N_PARTICLES, rng, start)
+    learning = Learning(model, bank, cover, seed, start=start)
     as_record = partial(
         Rounds,
         method=fitted.method,

@@ -1,12 +1,14 @@
 """The region that a round explores, and the simulations of the bank that lie in it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, SeedSequence
 
-from fastmeta._inference.campaign.budgets import least_to_learn
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
+from fastmeta._inference.density.likelihood import Likelihood
+from fastmeta._inference.density.of_summaries import fit_success
 from fastmeta._inference.density.values.fit import LearnedValues, fit_values
 from fastmeta._inference.density.values.flattened import Flattened, distances_of
 from fastmeta._inference.density.values.training import Effort
@@ -21,9 +23,9 @@ from fastmeta._typing import Array
 # With their working copies, these keep a round under a gigabyte.
 _MAX_NEAR_VALUES, _MAX_VALUES_IN_A_RING = 20_000_000, 3_000_000
 _RADII_OF_RINGS = 3, 10, 30  # In units of the region's own.
-_ENOUGH_WITH_VALUES = 3000
+_ENOUGH_WITH_VALUES = 3000  # With so many, those whose raw values were not kept add little.
 _FAR = 4.0  # Times the distance from the data within which a tenth of the simulations lie.
-_LEAST_CLOSE = 100
+_LEAST_CLOSE = 100  # Fewer could not support a regression.
 
 
 class Reach(NamedTuple):
@@ -32,11 +34,12 @@ class Reach(NamedTuple):
     points: Array
     cloud: Cloud
     level: float
+    propose: Callable[[int, Generator], Array]  # It draws (n, p) parameters to simulate there.
 
     @classmethod
-    def of(cls, points: Array, cloud: Cloud) -> "Reach":
+    def of(cls, points: Array, cloud: Cloud, propose: Callable[[int, Generator], Array]) -> "Reach":
         """Set the level a little under the lowest point."""
-        return cls(points, cloud, float(cloud.height(points).min()) - 1)
+        return cls(points, cloud, float(cloud.height(points).min()) - 1, propose)
 
 
 class Neighbourhood(NamedTuple):
@@ -103,6 +106,11 @@ class Neighbourhood(NamedTuple):
             groups, both if (both := close & values.is_usable[groups]).any(axis=1).all() else close
         )
 
+    def success(self, final: bool, seed: SeedSequence) -> tuple[Likelihood, ...]:
+        """Learn the chance of success, if it varies. It also rules out values never simulated."""
+        chance = fit_success(self.points, self.every_point[self.failed], self.features, final, seed)
+        return (chance,) if chance.success or len(self.features.categories) else ()
+
     def fit_values(self, held_out: Array, effort: Effort, rng: Generator) -> LearnedValues | None:
         """Learn the likelihood value by value, if there are enough values for that to help."""
         bank, positions = self.bank, self.bank._positions
@@ -117,6 +125,16 @@ class Neighbourhood(NamedTuple):
         raw = Flattened(positions.shapes, bank._observed_values, self.every_point, bank._values)
         marks = np.isin(np.arange(len(self.rows)), held_out)
         return fit_values(raw, self.rows, marks, [*filter(len, rings)], self.features, effort, rng)
+
+
+def least_round(n_parameters: int) -> int:
+    """Return the fewest simulations from which a round can learn."""
+    return max(50, 10 * (n_parameters + 1))
+
+
+def least_to_learn(n_parameters: int) -> int:
+    """Return how many of all the simulations must have succeeded."""
+    return least_round(n_parameters) // 2
 
 
 def keeps_many_values(bank: SimulationBank, q: int) -> bool:

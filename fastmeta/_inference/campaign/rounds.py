@@ -5,29 +5,33 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._base.errors import ConvergenceWarning, warn
 from fastmeta._inference.amortised.fitted import Fitted
-from fastmeta._inference.amortised.in_memory import fit_posterior
-from fastmeta._inference.amortised.other_laws.thinned import Thinned
-from fastmeta._inference.amortised.other_laws.to_prior import as_if_from_prior
-from fastmeta._inference.amortised.settings import FitSettings, minimum_simulations, require_enough
+from fastmeta._inference.amortised.near_data import fit_near
+from fastmeta._inference.checks.alerts import (
+    UNREACHED,
+    warn_if_unreached,
+    warn_of_misfit,
+    warn_of_modes,
+)
+from fastmeta._inference.checks.unchanged import left_at_prior
+from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.model.model import Model
-from fastmeta._inference.posterior.sampled import Sampled
-from fastmeta._inference.posterior.sampler import Target
+from fastmeta._inference.model.replacement import Replacement
+from fastmeta._inference.posterior.result import Result
+from fastmeta._inference.posterior.reweighted import is_cut_off, resampled
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.simulate.simulations import Simulations
-from fastmeta._inference.simulate.simulator import Simulator
-from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import child, root_seed, stream
+from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
-
-_ROWS_FOR_AN_ESTIMATOR = 400
 
 
 class Round(NamedTuple):
     """A round's result. ``doubt`` says why it has not converged, and is empty if it has."""
 
-    posterior: Sampled
+    posterior: SampledPosterior
     fit_p_value: float
     doubt: str
     n_known: int  # The bank's simulations by then.
@@ -47,7 +51,7 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rounds:
-    """The record under an `Estimate` from `fit` or `refine`."""
+    """The `Source` of a result of `fit` or `refine`."""
 
     bank: SimulationBank
     results: tuple[Round, ...]
@@ -57,71 +61,82 @@ class Rounds:
     serves_any_inputs: bool = False  # Whether its estimator must, as that of `refine` does.
     progress: bool | None = None  # As the call asked, for the fitting of its estimator.
 
-    def first(self, count: int) -> "Rounds":
-        """Go back to the end of an earlier round."""
-        results = self.results[:count]
-        return replace(self, bank=self.bank._first(results[-1].n_known), results=results)
+    @property
+    def layout(self) -> AnyLayout:
+        """That of the simulations."""
+        return self.bank._layout
 
-    def fit_estimator(self, model: Model | None) -> Fitted:
-        """Fit an ordinary estimator to the last region's simulations, corrected to the prior."""
-        bank, target, seed = self.bank, self.results[-1].posterior.target, root_seed(0, "estimator")
-        rng, d, support = stream(seed), bank._kind.width, target.support
-        least = max(_ROWS_FOR_AN_ESTIMATOR, minimum_simulations(d))
+    @property
+    def statistics(self) -> Statistics:
+        """The fixed ones that the bank holds."""
+        return self.bank._kind
+
+    def result(self) -> Result:
+        """Return the result of the last round, with that of each as its history."""
+        history = tuple(self._result_after(n) for n in range(1, len(self.results) + 1))
+        return history[-1]._replace(history=history)
+
+    def fitted(self, model: Model | None) -> Fitted:
+        """Fit an ordinary estimator to the simulations of the last region."""
+        n_new = len(self.bank) // len(self.results) if self.serves_any_inputs else 0
+        target, options = self.results[-1].posterior.target, (self.method, self.progress)
+        return fit_near(self.bank, target, model, n_new, self.prior_draws, self.prior_sd, *options)
+
+    def with_prior(self, new: Replacement) -> "Rounds":
+        """Keep the last round's likelihood, and draw again. The result is one round."""
+        last = self.results[-1]
+        target = replace(last.posterior.target, prior=new.density)
+        rng = stream(root_seed(0, "reweight"))
+        posterior = resampled(target.starting_from(lambda: new.draws), rng)
         with one_blas_thread():
-            possible = support.contains(bank.theta)
-            possible[possible] = target.prior(bank.theta[possible]) > -np.inf
-            rows = np.flatnonzero(possible & bank._succeeded)
-            require_enough(len(rows), d, "the number that an estimator could learn from")
-            rows = rows[target.reaches(bank.theta[rows], minimum_simulations(d), rng)]
-            rows = rng.permutation(rows)
-            region = Thinned.fit(bank.theta[rows], target.prior, support, least, rng)
-            n_failed = np.count_nonzero(region.contains(bank.theta[possible & ~bank._succeeded]))
-        near = Simulations(bank.theta[rows], bank.statistics[rows])
-        size, inputs_of = bank._size, bank._data if bank._layout.n_inputs else None
-        if model and model.inputs and self.serves_any_inputs:
-            # The rounds ran on the observed inputs, which tell nothing of how others behave.
-            size, inputs_of = int(np.clip(size, bank._layout.min_rows, bank._layout.max_rows)), None
-            theta = near.theta[np.arange(max(len(bank) // len(self.results), least)) % len(rows)]
-            # Shorter data leave a wider posterior, which the region must hold.
-            if size < bank._size:
-                with one_blas_thread():
-                    theta = _widened(theta, np.sqrt(bank._size / size), target)
-                    region = Thinned.fit(theta, target.prior, support, least, rng)
-            simulator = Simulator(model, bank._layout, bank._kind)
-            with progress_bar(len(theta), "Simulating", self.progress) as bar:
-                results = simulator.run(theta, seed, tick=bar.update, size=size)
-            near = Simulations.of_finite(theta, *results)
-        with one_blas_thread():
-            used = as_if_from_prior(near, region.cloud, target.prior, support, least, rng)
-        # A regression's errors, moved to the nearest possible value, misjudge each value's chance.
-        is_lumpy = support.discrete.any() or len(support.gaps)
-        method = "density" if is_lumpy and self.method == "local" else self.method
-        support = support.including(used.theta)
-        settings = FitSettings(support, method, bank._kind, (size, size), refining=True)
-        return Fitted(
-            names=bank.names,
-            method=method,
-            layout=bank._layout,
-            statistics=bank._kind,
-            comparison={},
-            support=support,
-            prior_draws=self.prior_draws,
-            prior_sd=self.prior_sd,
-            n_simulations=len(used.theta),
-            n_failed=int(n_failed),
-            signature=bank._signature,
-            region=region,
-            prior=target.prior,
-            inputs_of=inputs_of,
-            **fit_posterior(used, settings, child(seed, "fit"), self.progress)._asdict(),
+            is_cut = is_cut_off(posterior.theta, target.support, new.density)
+            doubt = UNREACHED if is_cut or target.is_at_wall(posterior.points) else last.doubt
+        return replace(
+            self,
+            bank=replace(self.bank, _signature=None),
+            results=(last._replace(posterior=posterior, doubt=doubt, n_simulated=0),),
+            prior_draws=new.draws,
+            prior_sd=new.draws.std(axis=0),
         )
 
+    def revise(self, result: Result) -> Result:
+        """Return `result`, since rounds are of one data set alone."""
+        return self.result()
 
-def _widened(theta: Array, factor: float, target: Target) -> Array:
-    """Move ``(n, p)`` parameters away from their median, where the prior allows."""
-    support, points = target.support, target.support.coordinates(theta)
-    centre = np.median(points, axis=0)
-    moved = support.parameters(centre + factor * (points - centre))
-    possible = support.contains(moved)
-    possible[possible] = target.prior(moved[possible]) > -np.inf
-    return np.where(possible[:, None], moved, theta)
+    def warn(self, result: Result) -> None:
+        """Warn of misfit, a new prior that goes too far, and modes."""
+        warn_of_misfit(result.p_values[0])
+        warn_if_unreached(result, self.results[-1].doubt == UNREACHED)
+        warn_of_modes(result)
+
+    def warn_unless_converged(self, advice: str) -> None:
+        """Pass on the last round's doubt. ``advice`` says how to simulate more."""
+        if (last := self.results[-1]).doubt:
+            remedy = last.remedy or f"{advice}, and check that the model fits the data"
+            warn(
+                f"The posterior has not converged after {last.cost}: {last.doubt}. {remedy}.",
+                ConvergenceWarning,
+            )
+
+    def describe(self, result: Result) -> tuple[str, str]:
+        """Say what the rounds cost and learned from, and where the data added nothing."""
+        last, n = self.results[-1], len(self.results)
+        notes = [f"learned from {last.learned_from}"] if last.learned_from else []
+        unchanged = np.array(result.names)[left_at_prior(last.posterior.theta, self.prior_draws)]
+        if len(unchanged):
+            notes.append(f"the data left {', '.join(unchanged)} at the prior")
+        return f"{n} round{'s' if n != 1 else ''} and {last.cost}", "; ".join(notes)
+
+    def _result_after(self, n_rounds: int) -> Result:
+        last = self.results[n_rounds - 1]
+        then = replace(self, bank=self.bank._first(last.n_known), results=self.results[:n_rounds])
+        return Result(
+            self.bank.names,
+            last.posterior,
+            np.array([last.fit_p_value]),
+            self.prior_draws,
+            source=then,
+            data=self.bank._data,
+            converged=not last.doubt,
+            n_simulated=last.n_simulated,
+        )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.pooled import Pooled
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._typing import Array
 
 _MAX_SHIFT = 0.4  # In posterior sds.
@@ -27,13 +27,13 @@ class Doubt(NamedTuple):
 class Earlier(NamedTuple):
     """The round before."""
 
-    posterior: Sampled
+    posterior: SampledPosterior
     growth: float  # How many times as many simulations this round learned from.
     alike: Pooled | None  # Its likelihoods with this round's powers, if it had others.
 
 
 def doubt_of_rounds(
-    posterior: Sampled, earlier: Earlier | None, names: tuple[str, ...]
+    posterior: SampledPosterior, earlier: Earlier | None, names: tuple[str, ...]
 ) -> Doubt | None:
     """Say why the rounds may not have settled, if there is a reason."""
     if earlier is None:
@@ -61,20 +61,22 @@ def doubt_of_rounds(
     return Doubt(change) if change else None
 
 
-def agree(earlier: Sampled, posterior: Sampled, names: tuple[str, ...], leeway: float) -> bool:
+def agree(
+    earlier: SampledPosterior, posterior: SampledPosterior, names: tuple[str, ...], leeway: float
+) -> bool:
     """Tell whether two rounds, and the nets of the second, agree. ``leeway`` scales the limits."""
     change = _change_from(earlier, posterior, names, leeway)
     return not (change or _change_between_nets(posterior, names, leeway))
 
 
 def _change_from(
-    earlier: Sampled, posterior: Sampled, names: tuple[str, ...], leeway: float
+    earlier: SampledPosterior, posterior: SampledPosterior, names: tuple[str, ...], leeway: float
 ) -> str:
     change = _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names, leeway)
     return change and f"in the last round {change}"
 
 
-def _change_between_nets(posterior: Sampled, names: tuple[str, ...], leeway: float) -> str:
+def _change_between_nets(posterior: SampledPosterior, names: tuple[str, ...], leeway: float) -> str:
     pooled = posterior.target.likelihood
     assert isinstance(pooled, Pooled)
     points = posterior.target.support.coordinates(posterior.theta[:N_DRAWS])
@@ -88,7 +90,7 @@ def _change_between_nets(posterior: Sampled, names: tuple[str, ...], leeway: flo
 
 
 def change_under(
-    log_weights: Array, posterior: Sampled, names: tuple[str, ...], leeway: float
+    log_weights: Array, posterior: SampledPosterior, names: tuple[str, ...], leeway: float
 ) -> str:
     """Describe the change that weights on the first draws would make, if it is large."""
     weights = np.exp(log_weights - log_weights.max())
@@ -96,7 +98,7 @@ def change_under(
 
 
 def _change(
-    posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...], leeway: float
+    posterior: SampledPosterior, theta: Array, weights: Array, names: tuple[str, ...], leeway: float
 ) -> str:
     """Compare a posterior with other weighted draws."""
     origin, support = posterior.theta[0], posterior.target.support

@@ -4,12 +4,11 @@ Each of those weighs the θ of its group by the likelihood. If that is right, it
 draw from those weights would. This is the test that a likelihood's slope has mean 0 at the truth.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from fastmeta._inference.checks.convergence import N_DRAWS, Doubt, change_under
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.density.pooled import with_trust
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.summaries.candidates import VALUES, Pool
 from fastmeta._inference.summaries.weighing import CLEARLY, errors_of, evidence_for
 from fastmeta._typing import Array
@@ -24,7 +23,11 @@ _LEAST_SHARE_KEPT = 0.6
 
 
 def doubt_of_pool(
-    pool: Pool, points: Array, posterior: Sampled, names: tuple[str, ...], share_kept: float
+    pool: Pool,
+    points: Array,
+    posterior: SampledPosterior,
+    names: tuple[str, ...],
+    share_kept: float,
 ) -> Doubt | None:
     """Say what speaks against the pool, given the ``(n, size, q)`` points of the rivals.
 
@@ -71,7 +74,7 @@ def _clear_biases(errors: Array, spread: Array, covariance: Array) -> Array:
 
 
 def doubt_of_rivals(
-    pool: Pool, posterior: Sampled, names: tuple[str, ...], *, fits: bool
+    pool: Pool, posterior: SampledPosterior, names: tuple[str, ...], *, fits: bool
 ) -> Doubt | None:
     """Likelihoods that do equally well on simulations should agree on the data too.
 
@@ -87,7 +90,7 @@ def doubt_of_rivals(
     if not rivals:
         return None
     used = {*rivals, *np.flatnonzero(pool.shares)}
-    logs = {i: replace(pool.candidates[i].likelihood, trust=pool.trusts[i])(points) for i in used}
+    logs = {i: with_trust(pool.candidates[i].likelihood, pool.trusts[i])(points) for i in used}
     pooled = sum(pool.shares[i] * logs[i] for i in sorted(used))
     for index in rivals:
         candidate, log_weights = pool.candidates[index], logs[index] - pooled

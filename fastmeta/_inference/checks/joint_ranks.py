@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastmeta._inference.posterior.posterior import Conditional
+from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
 _N_DRAWS, _VALUES_PER_CHUNK = 100, 1 << 20
 
 
-def joint_ranks(conditional: Conditional, theta: Array, rng: np.random.Generator) -> Array:
+def joint_ranks(posterior: Posterior, theta: Array, rng: np.random.Generator) -> Array:
     """Return the posterior mass of the least region that holds each of ``(n, p)`` parameters.
 
     The regions are ellipsoids with the posterior's shape, around one more draw. The truth counts
@@ -18,7 +18,7 @@ def joint_ranks(conditional: Conditional, theta: Array, rng: np.random.Generator
     (n, p), out = theta.shape, np.empty(len(theta))
     step = max(1, _VALUES_PER_CHUNK // (_N_DRAWS * p))
     for rows in (slice(first, first + step) for first in range(0, n, step)):
-        draws = conditional.take(rows).sample(_N_DRAWS + 1, rng)
+        draws = posterior.take(rows).sample(_N_DRAWS + 1, rng)
         points = np.concatenate([theta[rows, None], draws[:, 1:]], axis=1) - draws[:, :1]
         points /= (
             points.std(axis=1, keepdims=True)

@@ -4,8 +4,9 @@ Its p-values err high, as those simulations follow the data.
 """
 
 import numpy as np
+from scipy.special import betaln
 
-from fastmeta._inference.density.training import Learned
+from fastmeta._inference.density.density import Density
 from fastmeta._inference.summaries.fixed.kinds import Statistics, moved_by_rounding
 from fastmeta._inference.summaries.near import Near
 from fastmeta._inference.summaries.normal_scores import Scores
@@ -33,7 +34,18 @@ def distance_p_value(table: Array, lenient: Array) -> float:
     return float((1 + further.sum()) / (1 + n))
 
 
-def likelihood_p_value(learned: Learned, posterior: Array) -> float:
-    """Rank the best likelihood among the posterior's ``(m, q)`` points, which sees any shape."""
-    rows, best = np.arange(len(learned.inputs)), learned.likelihood(posterior).max()
+def likelihood_p_value(learned: Density, n: int, posterior: Array) -> float:
+    """Rank the best likelihood at ``(m, q)`` points of the posterior among n simulations' own."""
+    rows, best = np.arange(n), learned.likelihood(posterior).max()
     return float((1 + np.sum(learned.log_densities(rows, rows) <= best + 1e-6)) / (1 + len(rows)))
+
+
+def are_too_many(n_misfits: int, n: int, n_null: int) -> bool:
+    """Tell whether chance would seldom give so many misfits among n data sets that fit.
+
+    The count is beta-binomial, since the threshold itself comes from ``n_null`` simulations.
+    """
+    a, b, k = MISFIT_LEVEL * n_null, (1 - MISFIT_LEVEL) * n_null, np.arange(n_misfits)
+    ways = -np.log(n + 1) - betaln(k + 1, n - k + 1)
+    chance = 1 - np.exp(ways + betaln(k + a, n - k + b) - betaln(a, b)).sum()
+    return bool(chance < 1.1 * MISFIT_LEVEL)  # A single misfit of one has exactly that level.

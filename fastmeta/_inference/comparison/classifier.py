@@ -11,19 +11,20 @@ from numpy.random import SeedSequence
 from scipy.special import softmax
 
 from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.training import Duration, Trainee, train_nets
 from fastmeta._inference.summaries.normal_scores import Scores
-from fastmeta._kernels.density.dense import BATCH
+from fastmeta._inference.summaries.weighing import evidence_for
 from fastmeta._linear.ridge import solve_ridge
 from fastmeta._runs.seeds import stream
-from fastmeta._runs.threads import iterate_blocks
 from fastmeta._typing import Array
 
 _N_FOLDS = 6
-_EPOCHS, _STEPS = 20, (600, 12_000)
+_TRAINING = Duration(20, 600, 12_000)
 _DECAY = 0.3
 _MAX_SCORES_SHOWN = 120
 _MAX_SCORES_FOR_SQUARES = 60
 _MAX_ESTIMATES = 24
+_CLEAR_LEAD = 2.5  # Standard errors. It is the best of several, so chance alone gives it some.
 _WILDEST = 6.0  # In sds.
 _OTHER_CLASS = -30.0  # As a target of a classifier, the log likelihood of a wrong class.
 
@@ -66,23 +67,27 @@ def classify(
     """
     labels, k = known.labels, len(known.targets)
     targets = np.where(labels[:, None] == np.arange(k), 0, _OTHER_CLASS)
-    n_steps, folds = int(np.clip(_EPOCHS * len(labels) / BATCH, *_STEPS)), _folds(len(labels))
+    folds = _folds(len(labels))
     views = [(i, view) for i, table in enumerate(tables) for view in _views(table, known)]
 
-    def train(job: tuple[int, int], stop: Array) -> tuple[Array, Array]:
-        inputs, rng = views[job[0]][1], stream(seed, *job)
-        net, scores = MixtureNet.start(Head(k, 0, False), inputs.shape[1], rng).trained(
-            inputs[:-1], targets, folds[job[1]], n_steps, rng, stop, _DECAY
-        )
-        logits = net.mixtures(inputs[np.append(folds[job[1]], -1)])[..., 0]
-        return scores, softmax(logits.astype(float), axis=1)
+    def train(jobs: list[tuple[int, int]]) -> list[tuple[Array, Array]]:
+        """For each view and fold, return the scores of that fold, and its probabilities."""
+        entries, found = [], []
+        for view, fold in jobs:
+            inputs, rng = views[view][1], stream(seed, view, fold)
+            start = MixtureNet.start(Head(k, 0, False), inputs.shape[1], rng)
+            entries.append(Trainee(start, inputs[:-1], targets, folds[fold], rng, _DECAY))
+        for (view, fold), (net, scores) in zip(jobs, train_nets(entries, _TRAINING), strict=True):
+            logits = net.mixtures(views[view][1][np.append(folds[fold], -1)])[..., 0]
+            found.append((scores, softmax(logits.astype(float), axis=1)))
+        return found
 
-    tries = list(iterate_blocks(train, [(i, 0) for i in range(len(views))], threaded=True))
+    tries = train([(view, 0) for view in range(len(views))])
     best, *rest = np.argsort([-scores.mean() for scores, _ in tries], kind="stable").tolist()
     for rival in [i for i in rest if plain[views[i][0]] > plain[views[best][0]]][:1]:
         lead = tries[best][0] - tries[rival][0]
-        best = best if lead.mean() > 2.5 * lead.std() / np.sqrt(len(lead)) else rival
-    others = iterate_blocks(train, [(best, fold) for fold in range(1, _N_FOLDS)], threaded=True)
+        best = best if evidence_for(lead) > _CLEAR_LEAD else rival
+    others = train([(best, fold) for fold in range(1, _N_FOLDS)])
     results = [probabilities for _, probabilities in (tries[best], *others)]
     by_net = np.array([own[-1] for own in results])
     return Verdict(views[best][0], by_net, np.vstack([own[:-1] for own in results]), labels)
@@ -102,12 +107,12 @@ def _views(table: Array, known: Labelled) -> list[Array]:
     views = [scores, _unit(table.clip(low, high))]
     # Estimates from no more statistics than parameters would leave nothing but the folds' noise.
     if table.shape[1] > sum(own.shape[1] for own in known.targets):
-        views = [_clues(values, known) for values in views]
+        views = [_estimates_and_misfit(values, known) for values in views]
         views += [np.hstack([views[0], scores])] * (table.shape[1] <= _MAX_SCORES_SHOWN)
     return [_unit(view).clip(-_WILDEST, _WILDEST) for view in views]
 
 
-def _clues(values: Array, known: Labelled) -> Array:
+def _estimates_and_misfit(values: Array, known: Labelled) -> Array:
     """Return each model's estimates, the size of what they leave, and a guess at the model."""
     labels, k = known.labels, len(known.targets)
     estimates = np.hstack([_predicted(values, labels == i, known.targets[i]) for i in range(k)])

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from fastmeta._inference.comparison.rivals import Run
 from fastmeta._inference.comparison.tail_odds import Sample, TailOdds, tail_odds
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._runs.seeds import child, stream
 from fastmeta._typing import Array

@@ -10,7 +10,6 @@ from numpy.random import Generator, SeedSequence
 from fastmeta._base.checks import require_finite
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.comparison.narrowing import can_narrow, narrow
 from fastmeta._inference.comparison.prior_share import share_near
@@ -20,6 +19,7 @@ from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.warp import Warp
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.blocks import simulate_rest
 from fastmeta._inference.simulate.first_bank import probe_for
@@ -40,7 +40,7 @@ _SHARE_FOR_THE_FIT = 0.4  # Of what the pilot leaves.
 _VAGUE = 0.15  # A prior with a smaller share near the data is narrowed.
 _LEAST_TO_REGRESS, _LEAST_NEAR = 40, 10  # Simulations.
 _MAX_RAW_VALUES = 20_000_000  # Of all the models.
-Fit = Callable[[Model, int, Generator], Round]  # It fits a model to the data, within a budget.
+Fit = Callable[[Model, int, Generator], Result]  # It fits a model to the data, within a budget.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,8 @@ from numpy.random import Generator, SeedSequence
 from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 
-from fastmeta._inference.density.likelihood import Features
-from fastmeta._inference.density.training import Training, fit_gaussian, hold_out, with_nets
+from fastmeta._inference.density.features import Features
+from fastmeta._inference.density.of_summaries import Training, fit_mixture, hold_out
 from fastmeta._inference.density.values.fit import fit_values
 from fastmeta._inference.density.values.flattened import Flattened
 from fastmeta._inference.density.values.training import Effort
@@ -75,7 +75,7 @@ def tail_odds(
     tests = hold_out(np.ones(len(rows)), rng)
     are_few = len(observed) <= _FEW_VALUES and np.isfinite(values + observed).all()
     if shapes is None or are_few:
-        density = _all_at_once(near, Training(tests, True, seed), rng)
+        density = _all_at_once(near, Training(near.features, tests, True, seed), rng)
     else:
         density = _value_by_value(near, shapes, tests, rng)
     if density is None:
@@ -106,7 +106,7 @@ def _value_by_value(
 def _all_at_once(near: Near, training: Training, rng: Generator) -> _Density | None:
     if not len((near := near.varying()).observed):
         return None
-    learned = with_nets(fit_gaussian(near.points, near.whole(rng), near.features), [], training)
+    learned = fit_mixture(near.points, near.whole(rng), training)
     return _Density(learned.likelihood, lambda at: learned.log_densities(training.held_out, at))
 
 

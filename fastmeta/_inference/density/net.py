@@ -1,4 +1,4 @@
-"""A small net that gives the density of targets as a mixture of Gaussians, and its training."""
+"""A small net that gives the density of targets as a mixture of Gaussians."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,18 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._kernels.density import mixture_net
-from fastmeta._kernels.density.dense import BATCH, HIDDEN, ROWS
+from fastmeta._kernels.density.dense import HIDDEN, ROWS
 from fastmeta._kernels.density.mixture_head import count_outputs
 from fastmeta._kernels.density.mixture_net import DEPTH, count_weights
-from fastmeta._kernels.density.perceptron import MOMENTUM, SLOW_MOMENTUM, first_weight
-from fastmeta._kernels.machinery.simd_math import aligned
+from fastmeta._kernels.density.perceptron import first_weight
 from fastmeta._typing import Array
-
-_LEARNING_RATE = 8e-3
-_WEIGHT_DECAY = 0.05
-_WARM_UP = 50
-_N_CHECKS = 20
-_PATIENCE = 5  # Checks with no gain, after which training stops.
 
 
 class Head(NamedTuple):
@@ -76,56 +69,6 @@ class MixtureNet:
         _biases(weights, self.head, n_inputs)[:, 1 + d : 1 + 2 * d] -= np.log(factor)
         return MixtureNet(self.head, weights)
 
-    def trained(
-        self,
-        inputs: Array,
-        targets: Array,
-        held_out: Array,
-        n_steps: int,
-        rng: np.random.Generator,
-        stop: Array,
-        decay: float = _WEIGHT_DECAY,
-    ) -> tuple["MixtureNet", Array]:
-        """Train without the ``held_out`` rows. Return the net that suits them, and their scores."""
-        inputs, targets, trainer = single(inputs), single(targets), Trainer.of(self, decay)
-        rows = np.delete(np.arange(len(inputs)), held_out)
-        tests = inputs[held_out], targets[held_out]
-        best, best_scores, n_idle = self, self(*tests), 0
-        for part in np.array_split(schedule(n_steps), _N_CHECKS):
-            net = trainer.run(inputs, targets, rng.choice(rows, (len(part), BATCH)), part)
-            scores, n_idle = net(*tests), n_idle + 1
-            if scores.mean() > best_scores.mean():
-                best, best_scores, n_idle = net, scores, 0
-            if n_idle >= _PATIENCE or stop[0]:
-                break
-        return best, best_scores
-
-
-class Trainer(NamedTuple):
-    """A net in training. ``state`` has the five rows that `train_steps` takes."""
-
-    head: Head
-    state: Array
-    decay: float
-
-    @classmethod
-    def of(cls, net: MixtureNet, decay: float) -> "Trainer":
-        """Begin at a net's weights."""
-        state = aligned(5 * len(net.weights), np.float32).reshape(5, -1)
-        state[:2] = net.weights
-        return cls(net.head, state, decay)
-
-    @property
-    def net(self) -> MixtureNet:
-        """The moving average of the weights."""
-        return MixtureNet(self.head, self.state[1].copy())
-
-    def run(self, inputs: Array, targets: Array, batches: Array, settings: Array) -> MixtureNet:
-        """Take a step on each of the ``(steps, BATCH)`` batches of rows."""
-        shape, tables = np.array(self.head.shape(inputs.shape[1])), map(single, (inputs, targets))
-        mixture_net.train_steps(self.state, shape, *tables, batches, settings, self.decay)
-        return self.net
-
 
 def draw_layers(weights: Array, widths: list[int], rng: np.random.Generator) -> None:
     """Draw the hidden layers' first weights. ``widths`` begins with the number of inputs."""
@@ -141,14 +84,6 @@ def _biases(weights: Array, head: Head, n_inputs: int) -> Array:
     n_inputs, n_outputs, *_ = head.shape(n_inputs)
     biases = weights[first_weight(n_inputs, HIDDEN, DEPTH) + n_outputs * HIDDEN :]
     return biases[: count_outputs(*head[:3])].reshape(head.n_components, -1)
-
-
-def schedule(n_steps: int, steps: range | None = None) -> Array:
-    """Tabulate the settings of all the steps or of some, as `train_steps` takes them."""
-    step = np.array(steps or range(n_steps)) + 1.0
-    rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps))
-    unbias = (1 / (1 - beta**step) for beta in (MOMENTUM, SLOW_MOMENTUM))
-    return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])
 
 
 def single(table: Array) -> Array:

@@ -1,15 +1,28 @@
 """Several likelihoods of one data set, multiplied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Likelihood
-from fastmeta._inference.density.values.emulator import Emulator
-from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._typing import Array
 
-Factor = Likelihood | ValueLikelihood | Emulator
+
+@runtime_checkable
+class Factor(Protocol):
+    """A likelihood of the observed data. It is a dataclass, whose ``trust`` can be replaced."""
+
+    @property
+    def trust(self) -> float:
+        """The power to which it is raised."""
+
+    def __call__(self, points: Array) -> Array:
+        """Return its logarithm at ``(n, q)`` points, up to a constant."""
+
+
+def with_trust(factor: Factor, trust: float) -> Factor:
+    """Raise a likelihood to another power."""
+    return replace(factor, trust=float(trust))  # type: ignore[type-var]
 
 
 @dataclass(frozen=True)

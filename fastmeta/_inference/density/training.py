@@ -1,138 +1,100 @@
-"""Fitting the likelihood of statistics: a Gaussian base, and nets where they improve on it."""
+"""The one harness that trains mixture nets: for a likelihood, a posterior, success or a label."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import SeedSequence
+from numpy.random import Generator
 
-from fastmeta._inference.density.likelihood import SUCCESS, Features, Likelihood
-from fastmeta._inference.density.linear_base import fit_base
-from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.net import Head, MixtureNet, single
+from fastmeta._kernels.density import mixture_net
 from fastmeta._kernels.density.dense import BATCH
-from fastmeta._runs.seeds import stream
+from fastmeta._kernels.density.perceptron import MOMENTUM, SLOW_MOMENTUM
+from fastmeta._kernels.machinery.simd_math import aligned
 from fastmeta._runs.threads import iterate_blocks
 from fastmeta._typing import Array
 
-_MAX_MIXED = 12  # More statistics than these get one Gaussian.
-_AMPLE_ROWS_PER_PARAMETER = 2500
-_MAX_HELD_OUT = 2000
-_TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
-_ROUNDING = 1e-5  # An untrained net is the base, in single precision.
-_MAX_COUPLED = 30
-# Passes over the rows, and the least and most steps. Less in the early rounds raises false doubts.
-_EARLY_TRAINING, _FINAL_TRAINING = (16, 480, 3200), (15, 1200, 8000)
+_LEARNING_RATE, _WARM_UP = (
+    8e-3,
+    50,
+)  # Adam's rate rises for so many steps, and then falls as a cosine.
+_N_CHECKS, _PATIENCE = 20, 5  # Training stops after so many checks with no held-out gain.
 
 
-class Learned(NamedTuple):
-    """A likelihood, with what it makes of the n simulations that it came from."""
+class Duration(NamedTuple):
+    """How long a net is trained."""
 
-    likelihood: Likelihood
-    inputs: Array  # (n, i), of the nets
-    residuals: Array  # (n, d): each simulation's, at its own θ
-    centres: Array  # (n, d): the observed data's, at those θ
+    epochs: int
+    least_steps: int
+    most_steps: int
 
-    def log_densities(self, rows: Array, at: Array) -> Array:
-        """Score the statistics of some simulations at the θ of as many others."""
-        moved = self.residuals[rows] - self.centres[rows] + self.centres[at]
-        inputs, nets = self.inputs[at], self.likelihood.nets
-        logs = [net(inputs, moved) for net in nets] or [-np.square(moved).sum(axis=1) / 2]
-        return np.nan_to_num(np.mean(logs, axis=0), nan=-1e30, neginf=-1e30)
+    def steps_for(self, n_rows: int) -> int:
+        """Count the steps."""
+        return int(np.clip(self.epochs * n_rows / BATCH, self.least_steps, self.most_steps))
 
 
-class Training(NamedTuple):
-    """How the nets of a round are trained. A ``final`` round gives them more steps."""
+class Trainee(NamedTuple):
+    """A net to train, and its examples."""
 
-    held_out: Array  # Rows.
-    final: bool
-    seed: SeedSequence
-
-
-def fit_gaussian(points: Array, values: Array, features: Features) -> Learned:
-    """Fit the base to ``(n, d)`` statistics, less the observed ones, at ``(n, q)`` points."""
-    (columns, inputs), (pairs, n_linear) = features(points), features.pairs()
-    terms = columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]]
-    residuals, coef = fit_base(terms, n_linear, values)
-    used = coef.any(axis=1)
-    likelihood = Likelihood(features, pairs[used], coef[used], (), ())
-    return Learned(likelihood, inputs, residuals, terms[:, used] @ coef[used])
+    start: MixtureNet
+    inputs: Array  # (n, i)
+    targets: Array  # (n, t), as its head takes them
+    held_out: Array  # The rows that it does not learn from.
+    rng: Generator
+    decay: float = 0.05  # Of the weights, as in AdamW.
 
 
-def with_nets(base: Learned, earlier: list[Head], training: Training) -> Learned:
-    """Add the nets that improve on the base. ``earlier`` has the heads that did so last round."""
-    nets = _train(_heads(base.residuals.shape[1], earlier), *_tables(base), training, "density")
-    return base._replace(likelihood=replace(base.likelihood, nets=tuple(nets)))
+def train_nets(entries: Iterable[Trainee], duration: Duration) -> list[tuple[MixtureNet, Array]]:
+    """Train on threads. Return each net at its best, with its log densities of held-out rows."""
+    return list(iterate_blocks(partial(_train, duration), entries, threaded=True))
 
 
-def with_more_nets(learned: Learned, seed: SeedSequence) -> Likelihood:
-    """Add two final nets, which hold out other rows, and halve the variance of the result."""
-    likelihood, n = learned.likelihood, len(learned.inputs)
-    nets, q = likelihood.nets, len(likelihood.features.whitener)
-    if not nets or n >= _AMPLE_ROWS_PER_PARAMETER * max(q, 2):
-        return likelihood
-    training = Training(hold_out(np.ones(n), stream(seed, "again")), True, seed)
-    more = _train([nets[0].head, nets[-1].head], *_tables(learned), training, "again")
-    return replace(likelihood, nets=(*nets, *more))
+def _train(duration: Duration, entry: Trainee, stop: Array) -> tuple[MixtureNet, Array]:
+    inputs, targets = single(entry.inputs), single(entry.targets)
+    rows = np.delete(np.arange(len(inputs)), entry.held_out)
+    tests = inputs[entry.held_out], targets[entry.held_out]
+    trainer = Trainer.of(entry.start, entry.decay)
+    best, best_scores, n_idle = entry.start, entry.start(*tests), 0
+    for settings in np.array_split(schedule(duration.steps_for(len(inputs))), _N_CHECKS):
+        net = trainer.run(inputs, targets, entry.rng.choice(rows, (len(settings), BATCH)), settings)
+        scores, n_idle = net(*tests), n_idle + 1
+        if scores.mean() > best_scores.mean():
+            best, best_scores, n_idle = net, scores, 0
+        if n_idle >= _PATIENCE or stop[0]:
+            break
+    return best, best_scores
 
 
-def _tables(learned: Learned) -> tuple[Array, Array, Array]:
-    return learned.inputs, learned.residuals, -np.square(learned.residuals).sum(axis=1) / 2
+class Trainer(NamedTuple):
+    """A net in training. ``state`` has the five rows that `train_steps` takes."""
+
+    head: Head
+    state: Array
+    decay: float
+
+    @classmethod
+    def of(cls, net: MixtureNet, decay: float) -> "Trainer":
+        """Begin at a net's weights."""
+        state = aligned(5 * len(net.weights), np.float32).reshape(5, -1)
+        state[:2] = net.weights
+        return cls(net.head, state, decay)
+
+    @property
+    def net(self) -> MixtureNet:
+        """The moving average of the weights."""
+        return MixtureNet(self.head, self.state[1].copy())
+
+    def run(self, inputs: Array, targets: Array, batches: Array, settings: Array) -> MixtureNet:
+        """Take a step on each of the ``(steps, BATCH)`` batches of rows."""
+        shape, tables = np.array(self.head.shape(inputs.shape[1])), map(single, (inputs, targets))
+        mixture_net.train_steps(self.state, shape, *tables, batches, settings, self.decay)
+        return self.net
 
 
-def fit_success(
-    points: Array, failed: Array, features: Features, final: bool, seed: SeedSequence
-) -> Likelihood:
-    """Learn the chance of success, from the points where simulations succeeded and failed."""
-    nets = []
-    if len(failed):
-        labels = np.arange(len(points) + len(failed)) >= len(points)
-        plain = np.log(np.where(labels, labels.mean(), 1 - labels.mean()))
-        inputs = features(np.vstack([points, failed]))[1]
-        targets = np.where(labels[:, None], SUCCESS[:, ::-1], SUCCESS)
-        training = Training(hold_out(np.ones(len(labels)), stream(seed, "success")), final, seed)
-        nets = _train([Head(2, 0, False)] * 2, inputs, targets, plain, training, "success")
-    return Likelihood(features, np.empty((0, 2), np.int64), np.empty((0, 0)), (), tuple(nets))
-
-
-def hold_out(chances: Array, rng: np.random.Generator) -> Array:
-    """Choose the rows from which no net learns, given each one's ``(n,)`` relative chance."""
-    order = (rng.standard_exponential(len(chances)) / chances).argsort()
-    return order[: min(len(chances) // 8, _MAX_HELD_OUT)]
-
-
-def _heads(d: int, earlier: list[Head]) -> list[Head]:
-    """Try two forms. A mixture that was clearly the better in the last round gets both places."""
-    if d == 0:
-        return []
-    if d > _MAX_MIXED:
-        return [Head(1, d, d <= _MAX_COUPLED), Head(1, d, False)]
-    mixture = Head(8 if d <= 3 else 4, d, True)
-    return [mixture, mixture if set(earlier) == {mixture} else Head(1, d, True)]
-
-
-def _train(
-    heads: list[Head],
-    inputs: Array,
-    targets: Array,
-    plain_scores: Array,
-    training: Training,
-    purpose: str,
-) -> list[MixtureNet]:
-    """Train a net for each head. Keep the best, if held-out rows beat ``plain_scores``."""
-    n, (held_out, final, seed) = len(inputs), training
-    epochs, least, most = _FINAL_TRAINING if final else _EARLY_TRAINING
-    n_steps = int(np.clip(epochs * n / BATCH, least, most))
-
-    def train(index: int, stop: Array) -> tuple[MixtureNet, Array]:
-        rng = stream(seed, purpose, index)
-        net = MixtureNet.start(heads[index], inputs.shape[1], rng)
-        return net.trained(inputs, targets, held_out, n_steps, rng, stop)
-
-    results = list(iterate_blocks(train, range(len(heads)), threaded=True))
-    gains = [(net, scores - plain_scores[held_out]) for net, scores in results]
-    best = max((gain.mean() for _, gain in gains), default=0)
-    return [
-        net
-        for net, gain in gains
-        if gain.mean() > max(best - _TOLERANCE, gain.std() / np.sqrt(len(gain)), _ROUNDING)
-    ]
+def schedule(n_steps: int, steps: range | None = None) -> Array:
+    """Tabulate the settings of all the steps or of some, as `train_steps` takes them."""
+    step = np.array(steps or range(n_steps)) + 1.0
+    rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps))
+    unbias = (1 / (1 - beta**step) for beta in (MOMENTUM, SLOW_MOMENTUM))
+    return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])

@@ -1,19 +1,18 @@
-"""The record of `Estimate.derive`."""
+"""The posterior of functions of the parameters, known by its draws alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_floats
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.data.groups import Keys
 from fastmeta._inference.model.named_function import TRIAL_ROWS, NamedFunction
 from fastmeta._inference.model.vector import blocks_of, element_names
-from fastmeta._inference.posterior.drawn import Drawn
-from fastmeta._inference.posterior.posterior import Conditional
+from fastmeta._inference.posterior.posterior import Posterior
+from fastmeta._inference.posterior.result import Result
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._typing import Array
 
@@ -21,17 +20,51 @@ _DRAWS_FOR_ONE, _DRAWS_FOR_MANY = 8000, 2000
 _VALUES_PER_CHUNK = 1 << 22
 
 
-class Derived(NamedTuple):
-    """The record under an `Estimate` of functions of the parameters."""
+@dataclass(frozen=True, eq=False)
+class DerivedPosterior(Posterior):
+    """It has no density. ``again`` makes more draws, where the functions are at hand."""
 
-    names: tuple[str, ...]
-    drawn: Drawn
-    prior_draws: Array  # Those that are finite.
-    p_values: Array
-    many: bool
-    converged: bool | None
-    n_simulated: int
-    keys: Keys
+    draws: Array  # (n, m, k)
+    again: Callable[[int, np.random.Generator], Array] | None = None
+    support = None
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def take(self, rows: Array | slice) -> "DerivedPosterior":
+        """Select data sets."""
+        return DerivedPosterior(self.draws[rows])
+
+    def sample(self, n: int, rng: np.random.Generator) -> Array:
+        """Return joint draws. Past the stored ones, a file's repeat."""
+        if self.again and n > self.draws.shape[1]:
+            return self.again(n, rng)
+        return self.draws[:, np.resize(rng.permutation(self.draws.shape[1]), n)]
+
+    def log_prob(self, theta: Array) -> Array:
+        """Refuse."""
+        raise ValueError("Derived quantities have draws but no density. Use sample or interval.")
+
+    def _equally_likely(self, tail: float = 0.5) -> Iterator[Array]:
+        yield self.draws.swapaxes(1, 2)
+
+
+def derive(result: Result, functions: Mapping[str, Any]) -> Result:
+    """Find the posterior of a user's functions, with enough draws for a table."""
+    quantities = Quantities.of(functions, result.names, result.prior_draws)
+    again = partial(quantities.draw, result.posterior)
+    draws = again(
+        _DRAWS_FOR_MANY if result.many else _DRAWS_FOR_ONE, stream(root_seed(0, "derive"))
+    )
+    of_prior = quantities(result.prior_draws)
+    return result._replace(
+        names=quantities.names,
+        posterior=DerivedPosterior(draws, again),
+        prior_draws=of_prior[np.isfinite(of_prior).all(axis=1)],
+        source=None,
+        history=(),
+        start=None,
+    )
 
 
 @dataclass(frozen=True)
@@ -63,12 +96,8 @@ class Quantities:
         with np.errstate(all="ignore"):
             return np.column_stack([as_floats(each(theta), each.label) for each in self.functions])
 
-    def drawn(self, posterior: Conditional, many: bool) -> Drawn:
-        """Keep enough draws for a table."""
-        again, n = partial(self._draw, posterior), _DRAWS_FOR_MANY if many else _DRAWS_FOR_ONE
-        return Drawn(again(n, stream(root_seed(0, "derive"))), again)
-
-    def _draw(self, posterior: Conditional, n_draws: int, rng: np.random.Generator) -> Array:
+    def draw(self, posterior: Posterior, n_draws: int, rng: np.random.Generator) -> Array:
+        """Return ``(n, n_draws, k)`` draws."""
         (n, p), k = posterior.mean.shape, len(self.names)
         require_memory(2 * n * n_draws * k, "These draws", "Derive for fewer data sets at once.")
         out, step = np.empty((n, n_draws, k)), max(1, _VALUES_PER_CHUNK // (n_draws * p))

@@ -1,7 +1,7 @@
 """Posteriors under another prior than the one that was simulated from."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,24 +9,25 @@ import numpy as np
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.posterior.modes import has_valley
-from fastmeta._inference.posterior.posterior import Conditional
-from fastmeta._inference.posterior.sampled import Sampled, final_draws
+from fastmeta._inference.posterior.posterior import Posterior
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, powers
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
 _N_DRAWS, _N_PARTICLES, _LEAST_EFFECTIVE = 4000, 2000, 1000
-_RARE, _MAX_SHARE_IN_THE_TAIL, _MAX_SHARE_CUT_OFF = 0.001, 0.1, 0.02
+# The old posterior is least reliable in its last thousandth, so few new draws may lie there.
+_RARE, _MAX_SHARE_IN_THE_TAIL = 0.001, 0.1
+_MAX_SHARE_CUT_OFF = 0.02  # To lose as much moves a mean by about 0.05 sd.
 
 
-def resampled(target: Target, rng: np.random.Generator) -> Sampled:
+def resampled(target: Target, rng: np.random.Generator) -> SampledPosterior:
     """Draw from a target, starting at its cloud."""
     with one_blas_thread():
         particles, cloud = anneal(target.start(_N_PARTICLES, rng), target, CLOUD, powers(1), rng)
-        points = final_draws(particles.points, target, cloud, rng)
-    return Sampled(replace(target, prior_draws=None), points, cloud)
+        target = replace(target, prior_draws=None)
+        return SampledPosterior(target, particles.points, cloud).with_final_draws(rng)
 
 
 def is_cut_off(theta: Array, support: Support, prior: PriorDensity) -> bool:
@@ -38,73 +39,37 @@ def is_cut_off(theta: Array, support: Support, prior: PriorDensity) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Reweighted:
-    """A `Conditional` times the ratio of two priors.
+class ReweightedPosterior(Posterior):
+    """A posterior times the ratio of two priors.
 
     Weighted draws give the table quickly. Where they are too few, and for new draws and the
     density, sequential Monte Carlo runs for that data set.
     """
 
-    base: Conditional
+    base: Posterior
     support: Support
     old: PriorDensity
     new: PriorDensity
-    _sampled: dict[int, Sampled] = field(default_factory=dict)
+    _sampled: dict[int, SampledPosterior] = field(default_factory=dict)
+    _is_unreached: dict[int, bool] = field(default_factory=dict)  # Found along with the means.
 
-    def take(self, rows: Array | slice) -> "Reweighted":
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def take(self, rows: Array | slice) -> "ReweightedPosterior":
         """Select data sets."""
-        chosen = enumerate(np.arange(len(self.base.mean))[rows].tolist())
+        chosen = enumerate(np.arange(len(self))[rows].tolist())
         known = {i: self._sampled[row] for i, row in chosen if row in self._sampled}
-        return replace(self, base=self.base.take(rows), _sampled=known)
-
-    @functools.cached_property
-    def _table(self) -> tuple[Array, Array, Array, Array]:
-        (mean, sd), split = (
-            np.empty((2, *self.base.mean.shape)),
-            np.empty(self.base.mean.shape, bool),
-        )
-        unreached = np.empty(len(mean), bool)
-        for row in range(len(mean)):
-            theta, unreached[row] = self._equally_likely(row)
-            mean[row], sd[row] = theta.mean(axis=0), theta.std(axis=0)
-            split[row] = has_valley(np.sort(theta[:_LEAST_EFFECTIVE].T))
-            unreached[row] |= is_cut_off(theta, self.support, self.new)
-        return (
-            self.support.project(mean, whole=False),
-            sd,
-            split & ~self.support.discrete,
-            unreached,
-        )
-
-    @property
-    def mean(self) -> Array:
-        """Of shape (n, p), inside the support."""
-        return self._table[0]
-
-    @property
-    def sd(self) -> Array:
-        """Of shape (n, p)."""
-        return self._table[1]
-
-    @property
-    def multimodal(self) -> Array:
-        """Of shape (n, p)."""
-        return self._table[2]
+        return replace(self, base=self.base.take(rows), _sampled=known, _is_unreached={})
 
     @property
     def unreached(self) -> Array:
-        """Mark the n data sets whose new posterior lies where the old one says too little."""
-        return self._table[3]
-
-    def quantile(self, levels: Sequence[float], rows: slice = slice(None)) -> Array:
-        """Return each parameter's quantiles for some of the data sets, as ``(n, p, levels)``."""
-        draws = (self._equally_likely(row)[0] for row in range(len(self.base.mean))[rows])
-        ends = [np.quantile(each, levels, axis=0, method="inverted_cdf").T for each in draws]
-        return np.reshape(ends, (-1, len(self.support.low), len(levels)))
+        """Mark the data sets whose new posterior lies where the old one says too little."""
+        return np.array([self._is_unreached[row] for row in range(len(self.mean))], bool)
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return ``(rows, n, p)`` joint draws, all inside the support."""
-        out = np.empty((len(self.base.mean), n, len(self.support.low)))
+        out = np.empty((len(self), n, len(self.support.low)))
         for row, own in enumerate(out):
             own[:] = self._of_row(row).sample(n, rng)[0]
         return out
@@ -114,11 +79,18 @@ class Reweighted:
         logs = [self._of_row(row).log_prob(own[None]) for row, own in enumerate(theta)]
         return np.reshape(logs, theta.shape[:2])
 
-    def _old_draws(self, row: int) -> tuple[Conditional, Array, np.random.Generator]:
+    def _old_draws(self, row: int) -> tuple[Posterior, Array, np.random.Generator]:
         one, rng = self.base.take(slice(row, row + 1)), stream(root_seed(0, "reweight"))
         return one, one.sample(_N_DRAWS, rng)[0], rng
 
-    def _equally_likely(self, row: int) -> tuple[Array, bool]:
+    def _equally_likely(self, tail: float = 0.5) -> Iterator[Array]:
+        yield np.empty((0, len(self.support.low), 1))  # There may be no data sets.
+        for row in range(len(self)):
+            theta, is_in_tail = self._new_draws(row)
+            self._is_unreached[row] = is_in_tail or is_cut_off(theta, self.support, self.new)
+            yield theta.T[None]
+
+    def _new_draws(self, row: int) -> tuple[Array, bool]:
         """Return draws, which may repeat, and whether they lie in the old posterior's far tail."""
         one, theta, rng = self._old_draws(row)
         with one_blas_thread():
@@ -133,7 +105,7 @@ class Reweighted:
             np.mean(one.log_prob(new[None, :_N_PARTICLES]) < rare) > _MAX_SHARE_IN_THE_TAIL
         )
 
-    def _of_row(self, row: int) -> Sampled:
+    def _of_row(self, row: int) -> SampledPosterior:
         if row not in self._sampled:
             (one, theta, rng), support = self._old_draws(row), self.support
             with one_blas_thread():
@@ -148,6 +120,6 @@ def _log_ratio(above: Array, below: Array) -> Array:
     return np.where(below > -np.inf, above - np.maximum(below, -1e200), -np.inf)
 
 
-def _log_likelihood(one: Conditional, support: Support, old: PriorDensity, points: Array) -> Array:
+def _log_likelihood(one: Posterior, support: Support, old: PriorDensity, points: Array) -> Array:
     theta = support.parameters(points)
     return np.maximum(_log_ratio(one.log_prob(theta[None])[0], old(theta)), -1e200)

@@ -16,12 +16,24 @@ from fastmeta._kernels.density.gaussians import propose_steps
 from fastmeta._typing import Array
 
 _WALL = 3.0  # How much faster than the cloud's own density the target falls outside its reach.
-_PAST_THE_WALL = 1.0
-_MAX_TEMPERATURES = 200
-_MAX_SWEEPS = 60
+_PAST_THE_WALL = 1.0  # Nats. The target has mass there, so simulations there count as near.
+_MAX_SHARE_AT_WALL = 0.02  # To lose as much would move a mean by about 0.05 sd.
+_MAX_TEMPERATURES, _MAX_SWEEPS = 200, 60  # These only bound the time on a hopeless target.
 _POINTS_PER_CHUNK = 1 << 14
-_FRESH_SHARE = 0.5
-_WANTED_ACCEPTANCE = 0.35
+_WANTED_ACCEPTANCE = 0.35  # Of partial steps. It lies between the optima for 1 and many dimensions.
+
+
+class Mixing(NamedTuple):
+    """How far Metropolis steps must take the particles from where they began."""
+
+    correlation: float  # The most that may be left, on average.
+    moves_all: bool = (
+        False  # Whether the last that have not moved go on alone, so that none repeat.
+    )
+
+
+BRIEF, ROUGH = Mixing(0.5), Mixing(0.2)
+DISTINCT, INDEPENDENT = Mixing(0.19, moves_all=True), Mixing(0.05, moves_all=True)
 
 
 class Particles(NamedTuple):
@@ -80,6 +92,16 @@ class Target:
         """Mark the ``(n, p)`` parameters that count as near."""
         return within_reach(self.cloud, self.level, self.support.coordinates(theta, rng), least)
 
+    def allows(self, theta: Array) -> Array:
+        """Mark the ``(n, p)`` parameters at which the prior has a density."""
+        possible = self.support.contains(theta)
+        possible[possible] = self.prior(theta[possible]) > -np.inf
+        return possible
+
+    def is_at_wall(self, points: Array) -> bool:
+        """Tell whether draws press on the edge of the region, so that it may have cut them off."""
+        return bool(np.mean(self.cloud.height(points) < self.level) > _MAX_SHARE_AT_WALL)
+
     def start(self, n: int, rng: np.random.Generator) -> Particles:
         """Draw from the cloud, where the prior allows."""
         if self.prior_draws is not None:
@@ -116,7 +138,7 @@ def stages(
     start: Array,
     end: Array,
     rng: np.random.Generator,
-    memory: float = 0.2,
+    mixing: Mixing = ROUGH,
 ) -> Iterator[Stage]:
     """Carry particles between two weightings of the terms, halving their effective size a step."""
     done = divergence = 0.0
@@ -132,7 +154,7 @@ def stages(
         particles, done = particles.take(chosen), 1.0 if step == 1 - done else done + step
         cloud = Cloud.fit(particles.points, target.support, rng)
         weights = (1 - done) * start + done * end
-        particles = _mover(particles.points, target, weights, cloud, memory, rng)(particles)
+        particles = _mover(particles.points, target, weights, cloud, mixing, rng)(particles)
         yield Stage(particles, cloud, done, divergence)
         if done == 1:
             return
@@ -166,12 +188,12 @@ def draw(
     weights: Array,
     cloud: Cloud,
     n: int,
-    memory: float,
+    mixing: Mixing,
     rng: np.random.Generator,
 ) -> Array:
     """Turn ``(m, q)`` draws into any number of new ones, in random order."""
     parents, out = np.resize(rng.permutation(len(points)), n), np.empty((n, points.shape[1]))
-    mover = _mover(points, target, weights, cloud, memory, rng)
+    mover = _mover(points, target, weights, cloud, mixing, rng)
     for first in range(0, n, _POINTS_PER_CHUNK):
         used, copies = np.unique(parents[first : first + _POINTS_PER_CHUNK], return_inverse=True)
         particles = Particles(points[used], target.terms(points[used])).take(copies)
@@ -184,13 +206,13 @@ def _mover(
     target: Target,
     weights: Array,
     cloud: Cloud,
-    memory: float,
+    mixing: Mixing,
     rng: np.random.Generator,
 ) -> Callable[[Particles], Particles]:
     """Prepare `move` for particles like these points, in the coordinates that suit the prior."""
     priors = tuple(each for each in target.prior.functions if isinstance(each, Dependent))
     if not priors:
-        return lambda particles: move(particles, target.terms, weights, cloud, memory, rng)
+        return lambda particles: move(particles, target.terms, weights, cloud, mixing, rng)
     change, densities = Decentred.best(points, target.support, priors), np.array([1, 1, 0])
     own = Cloud.fit(change.forward(points)[0], change.box, rng)
 
@@ -203,7 +225,7 @@ def _mover(
     def mover(particles: Particles) -> Particles:
         moved, log_slopes = change.forward(particles.points)
         start = Particles(moved, particles.terms + np.outer(log_slopes, densities))
-        end = move(start, terms, weights, own, memory, rng)
+        end = move(start, terms, weights, own, mixing, rng)
         points, log_slopes = change.backward(end.points)
         return Particles(points, end.terms - np.outer(log_slopes, densities))
 
@@ -215,26 +237,25 @@ def move(
     terms_at: Callable[[Array], Array],
     weights: Array,
     cloud: Cloud,
-    memory: float,
+    mixing: Mixing,
     rng: np.random.Generator,
 ) -> Particles:
-    """Take Metropolis steps until the particles' correlation with their start is under ``memory``.
+    """Take Metropolis steps until the particles have mixed.
 
     A step is a fresh draw from the cloud, which can jump between modes, or a partial one within
-    the particle's own component. Both leave the cloud unchanged, so one ratio judges them. Under a
-    memory of 0.2, the last particles that have not moved go on alone, so that all are distinct.
+    the particle's own component. Both leave the cloud unchanged, so one ratio judges them.
     """
     points, terms = particles.points.copy(), particles.terms.copy()
     white = cloud.whiten(points)
     shares, height = cloud.shares(white)
     excess = terms @ weights - height - cloud.warp.log_slope(points)
-    recall, reach, fresh_share = np.ones(len(points)), 0.7, _FRESH_SHARE
+    correlations, reach, fresh_share = np.ones(len(points)), 0.7, 0.5  # The last two adapt.
     mixture, shares = (cloud.weights, cloud.means, cloud.factors), np.ascontiguousarray(shares)
     for sweep in range(4 * _MAX_SWEEPS):
         rows = np.arange(len(points))
-        if recall.mean() <= memory or sweep >= _MAX_SWEEPS:
-            rows = rows[recall == 1]
-            if memory >= 0.2 or not len(rows):
+        if correlations.mean() <= mixing.correlation or sweep >= _MAX_SWEEPS:
+            rows = rows[correlations == 1]
+            if not mixing.moves_all or not len(rows):
                 break
         n = len(rows)
         fresh, picks = rng.random(n) < fresh_share, rng.random(n)
@@ -254,7 +275,7 @@ def move(
             trial_excess[taken],
         )
         white[:, rows], shares[:, rows] = trial[:, taken], trial_shares[:, taken]
-        recall[rows] *= np.minimum(np.sqrt(1 - size[taken] ** 2), 1 - 1e-12)
+        correlations[rows] *= np.minimum(np.sqrt(1 - size[taken] ** 2), 1 - 1e-12)
         rates = [(taken[kind].sum() + 0.35) / (kind.sum() + 1) for kind in (fresh, ~fresh)]
         reach = min(reach * np.exp(2 * (rates[1] - _WANTED_ACCEPTANCE)), 2.0)
         fresh_share = float(np.clip(4 * rates[0], 0.15, 0.9))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.campaign.budgets import Step
 from fastmeta._inference.campaign.campaign import RoundPlan
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import FinishedBlock, Results
@@ -76,7 +77,7 @@ class BankFile:
             _read_blocks(self.database, number, results)
             return
         fields = {"statistics": plan.statistics.name, "index": plan.stream_index}
-        fields |= {"final": bool(plan.final), "may_search": plan.may_search}
+        fields |= {"final": bool(plan.step.final), "may_search": plan.step.may_search}
         self.database.append(Record(f"round {number}", fields, (plan.theta,)))
         self.has_begun = True
 
@@ -122,8 +123,10 @@ def _plans_in(database: Database, bank: SimulationBank) -> list[RoundPlan]:
             raise database.damaged(f"{name} has no θ of this model")
         if fields.get("statistics") not in known or not isinstance(index, int) or index < 0:
             raise database.damaged(f"{name} has no index, or none of the statistics {list(known)}")
-        flags = bool(fields.get("final")), bool(fields.get("may_search"))
-        plans.append(RoundPlan(stored.arrays[0], known[fields["statistics"]], index, *flags))
+        step = Step(
+            len(stored.arrays[0]), bool(fields.get("final")), bool(fields.get("may_search"))
+        )
+        plans.append(RoundPlan(stored.arrays[0], known[fields["statistics"]], index, step))
     return plans
 
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
-from fastmeta._inference.amortised.fitted import Direct, Fitted
+from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.mean_only import other_length_of
 from fastmeta._inference.amortised.settings import METHODS
 from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.data.groups import Keys
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.posterior.derived import Derived
-from fastmeta._inference.posterior.drawn import Drawn
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.derived import DerivedPosterior
+from fastmeta._inference.posterior.result import Result
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
@@ -26,81 +27,79 @@ from fastmeta._runs.parts import DAMAGE, Stored, fields, flatten, kind
 from fastmeta._typing import Array
 
 
-class SavedEstimate(NamedTuple):
-    """One `Rounds` or `Derived`, or a `Direct` for each step; and where refinement began."""
+class _SavedEstimate(NamedTuple):
+    """The `Rounds` of a fit, or else the result of each step; and where refinement began."""
 
-    records: tuple[Any, ...]
-    start: Any
+    records: tuple[Rounds | Result, ...]
+    start: Result | None
     has_history: bool
 
 
-def write_estimate(saved: SavedEstimate, path: FilePath) -> None:
-    """Write the records. Of a user's code, it calls only the constraint."""
+def write_estimate(result: Result, path: FilePath) -> None:
+    """Write a result. Of a user's code, it calls only the constraint."""
+    records = (result.source,) if isinstance(result.source, Rounds) else result.history or (result,)
     arrays: dict[str, Array] = {}
-    write_archive(path, "estimate", flatten(saved, arrays), arrays)
+    header = flatten(_SavedEstimate(records, result.start, bool(result.history)), arrays)
+    write_archive(path, "estimate", header, arrays)
 
 
-def read_file(path: FilePath) -> Fitted | SavedEstimate:
+def read_file(path: FilePath) -> Fitted | Result:
     """Read an estimator or an estimate, of any version."""
     header, arrays = read_archive(path, "estimator", "estimate")
     try:
         if header["version"] == 1:
             header, arrays = upgrade_estimator(header, arrays)
-        return Stored(header, arrays).read(Fitted | SavedEstimate)
+        return Stored(header, arrays).read(Fitted | Result)
     except DAMAGE as error:
         raise unreadable(path, header["kind"], error) from error
 
 
-@kind("estimate", fields("records", "start", "has_history"), SavedEstimate)
-def _estimate(stored: Stored) -> SavedEstimate:
-    records = tuple(part.read(Direct | Rounds | Derived) for part in stored.parts("records"))
-    stored.require(records, "has no records")
-    start = stored.part("start", Direct) if stored["start"] else None
-    return SavedEstimate(records, start, bool(stored["has_history"]))
+@kind("estimate", fields("records", "start", "has_history"), _SavedEstimate)
+def _estimate(stored: Stored) -> Result:
+    steps = tuple(part.read(Rounds | Result) for part in stored.parts("records"))
+    stored.require(steps, "has no records")
+    if isinstance(steps[0], Rounds):
+        steps = steps[0].result().history
+    start = stored.part("start", Result) if stored["start"] else None
+    return steps[-1]._replace(history=steps if stored["has_history"] else (), start=start)
 
 
-@kind(
-    "direct",
-    lambda own: {
-        **fields("fitted", "many", "converged", "n_simulated", "data")(own),
-        "statistics": own.statistics,
-        "other_length": own.other_length,
-        "keys": _keys_as_text(own.keys),
-    },
-    Direct,
-)
-def _direct(stored: Stored) -> Direct:
-    fitted, converged = stored.part("fitted", Fitted), stored["converged"]
+def _fields_of_result(result: Result) -> dict[str, Any]:
+    """An estimator's result follows from its statistics. A derived one keeps its draws."""
+    shared = {
+        **fields("many", "converged", "n_simulated")(result),
+        "keys": _keys_as_text(result.keys),
+    }
+    if isinstance(result.posterior, DerivedPosterior):
+        own = fields("names", "prior_draws", "p_values")(result)
+        return {**shared, **own, "draws": result.posterior.draws, "kind": "derived"}
+    own = {"fitted": result.source, "other_length": other_length_of(result.posterior)}
+    return {**shared, **own, **fields("statistics", "data")(result)}
+
+
+@kind("direct", _fields_of_result, Result)
+def _direct(stored: Stored) -> Result:
+    fitted = stored.part("fitted", Fitted)
     values = stored.array("statistics", None, fitted.statistics.width, empty=True)
-    count = as_count(stored["n_simulated"], "n", 0)
-    other_length = as_count(stored.entry.get("other_length", 0), "other_length", 0)
-    many, converged = bool(stored["many"]), converged and bool(converged)
     data = stored.optional("data", None, fitted.layout.width, finite=False)
-    return Direct(
-        fitted, values, many, converged, count, _keys(stored, len(values)), data, other_length
-    )
+    other_length = as_count(stored.entry.get("other_length", 0), "other_length", 0)
+    return _with_details(stored, fitted.mean_only(fitted.result(values, data), other_length))
 
 
-@kind(
-    "derived",
-    lambda own: {
-        **fields("names", "prior_draws", "p_values", "many", "converged", "n_simulated")(own),
-        "draws": own.drawn.draws,
-        "keys": _keys_as_text(own.keys),
-    },
-    Derived,
-)
-def _derived(stored: Stored) -> Derived:
+@kind("derived", _fields_of_result)
+def _derived(stored: Stored) -> Result:
     names, p_values = tuple(map(str, stored["names"])), stored.array("p_values", None, empty=True)
-    return Derived(
-        names,
-        Drawn(stored.array("draws", len(p_values), None, len(names))),
-        stored.array("prior_draws", None, len(names), empty=True),
-        p_values,
-        bool(stored["many"]),
-        stored["converged"] and bool(stored["converged"]),
-        as_count(stored["n_simulated"], "n", 0),
-        _keys(stored, len(p_values)),
+    posterior = DerivedPosterior(stored.array("draws", len(p_values), None, len(names)))
+    prior_draws = stored.array("prior_draws", None, len(names), empty=True)
+    return _with_details(stored, Result(names, posterior, p_values, prior_draws, None))
+
+
+def _with_details(stored: Stored, result: Result) -> Result:
+    return result._replace(
+        many=bool(stored["many"]),
+        keys=_keys(stored, len(result.p_values)),
+        converged=stored["converged"] and bool(stored["converged"]),
+        n_simulated=as_count(stored["n_simulated"], "n", 0),
     )
 
 
@@ -163,7 +162,7 @@ def _rounds(stored: Stored) -> Rounds:
 @kind("round", fields(*Round._fields), Round)
 def _round(stored: Stored, support: Support, prior: PriorDensity) -> Round:
     posterior, p_value = (
-        stored.part("posterior", Sampled, support, prior),
+        stored.part("posterior", SampledPosterior, support, prior),
         stored.array("fit_p_value"),
     )
     n_known, n_simulated = (as_count(stored[key], key, 0) for key in ("n_known", "n_simulated"))

@@ -6,13 +6,13 @@ from typing import Any
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.fitted import Fitted
+from fastmeta._inference.amortised.quantiles import PosteriorMap
 from fastmeta._inference.amortised.regression.distances import NullDistances
 from fastmeta._inference.amortised.settings import METHODS
 from fastmeta._inference.checks.identifiability import Identifiability
 from fastmeta._inference.model.prior import Region
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
 from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
 from fastmeta._runs.archives import FilePath, write_archive
@@ -50,7 +50,7 @@ def _fields_of(fitted: Fitted) -> dict[str, Any]:
 def _fitted(stored: Stored) -> Fitted:
     names, (layout, statistics) = tuple(map(str, stored["names"])), read_layout(stored)
     p, d = len(names), statistics.width
-    posterior = stored.part("posterior", Posterior, p, d)  # A newer kind would explain the rest.
+    posterior = stored.part("posterior", PosteriorMap, p, d)  # A newer kind would explain the rest.
     require_choice(stored["method"], "method", METHODS)
     prior, new_prior = (
         stored.part(field, PriorDensity, p) if stored.entry.get(field) else None

@@ -7,9 +7,10 @@ from typing import Any
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.storage.bank_file import KIND, BankFile, finished_in
-from fastmeta._inference.storage.estimate_file import SavedEstimate, read_file
+from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._runs.archives import FilePath, read_archive
 from fastmeta._runs.database import is_database
@@ -29,9 +30,9 @@ def read_simulations(path: FilePath) -> SimulationBank | version2.Archive:
     if read_archive(path, "estimate", KIND)[0]["kind"] == KIND:
         return version2.Archive(path)
     saved = read_file(path)
-    if not isinstance(saved, SavedEstimate) or not isinstance(saved.records[0], Rounds):
+    if not isinstance(saved, Result) or not isinstance(saved.source, Rounds):
         raise ValueError(f"{path} holds no simulations. Only estimates from fit and refine do.")
-    return saved.records[0].bank
+    return saved.source.bank
 
 
 def open_checkpoint(

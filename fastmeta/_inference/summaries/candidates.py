@@ -1,12 +1,12 @@
 """The likelihoods that a round can learn, each with its scores on the held-out simulations."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.pooled import Factor
-from fastmeta._inference.density.training import Learned, fit_gaussian
+from fastmeta._inference.density.density import Density
+from fastmeta._inference.density.of_summaries import fit_gaussian
+from fastmeta._inference.density.pooled import Factor, with_trust
 from fastmeta._inference.density.values.fit import LearnedValues
 from fastmeta._inference.density.values.likelihood import NO_NET
 from fastmeta._inference.summaries.compression import screen
@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
     table: Array  # (n, size): each tested simulation's log likelihoods at its rivals
 
     @classmethod
-    def of_statistics(cls, name: str, learned: Learned, trial: Trial) -> "Candidate":
+    def of_summary(cls, name: str, learned: Density, trial: Trial) -> "Candidate":
         """Try a likelihood of statistics."""
         rivals = trial.rivals
         table = learned.log_densities(rivals[:, 0].repeat(rivals.shape[1]), rivals.ravel())
@@ -98,7 +98,7 @@ class Pool(NamedTuple):
     def factors(self) -> tuple[Factor, ...]:
         """The likelihoods that count, each with its power."""
         pairs = zip(self.candidates, self.powers, strict=True)
-        return tuple(replace(each.likelihood, trust=float(power)) for each, power in pairs if power)
+        return tuple(with_trust(each.likelihood, power) for each, power in pairs if power)
 
     def with_likelihoods_of(self, other: "Pool") -> "Pool | None":
         """Give these powers to another round's candidates, if it has them all, with others."""
@@ -158,4 +158,4 @@ def score_of_predictions(near: Near, trial: Trial, rng: np.random.Generator) -> 
     """Score the predictions of θ from some statistics quickly, with the Gaussian base alone."""
     values = near.varying().predictions(rng, curved=False)
     learned = fit_gaussian(near.points, values, near.features)
-    return float(Candidate.of_statistics("", learned, trial).scores.mean())
+    return float(Candidate.of_summary("", learned, trial).scores.mean())

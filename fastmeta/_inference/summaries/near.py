@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.transforms import transform
 from fastmeta._inference.summaries.compression import compress, distinct
 from fastmeta._typing import Array

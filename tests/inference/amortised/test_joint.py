@@ -102,8 +102,8 @@ def test_fitted_values_have_the_right_spread(method, design, noise):
     assert abs(np.mean(estimate.log_prob(points) - exact.logpdf(points))) < 0.5
 
 
-@pytest.mark.filterwarnings("ignore:These joint", "ignore::fastmeta.IdentifiabilityWarning")
-def test_ridges_hold_in_a_corner_of_a_box():
+@pytest.mark.filterwarnings("ignore::fastmeta.IdentifiabilityWarning")
+def test_thin_ridges_hold_in_a_corner_of_a_box():
     design = np.random.default_rng(0).normal(size=(8, 12))
     estimator = train(linear(design, 0.05, (-2, 2)), "local")
     with warnings.catch_warnings(action="ignore", category=fm.MisfitWarning):
@@ -143,7 +143,7 @@ def test_the_density_is_normalised_on_any_support(method, name):
         grid
     )
     exact *= 1 if isinstance(law, tuple) else (law.pdf if width < 1 else law.pmf)(grid[:, 1])
-    assert np.abs(mass - exact / exact.sum()).sum() / 2 < (0.15 if method == "local" else 0.08)
+    assert np.abs(mass - exact / exact.sum()).sum() / 2 < 0.08
     assert support.contains(np.vstack([estimate.sample(3_000, 0), estimate.mode()])).all()
     assert estimate.log_prob([-0.1, 1]) == -np.inf
 
@@ -166,20 +166,19 @@ def test_shares_have_the_density_of_all_but_one(method):
 @pytest.mark.filterwarnings(
     "ignore::fastmeta.MultimodalWarning", "ignore::fastmeta.IdentifiabilityWarning"
 )
-def test_a_crescent_is_blurred_with_a_warning_or_else_sharp():
+@both
+def test_a_crescent_is_sharp(method):
     model = fm.Model(
         lambda t, rng: rng.normal(t[:, 1] - t[:, 0] ** 2, 0.02),
         {"a": (-1, 1), "b": (-1, 1)},
         batched=True,
     )
-    with pytest.warns(UserWarning, match='blurred.*method="density"'):
-        train(model, "local").estimate(-0.3).sample(5)
-    a, b = train(model, "density").estimate(-0.3).sample(3_000, 0).T
+    a, b = train(model, method).estimate(-0.3).sample(3_000, 0).T
     assert np.median(np.abs(b - a**2 + 0.3)) == pytest.approx(0.02 * 0.674, rel=0.25)
     assert a.std() == pytest.approx(3**-0.5, rel=0.1)
 
 
-def test_data_with_no_noise_give_no_warning_of_blur():
+def test_data_with_no_noise_give_draws_with_no_spread():
     estimate = train(noisy({"a": (0, 1), "b": (0, 1)}, 0), "local", 5_000).estimate([0.3, 0.6])
     assert_allclose(estimate.sample(2, 0), [[0.3, 0.6]] * 2)
 
@@ -193,7 +192,7 @@ def test_joint_regions_cover(method):
 
 
 def test_joint_regions_miss_when_only_the_correlation_is_wrong():
-    conditional = gaussian("local").estimate_many(np.tile(DATA, (1_000, 1)))._conditional
+    conditional = gaussian("local").estimate_many(np.tile(DATA, (1_000, 1)))._result.posterior
     unlinked = np.random.default_rng(0).normal(EXACT.mean, COVARIANCE.diagonal() ** 0.5, (1_000, 2))
     assert np.mean(joint_ranks(conditional, unlinked, np.random.default_rng(0)) < 0.9) < 0.86
 

@@ -37,7 +37,8 @@ def test_whole_numbers_with_gaps_get_their_chances():
 
 @pytest.mark.parametrize("progress", [True, False])
 def test_its_fitting_follows_progress(estimate, progress, capsys):
-    assert replace(estimate, _record=replace(estimate._record, progress=progress)).estimator
+    source = replace(estimate._result.source, progress=progress)
+    assert replace(estimate, _result=estimate._result._replace(source=source)).estimator
     assert ("Fitting" in capsys.readouterr().err) == progress
 
 

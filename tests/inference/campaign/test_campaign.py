@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,7 @@ def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
     seed, draws = root_seed(0, "test"), MODEL.sample_prior(2000, random_state=0)
     campaign = Campaign(
         bank,
-        Learning(MODEL, bank, candidates, draws, seed),
+        Learning(MODEL, replace(bank, _candidates=tuple(candidates)), draws, seed),
         Total(1000, 50, 0, False, MODEL.names),
         seed,
         partial(Rounds, method="local", prior_draws=draws, prior_sd=draws.std(axis=0)),

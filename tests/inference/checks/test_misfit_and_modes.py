@@ -31,7 +31,6 @@ def test_p_values_are_uniform(ma2):
     assert 0.47 < np.mean(p_values < 0.5) < 0.53
 
 
-@pytest.mark.filterwarnings("ignore:These joint draws are blurred")
 def test_several_modes_are_reported_and_sampled():
     model = fm.Model(
         lambda theta, rng: rng.normal([theta[0] ** 2, theta[1]], 0.2), {"a": (-3, 3), "b": (-3, 3)}

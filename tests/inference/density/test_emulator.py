@@ -11,7 +11,7 @@ DATA = np.random.default_rng(0).gamma(2, 1, 80)
 
 
 def first_factor(estimate):
-    return estimate._conditional.target.likelihood.factors[0]
+    return estimate._result.posterior.target.likelihood.factors[0]
 
 
 def test_an_emulator_is_saved_and_one_with_a_false_peak_is_never_used(

@@ -115,7 +115,6 @@ def test_decentring_frees_groups_from_their_parents_however_much_data_each_has()
     assert np.sqrt(np.square(moved[:, 2:] - exact).mean(axis=0)).max() < 0.15
 
 
-@pytest.mark.filterwarnings("ignore:These joint draws")
 @pytest.mark.parametrize("method", ["fit", "local", "density"])
 def test_bounds_that_move_are_kept_and_shape_the_posterior(method, tmp_path):
     model, data = fm.Model(noisy, {"top": (0, 4), "x": lambda top: (0, top)}), [1.5, 2.0]

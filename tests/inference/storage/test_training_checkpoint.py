@@ -74,7 +74,7 @@ def test_stored_work_keeps_its_meaning(tmp_path, monkeypatch, name, change):
     assert n_simulated < 20
     assert resumed.estimator.statistics == whole.estimator.statistics
     assert resumed.mean == pytest.approx(whole.mean, abs=0.1 * whole.sd.min())
-    located = [each._conditional.location for each in (resumed, whole)]
+    located = [each._result.posterior.location for each in (resumed, whole)]
     assert located[0].tobytes() == located[1].tobytes()
 
 

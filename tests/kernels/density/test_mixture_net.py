@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from fastmeta._inference.density.net import Head, MixtureNet, schedule
+from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.training import Duration, Trainee, schedule, train_nets
 from fastmeta._kernels.density import mixture_net, perceptron
 from fastmeta._kernels.density.dense import BATCH, HIDDEN
 from fastmeta._kernels.density.mixture_head import (
@@ -142,6 +143,8 @@ def test_training_finds_two_branches():
     x = rng.uniform(1, 2, (4_000, 1))
     y = rng.normal(rng.choice([-1, 1], x.shape) * x, 0.1)
     net, inputs = MixtureNet.start(Head(4, 1, True), 1, rng), 3 * x - 4.5
-    _, scores = net.trained(inputs, y, np.arange(1_000), 500, rng, np.zeros(1, bool))
+    [(_, scores)] = train_nets(
+        [Trainee(net, inputs, y, np.arange(1_000), rng)], Duration(0, 500, 500)
+    )
     exact = np.log(stats.norm.pdf(np.abs(y), x, 0.1) / 2 * np.sqrt(2 * np.pi))[:1_000]
     assert scores.mean() == pytest.approx(exact.mean(), abs=0.03)

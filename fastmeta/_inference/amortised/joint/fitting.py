@@ -1,99 +1,167 @@
-"""Fitting ``method="density"``: a regression, the frames that it suggests, and their nets."""
+"""Learning the joint posterior: nets in several frames compete on held-out simulations."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import SeedSequence
+from numpy.random import Generator, SeedSequence
 
-from fastmeta._inference.amortised.calibration import (
-    HELD_OUT_WANTED,
-    Calibrated,
-    lenient,
-    study_errors,
-)
-from fastmeta._inference.amortised.cross_fitting import count_folds, cross_fit
-from fastmeta._inference.amortised.joint.frame import Frame, continuous
-from fastmeta._inference.amortised.joint.mixture import MixturePosterior
-from fastmeta._inference.amortised.joint.net_contest import contest, count_held_out
-from fastmeta._inference.amortised.regression.location import LocalLocation, Plan
+from fastmeta._inference.amortised.joint.frame import Examples, Frame, continuous
+from fastmeta._inference.amortised.joint.mixture import JointNets
+from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
+from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.amortised.settings import FitSettings
-from fastmeta._inference.model.gaps import close_up
-from fastmeta._inference.model.support import Support
+from fastmeta._inference.density.net import Head, MixtureNet
+from fastmeta._inference.density.training import Duration, Trainee, train_nets
 from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.simulate.simulations import Simulations
 from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import stream
+from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_GAIN_FOR_CELLS = 1.0  # In nats of error for each parameter, over a linear guide.
-_WIDENINGS = 1.025 ** np.r_[-6:8, 8:50:3]
-_ROWS_FOR_ERRORS = 1000
+THOROUGH = Duration(40, 600, 40_000)
+QUICK = Duration(24, 400, 6_000)  # For the first draws of an estimator, which a user waits for.
+# At these numbers of parameters. Each component has an output for every pair of them.
+_COMPONENTS = (5, 10, 20, 40), (12, 4, 2, 1)
+_MAX_COUPLED = 40  # Among more parameters the frame's whitener gives the only correlations.
+_MORE_DECAY, _LESS_DECAY = 4.0, 0.4  # Times the usual.
+_OVERFIT = 0.02  # The lead of training rows over held-out ones, in nats for each parameter.
+_LEAST_INPUTS_TO_SCREEN = 20
+_ROWS_PER_INPUT = 20  # With fewer, an anchored net sees only the estimates.
+_WIDENINGS = 1.025 ** np.r_[-6:8, 8:50:3]  # From 0.86 to 3.2, and finest near 1.
 
 
-def fit_density(
-    simulations: Simulations, settings: FitSettings, seed: SeedSequence, progress: bool | None
-) -> Calibrated:
-    """Fit to simulations that are all in memory, in random order."""
-    n, support, rng = len(simulations.theta), settings.support, stream(seed, "blur")
-    statistics, n_folds = simulations.statistics, count_folds(n, HELD_OUT_WANTED)
-    with one_blas_thread(), progress_bar(n_folds + 2, "Fitting", progress, "fit") as bar:
-        theta = continuous(simulations.theta, support, rng)
-        warp = settings.warp(theta)
-        warped = warp(theta)
-        regression, prediction = cross_fit(statistics, warped, settings, n_folds, seed, bar.update)
-        scores = regression.scores.clipped(statistics)
-        frames = _frames(
-            scores, warped, prediction.location, settings.plan(statistics), warp, support, rng
-        )
-        frame, nets = contest(frames, scores, warped, seed, bar.update)
-        posterior = MixturePosterior(lenient(regression, settings), warp, frame, nets)
-        held_out, tried = simulations[: count_held_out(n)], simulations[: len(prediction.location)]
-        posterior = widened_to_fit([posterior], held_out, warped[: len(held_out.theta)])
-        # The regression has more held-out errors, which give the shape of the curve over lengths.
-        misses = _unwarped(prediction.location, warp, support) - tried.theta
-        some = held_out[:_ROWS_FOR_ERRORS]
-        own = posterior.condition(some.statistics, support)[0].mean - some.theta
-        misses *= np.linalg.norm(own, axis=0) / (
-            np.linalg.norm(misses[: len(own)], axis=0) + 1e-300
-        )
-        found = study_errors(regression, settings, tried, warped[: len(misses)], prediction, misses)
-        return Calibrated(posterior, *found)
+class _Contender(NamedTuple):
+    frame: Frame
+    net: MixtureNet
+    scores: Array  # The log densities of the held-out rows.
+    overfits: bool
 
 
-def widened_to_fit(
-    posteriors: list[MixturePosterior], held_out: Simulations, warped: Array
-) -> MixturePosterior:
-    """Pick among posteriors with one frame, and scale their spread, to suit held-out parameters."""
-    anchor = posteriors[0].frame(posteriors[0].regression.scores.clipped(held_out.statistics))
+def count_held_out(n: int) -> int:
+    """Return how many of the first simulations no net learns from."""
+    return min(max(n // 8, min(n // 4, 400)), 10_000)
+
+
+def weight_decay(n: int) -> float:
+    """Return the decay for n simulations. It acts as a prior, which more of them outweigh."""
+    return min(1000 / n, 0.4)
+
+
+def fit_joint(
+    simulations: Simulations,
+    regression: Regression,
+    warp: Warp,
+    settings: FitSettings,
+    duration: Duration,
+    seed: SeedSequence,
+    progress: bool | None,
+) -> JointNets:
+    """Train a net in each frame, and then two that may improve on the best.
+
+    The simulations are in random order. ``warp`` is the regression's.
+    """
+    rng, statistics, support = stream(seed, "blur"), simulations.statistics, settings.support
+    theta = continuous(simulations.theta, support, rng)
+    is_linear = isinstance(regression.location, LinearLocation)
+    warp = warp if is_linear else settings.warp(theta)
+    n_held = count_held_out(len(theta))
+    with one_blas_thread(), progress_bar(2, "Learning the joint posterior", progress, "fit") as bar:
+        examples = Examples(statistics, regression.scores.clipped(statistics), warp, warp(theta))
+        frames = _frames(examples.take(slice(n_held, None)), regression, settings, rng)
+        k = round(np.interp(support.free.sum(), *_COMPONENTS))
+        first = _train([(frame, k, 1.0) for frame in frames], examples, duration, child(seed, 1))
+        best = max(first, key=lambda each: each.scores.mean())
+        bar.update()
+        second = _train(_variants(best), examples, duration, child(seed, 2))
+        joint = JointNets(warp, *_best_mixture([best, *second]))
+        return widened_to_fit([joint], examples.take(slice(n_held)))
+
+
+def widened_to_fit(joints: list[JointNets], held_out: Examples) -> JointNets:
+    """Pick among nets with one frame, and scale their spread, to suit held-out parameters."""
+    anchor = joints[0].frame(held_out.statistics, held_out.scores)
     options = (
         replace(each, nets=tuple(net.widened(anchor.inputs.shape[1], factor) for net in each.nets))
-        for each in posteriors
+        for each in joints
         for factor in _WIDENINGS
     )
-    return max(options, key=lambda option: option.log_density(anchor, warped).mean())
-
-
-def _unwarped(location: Array, warp: Warp, support: Support) -> Array:
-    return support.clip(close_up(warp.inverse(location), support.closings, undo=True), whole=False)
+    return max(options, key=lambda option: option.log_density(anchor, held_out.warped).mean())
 
 
 def _frames(
-    scores: Array,
-    warped: Array,
-    local: Array,
-    plan: Plan,
-    warp: Warp,
-    support: Support,
-    rng: np.random.Generator,
+    examples: Examples, regression: Regression, settings: FitSettings, rng: Generator
 ) -> list[Frame]:
-    """List the frames to try. ``local`` is the local regression's estimate for the first rows."""
-    n_held = count_held_out(len(scores))
-    own = scores[n_held:], warped[n_held:]
-    linear, estimate = LocalLocation.fit(*own, plan._replace(products=("none",)), rng)
-    options = [(linear, False), (linear, True)]
-    errors = own[1] - estimate, warped[: len(local)] - local
-    before, after = (np.log(np.median(np.abs(each), axis=0) + 1e-300).mean() for each in errors)
-    if before - after > _GAIN_FOR_CELLS:
-        options.append((LocalLocation.fit(*own, plan, rng)[0], True))
-    return [Frame.fit(*option, *own, warp, support) for option in options]
+    """List the frames to try: free, or anchored on a linear or a local regression."""
+    (n, d), support = examples.scores.shape, settings.support
+    conditions = np.isin(range(d), regression.conditions)
+    if isinstance(regression.location, LinearLocation):
+        # The paper's posterior is a spread around its own estimate, which must not be improved on.
+        return [Frame.fit(regression.location, True, examples, support, conditions)]
+    plan, everything = settings.plan(examples.statistics), np.ones(d, bool)
+    linear, local = (
+        LocalLocation.fit(examples.scores, examples.warped, own, rng)[0]
+        for own in (plan._replace(products=("none",)), plan)
+    )
+    shown = everything if n >= _ROWS_PER_INPUT * d else conditions
+    options = (linear, False, everything), (linear, True, shown), (local, True, shown)
+    return [Frame.fit(guide, anchored, examples, support, own) for guide, anchored, own in options]
+
+
+def _train(
+    designs: list[tuple[Frame, int | MixtureNet, float]],
+    examples: Examples,
+    duration: Duration,
+    seed: SeedSequence,
+) -> list[_Contender]:
+    """Train each design: a frame, a number of components or a net to go on from, and a decay."""
+    n, trainees, contenders = len(examples.scores), [], []
+    held_out = np.arange(count_held_out(n))
+    for index, (frame, start, decay) in enumerate(designs):
+        anchor, rng = frame(examples.statistics, examples.scores), stream(seed, index)
+        if isinstance(start, int):
+            start = _untrained(frame, start, rng)
+        targets = frame.targets(anchor, examples.warped)
+        trainees.append(
+            Trainee(start, anchor.inputs, targets, held_out, rng, decay * weight_decay(n))
+        )
+    results = train_nets(trainees, duration)
+    for (frame, *_), trainee, (net, scores) in zip(designs, trainees, results, strict=True):
+        # The untrained net takes out most of the noise in the comparison of the two sets of rows.
+        some = trainee.inputs[: 5 * len(held_out)], trainee.targets[: 5 * len(held_out)]
+        gains = net(*some) - _untrained(frame, 1, trainee.rng)(*some)
+        overfits = gains[len(held_out) :].mean() - gains[held_out].mean() > _OVERFIT * net.head.d
+        contenders.append(_Contender(frame, net, scores + frame.log_slope, overfits))
+    return contenders
+
+
+def _untrained(frame: Frame, n_components: int, rng: Generator) -> MixtureNet:
+    q = len(frame.whitener)
+    head = Head(n_components, q, q <= _MAX_COUPLED, frame.is_cut)
+    return MixtureNet.start(head, len(frame.centre), rng)
+
+
+def _variants(best: _Contender) -> list[tuple[Frame, int | MixtureNet, float]]:
+    """Propose two designs that may do better. Held-out rows still decide."""
+    frame, k = best.frame, best.net.head.n_components
+    attention = best.net.attention(len(frame.centre))
+    # Where most inputs are noise, their weights are alike, and the useful ones stand out.
+    if len(attention) >= _LEAST_INPUTS_TO_SCREEN and attention.max() > 3 * np.median(attention):
+        frame = frame.showing(attention > 1.5 * np.median(attention))
+        return [(frame, k, 1.0), (frame, k, _MORE_DECAY if best.overfits else _LESS_DECAY)]
+    if best.overfits:
+        return [(frame, k, _MORE_DECAY), (frame, max(k // 4, 1), _MORE_DECAY)]
+    return [(frame, best.net, 1.0), (frame, k, _LESS_DECAY)]
+
+
+def _best_mixture(contenders: list[_Contender]) -> tuple[Frame, tuple[MixtureNet, ...]]:
+    """Mix the best net with those of its frame that raise its held-out score."""
+    best, *others = sorted(contenders, key=lambda each: -each.scores.mean())
+    nets, total = [best.net], best.scores
+    for other in others:
+        joined = np.logaddexp(total, other.scores)
+        helps = joined.mean() - np.log(len(nets) + 1) > total.mean() - np.log(len(nets))
+        if helps and other.frame is best.frame:
+            nets, total = [*nets, other.net], joined
+    return best.frame, tuple(nets)

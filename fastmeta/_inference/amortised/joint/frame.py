@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.amortised.regression.location import LocalLocation
+from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
 from fastmeta._inference.model.gaps import close_up
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
@@ -14,7 +14,6 @@ from fastmeta._typing import Array
 # Whole numbers are blurred by this sd, so little that a certain one leaks into no neighbour.
 BLUR = 0.16
 _WILDEST_INPUT, _WILDEST_ERROR = 8.0, 6.0  # In sds.
-_ROWS_PER_INPUT = 20
 
 
 def continuous(theta: Array, support: Support, rng: np.random.Generator | None = None) -> Array:
@@ -23,6 +22,19 @@ def continuous(theta: Array, support: Support, rng: np.random.Generator | None =
     if rng is None or not support.discrete.any():
         return theta
     return theta + support.discrete * rng.normal(0, BLUR, theta.shape).clip(-0.49, 0.49)
+
+
+class Examples(NamedTuple):
+    """Simulations as the nets learn from them."""
+
+    statistics: Array  # (n, d)
+    scores: Array  # (n, d)
+    warp: Warp
+    warped: Array  # (n, p)
+
+    def take(self, rows: slice) -> "Examples":
+        """Select rows."""
+        return Examples(self.statistics[rows], self.scores[rows], self.warp, self.warped[rows])
 
 
 class Anchor(NamedTuple):
@@ -44,7 +56,7 @@ class Frame:
     rough, the net must take that roughness out again.
     """
 
-    guide: LocalLocation
+    guide: LocalLocation | LinearLocation
     anchored: bool
     shown: Array  # (d + p,): it marks the m inputs, among the scores and the guide's estimates
     centre: Array  # (m,)
@@ -56,27 +68,28 @@ class Frame:
     @classmethod
     def fit(
         cls,
-        guide: LocalLocation,
+        guide: LocalLocation | LinearLocation,
         anchored: bool,
-        scores: Array,
-        warped: Array,
-        warp: Warp,
+        examples: Examples,
         support: Support,
+        shown_scores: Array,
     ) -> "Frame":
-        """Standardise ``(n, d)`` scores and ``(n, p)`` warped parameters."""
-        estimate, free = guide(scores, scores), support.free
-        too_many = anchored and len(scores) < _ROWS_PER_INPUT * scores.shape[1]
-        shown = np.r_[np.full(scores.shape[1], not too_many), np.ones(len(free), bool)]
-        clues = np.hstack([scores, estimate])[:, shown]
+        """Standardise the inputs and the targets. The nets see the scores that are marked."""
+        statistics, scores, warp, warped = examples
+        estimate, free = guide(statistics, scores), support.free
+        shown = np.r_[shown_scores, np.ones(len(free), bool)]
+        inputs = np.hstack([scores, estimate])[:, shown]
         box = warp(continuous(support.bounds, support) + np.outer([-0.5, 0.5], support.discrete))
         errors = (warped - anchored * estimate)[:, free]
         reach = _WILDEST_ERROR * np.quantile(np.abs(errors), 0.7, axis=0)
         errors = errors.clip(-reach, reach)
         products = errors.T @ errors / len(errors)
         factor = np.linalg.cholesky(products + np.diag(1e-10 * products.diagonal() + 1e-20))
-        # A clue that hardly varies is noise, which standardising would only magnify.
-        spread, whitener = np.maximum(clues.std(axis=0), 0.3), np.tril(np.linalg.inv(factor))
-        return cls(guide, anchored, shown, clues.mean(axis=0), spread, free, box[:, free], whitener)
+        # An input that hardly varies is noise, which standardising would only magnify.
+        spread, whitener = np.maximum(inputs.std(axis=0), 0.3), np.tril(np.linalg.inv(factor))
+        return cls(
+            guide, anchored, shown, inputs.mean(axis=0), spread, free, box[:, free], whitener
+        )
 
     def showing(self, kept: Array) -> "Frame":
         """Keep only the inputs that are marked, of the m."""
@@ -94,9 +107,9 @@ class Frame:
         """What a net's log density lacks of being that of the warped parameters."""
         return float(np.log(self.whitener.diagonal() / np.sqrt(2 * np.pi)).sum())
 
-    def __call__(self, scores: Array) -> Anchor:
-        """Place data sets by their ``(n, d)`` scores."""
-        estimate = self.guide(scores, scores)
+    def __call__(self, statistics: Array, scores: Array) -> Anchor:
+        """Place data sets by their ``(n, d)`` statistics, and the scores of those."""
+        estimate = self.guide(statistics, scores)
         inputs = (np.hstack([scores, estimate])[:, self.shown] - self.centre) / self.spread
         inputs = np.ascontiguousarray(inputs.clip(-_WILDEST_INPUT, _WILDEST_INPUT), np.float32)
         return Anchor(inputs, np.ascontiguousarray(self.anchored * estimate[:, self.free]))

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmeta._inference.amortised.calibration import Calibrated
-from fastmeta._inference.amortised.joint.fitting import widened_to_fit
-from fastmeta._inference.amortised.joint.frame import Frame, continuous
-from fastmeta._inference.amortised.joint.mixture import MixturePosterior
-from fastmeta._inference.amortised.joint.net_contest import count_held_out, weight_decay
+from fastmeta._inference.amortised.joint.fitting import count_held_out, weight_decay, widened_to_fit
+from fastmeta._inference.amortised.joint.frame import Examples, Frame, continuous
+from fastmeta._inference.amortised.joint.mixture import JointNets
 from fastmeta._inference.amortised.stream_tasks import TASK_SIMULATIONS, Stream
-from fastmeta._inference.density.net import Trainer, schedule
+from fastmeta._inference.density.training import Trainer, schedule
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.simulate.simulations import Simulations
@@ -22,17 +20,16 @@ from fastmeta._runs.threads import iterate_blocks
 from fastmeta._typing import Array
 
 _WANTED_STEPS, _MAX_EPOCHS = 60_000, 8
-_SHARE_OF_THE_RATE = 0.3
+_SHARE_OF_THE_RATE = 0.3  # The nets are trained already, and a full rate would undo that.
 
 
 def stream_density(
-    first: Simulations, more: Stream, begun: Calibrated, support: Support
-) -> tuple[Calibrated, int]:
+    first: Simulations, more: Stream, joint: JointNets, to_scores: Scores, support: Support
+) -> tuple[JointNets, int]:
     """Improve a fit to the first sample. Also return how many of the further simulations failed."""
-    posterior, n_held = begun.posterior, count_held_out(len(first.theta))
-    assert isinstance(posterior, MixturePosterior)
+    n_held = count_held_out(len(first.theta))
     # Workers need no more than this, and no constraint.
-    parts = posterior.regression.scores, posterior.frame, posterior.warp
+    parts = to_scores, joint.frame, joint.warp
     reduce = functools.partial(_examples, *parts, replace(support, constraint=None))
     rng, old = stream(more.seed, "blur"), first[n_held:]
     n_old, n_all = len(old.theta), len(old.theta) + more.n
@@ -41,7 +38,7 @@ def stream_density(
         for table in reduce(old.theta, old.statistics, rng)
     ]
     n_steps = int(np.clip(_WANTED_STEPS * BATCH / n_all, 1, _MAX_EPOCHS) * n_all / BATCH)
-    trainers = [Trainer.of(net, weight_decay(n_all)) for net in posterior.nets]
+    trainers = [Trainer.of(net, weight_decay(n_all)) for net in joint.nets]
 
     def absorb(index: int, new: tuple[Array, Array]) -> None:
         ends = (min(i * TASK_SIMULATIONS, more.n) * n_steps // more.n for i in (index, index + 1))
@@ -62,11 +59,12 @@ def stream_density(
 
     n_failed = more.run(reduce, absorb, {f"net {i}": each.state for i, each in enumerate(trainers)})
     held_out = first[:n_held]
-    warped = posterior.warp(continuous(held_out.theta, support, rng))
-    trained = replace(posterior, nets=tuple(trainer.net for trainer in trainers))
-    return begun._replace(
-        posterior=widened_to_fit([posterior, trained], held_out, warped)
-    ), n_failed
+    warped = joint.warp(continuous(held_out.theta, support, rng))
+    tests = Examples(
+        held_out.statistics, to_scores.clipped(held_out.statistics), joint.warp, warped
+    )
+    trained = replace(joint, nets=tuple(trainer.net for trainer in trainers))
+    return widened_to_fit([joint, trained], tests), n_failed
 
 
 def _examples(
@@ -78,5 +76,5 @@ def _examples(
     statistics: Array,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    anchor = frame(to_scores.clipped(statistics))
+    anchor = frame(statistics, to_scores.clipped(statistics))
     return anchor.inputs, frame.targets(anchor, warp(continuous(theta, support, rng)))

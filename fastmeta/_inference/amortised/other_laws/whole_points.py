@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastmeta._inference.amortised.cross_fitting import fold_edges
-from fastmeta._inference.amortised.joint.net_contest import count_held_out
+from fastmeta._inference.amortised.joint.fitting import count_held_out
 from fastmeta._typing import Array
 
 

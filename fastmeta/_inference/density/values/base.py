@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.values.autoregression import (
     MAX_CLASSES,
 )

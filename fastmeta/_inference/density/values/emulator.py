@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.density.values.surface import Terms
 from fastmeta._typing import Array

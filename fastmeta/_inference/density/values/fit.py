@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.values.base import Roles, fit_base
 from fastmeta._inference.density.values.encoding import Channel, encode
 from fastmeta._inference.density.values.flattened import Flattened, distances_of

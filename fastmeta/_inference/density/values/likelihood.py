@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.net import single
 from fastmeta._inference.density.values.surface import Surface, Terms
 from fastmeta._kernels.density.values import Base, Sites, Values, log_likelihoods

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._typing import Array
 
 _ROWS_PER_TERM = 6

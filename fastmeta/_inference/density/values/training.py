@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.density.net import draw_layers, schedule
+from fastmeta._inference.density.net import draw_layers
+from fastmeta._inference.density.training import schedule
 from fastmeta._inference.density.values.likelihood import ValueDensity
 from fastmeta._kernels.density.dense import BATCH
 from fastmeta._kernels.density.logistic_head import N_COMPONENTS, N_OUTPUTS

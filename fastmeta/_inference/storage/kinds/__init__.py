@@ -12,6 +12,7 @@ from fastmeta._inference.storage.kinds import (
     simulate,
     summaries,
     values,
+    version2,
 )
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "simulate",
     "summaries",
     "values",
+    "version2",
 ]

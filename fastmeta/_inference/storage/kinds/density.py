@@ -4,7 +4,8 @@ import numpy as np
 
 from fastmeta._base.checks import as_count
 from fastmeta._inference.amortised.other_laws.thinned import Thinned
-from fastmeta._inference.density.likelihood import Features, Likelihood
+from fastmeta._inference.density.features import Features
+from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.net import Head, MixtureNet
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.prior_density import PriorDensity
@@ -34,17 +35,23 @@ def _thinned(stored: Stored, p: int) -> Thinned:
 
 
 @kind(
-    "features", fields("plain", "warp", "whitener", "categories", "islands", "magnifier"), Features
+    "features",
+    lambda own: {
+        **fields("plain", "warp", "whitener", "categories")(own),
+        "islands": own.mode_centres,
+        "magnifier": own.mode_whitener,
+    },
+    Features,
 )
 def _features(stored: Stored, q: int) -> Features:
     categories = stored.array("categories", None, 2, empty=True)
     stored.require(np.isin(categories[:, 0], range(q)).all(), "has categories out of range")
     warps = stored.part("plain", Warp, q), stored.part("warp", Warp, q)
-    islands, magnifier = (
+    centres, whitener = (
         stored.array("islands", None, q, empty=True),
         stored.array("magnifier", q, q),
     )
-    return Features(*warps, stored.array("whitener", q, q), categories, islands, magnifier)
+    return Features(*warps, stored.array("whitener", q, q), categories, centres, whitener)
 
 
 @kind("mixture net", lambda net: {**net.head._asdict(), "weights": net.weights}, MixtureNet)

@@ -7,7 +7,7 @@ import numpy as np
 from fastmeta._base.checks import as_count
 from fastmeta._inference.amortised.calibration import Calibrated
 from fastmeta._inference.amortised.error_curve import ErrorCurve
-from fastmeta._inference.amortised.joint.mixture import MixturePosterior
+from fastmeta._inference.amortised.quantiles import PosteriorMap
 from fastmeta._inference.amortised.regression.distances import NullDistances
 from fastmeta._inference.amortised.regression.layers import Design
 from fastmeta._inference.amortised.regression.location import LocalLocation
@@ -32,7 +32,7 @@ def _stream_plan(stored: Stored, p: int, d: int) -> StreamPlan:
 @kind("calibrated", fields("posterior", "null", "identifiability", "error_curve"), Calibrated)
 def _calibrated(stored: Stored, p: int, d: int) -> Calibrated:
     return Calibrated(
-        stored.part("posterior", MixturePosterior, p, d),
+        stored.part("posterior", PosteriorMap, p, d),
         stored.part("null", NullDistances),
         stored.part("identifiability", Identifiability, p, d),
         stored.part("error_curve", ErrorCurve, p),

@@ -1,17 +1,17 @@
 """Posteriors, and what held-out simulations showed. A posterior's reader is given p and d."""
 
+from typing import Any
+
 import numpy as np
 
-from fastmeta._inference.amortised.copula import Copula
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.error_shapes import NODES, Marginal
 from fastmeta._inference.amortised.joint.frame import Frame
-from fastmeta._inference.amortised.joint.mixture import MixturePosterior
-from fastmeta._inference.amortised.quantile_copula import Joint, OnDemand, QuantileCopula
+from fastmeta._inference.amortised.joint.mixture import JointNets
+from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap
 from fastmeta._inference.amortised.regression.gate import Gate
-from fastmeta._inference.amortised.regression.location import LocalLocation
+from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
-from fastmeta._inference.amortised.ridges import Ridges
 from fastmeta._inference.checks.identifiability import N_CARRIERS, Identifiability
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.net import MixtureNet
@@ -20,53 +20,44 @@ from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
-from fastmeta._inference.posterior.sampled import Sampled
+from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.posterior.sampler import Target
+from fastmeta._inference.storage.version2.copula_draws import CopulaJoint
 from fastmeta._runs.parts import Stored, fields, kind
 
 
 @kind(
-    "quantile copula",
-    lambda own: {**fields("regression", "warp", "marginals", "copula")(own), "joint": own.joint()},
-    QuantileCopula,
+    "posterior map",
+    lambda own: {**fields("regression", "warp", "marginals")(own), "joint": own.joint()},
+    PosteriorMap,
 )
-def _quantile_copula(stored: Stored, p: int, d: int) -> QuantileCopula:
-    marginals = tuple(part.read(Marginal) for part in stored.parts("marginals"))
-    stored.require(len(marginals) == p, "needs a marginal for each parameter")
+def _posterior_map(stored: Stored, p: int, d: int) -> PosteriorMap:
+    joint = stored.part("joint", JointNets | CopulaJoint, p, d)
+    return read_map(
+        stored,
+        p,
+        d,
+        joint,
+        has_marginals=bool(stored["marginals"]) or isinstance(joint, CopulaJoint),
+    )
+
+
+def read_map(stored: Stored, p: int, d: int, joint: Any, *, has_marginals: bool) -> PosteriorMap:
+    """Read what every kind of map has."""
+    marginals = tuple(x.read(Marginal) for x in stored.parts("marginals")) if has_marginals else ()
+    stored.require(len(marginals) == p * has_marginals, "needs a marginal for each parameter")
     regression, warp = stored.part("regression", Regression, p, d), stored.part("warp", Warp, p)
-    joint = stored.part("joint", Joint, p, d) if "joint" in stored.entry else Joint()
-    return QuantileCopula(
-        regression, warp, marginals, stored.part("copula", Copula, p), OnDemand(joint)
-    )
+    return PosteriorMap(regression, warp, marginals, OnDemand(joint))
 
 
-@kind("joint", fields("memory", "ridges", "blur"), Joint)
-def _joint(stored: Stored, p: int, d: int) -> Joint:
-    memory = stored.optional("memory")
-    stored.require(memory is None or 0 <= memory < 1, "has a memory out of range")
-    ridges = stored.part("ridges", Ridges, p, d) if stored["ridges"] else None
-    return Joint(None if memory is None else float(memory), ridges, float(stored.array("blur")))
-
-
-@kind("ridges", fields("across", "coef", "back", "variances"), Ridges)
-def _ridges(stored: Stored, p: int, d: int) -> Ridges:
-    variances = stored.array("variances", None)
-    stored.require(variances.min() > 1, "has variances out of range")
-    across, coef = (
-        stored.array("across", p, len(variances)),
-        stored.array("coef", 1 + d, len(variances)),
-    )
-    return Ridges(across, coef, stored.array("back", len(variances), p), variances)
-
-
-@kind("mixture posterior", fields("regression", "warp", "frame", "nets"), MixturePosterior)
-def _mixture(stored: Stored, p: int, d: int) -> MixturePosterior:
+@kind("joint nets", fields("warp", "frame", "nets"), JointNets)
+def read_nets(stored: Stored, p: int, d: int) -> JointNets:
+    """Read the nets for the joint posterior."""
     frame = stored.part("frame", Frame, p, d)
     form = len(frame.centre), len(frame.whitener), frame.is_cut
     nets = tuple(part.read(MixtureNet, *form) for part in stored.parts("nets"))
-    stored.require(nets and all(net.head.coupled for net in nets), "needs coupled nets")
-    regression, warp = stored.part("regression", Regression, p, d), stored.part("warp", Warp, p)
-    return MixturePosterior(regression, warp, frame, nets)
+    stored.require(len({net.head.coupled for net in nets}) == 1, "needs nets of one form")
+    return JointNets(stored.part("warp", Warp, p), frame, nets)
 
 
 @kind(
@@ -79,7 +70,7 @@ def _frame(stored: Stored, p: int, d: int) -> Frame:
     m, q = shown.sum(), free.sum()
     stored.require(m and q, "has no inputs or no targets")
     return Frame(
-        stored.part("guide", LocalLocation, p, d),
+        stored.part("guide", LocalLocation | LinearLocation, p, d),
         bool(stored["anchored"]),
         shown,
         stored.array("centre", m),
@@ -95,20 +86,6 @@ def _marginal(stored: Stored) -> Marginal:
     bounds, gate = stored.array("bounds", 2, finite=False), stored.part("gate", Gate, 3)
     table = stored.array("table", len(gate.units), len(NODES))
     return Marginal(bounds, gate, table, stored.array("multimodal", len(table), dtype=bool))
-
-
-@kind("copula", fields("gate", "ranks", "starts", "view"), Copula)
-def _copula(stored: Stored, p: int) -> Copula:
-    view = stored.optional("view", 2 * p, None)
-    gate = stored.part("gate", Gate, 2 * p if view is None else view.shape[1])
-    ranks = stored.array("ranks", None, p, dtype=np.int32)
-    starts = stored.array("starts", len(gate.units) + 1, dtype=np.int64)
-    counts = np.diff(starts)
-    spans = starts[0] == 0 and starts[-1] == len(ranks)
-    stored.require(spans and 0 < counts.min() <= counts.max() <= len(ranks), "is out of order")
-    inside = (ranks >= 0) & (ranks < np.repeat(counts, counts)[:, None])
-    stored.require(inside.all(), "has ranks out of range")
-    return Copula(gate, ranks, starts, view)
 
 
 @kind(
@@ -141,13 +118,13 @@ def _error_curve(stored: Stored, p: int) -> ErrorCurve:
         "reach": own.target.cloud,
         **fields("points", "cloud")(own),
     },
-    Sampled,
+    SampledPosterior,
 )
-def _sampled(stored: Stored, support: Support, prior: PriorDensity) -> Sampled:
+def _sampled(stored: Stored, support: Support, prior: PriorDensity) -> SampledPosterior:
     q = int(support.free.sum())
     likelihood, reach = (
         stored.part("likelihood", Likelihood | Pooled, q),
         stored.part("reach", Cloud, q),
     )
     target = Target(support, prior, likelihood, reach, float(stored.array("level")))
-    return Sampled(target, stored.array("points", None, q), stored.part("cloud", Cloud, q))
+    return SampledPosterior(target, stored.array("points", None, q), stored.part("cloud", Cloud, q))

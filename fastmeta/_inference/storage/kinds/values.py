@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.density.likelihood import Features
+from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.pooled import Factor, Pooled
 from fastmeta._inference.density.values.emulator import Emulator
 from fastmeta._inference.density.values.likelihood import ValueDensity, ValueLikelihood

@@ -7,16 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from fastmeta._inference.amortised.error_shapes import ROWS_PER_CELL
 from fastmeta._inference.amortised.regression.gate import Cells, Gate
 from fastmeta._typing import Array
 
-_MEMORIES = np.sqrt(1 - np.square([1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.12, 0.06]))
-_CELLS_TRIED, _ROWS_TRIED = 8, 128
-_LEAST_GAIN = 0.02  # In nats.
 # Tables of quantiles are too coarse for a thinner ridge than this, in variance. `Ridges` has those.
 _THINNEST = 0.003
-_PARAMETERS_FOR_A_VIEW, _MAX_DIRECTIONS = (6, 20), 6
 _PAIRS_PER_CHUNK = 1 << 20
 
 
@@ -38,22 +33,6 @@ class Copula:
     starts: Array  # (k + 1,)
     view: Array | None  # (2p, g): if given, the gate sees these combinations of the estimates
 
-    @classmethod
-    def fit(
-        cls, location: Array, log_scale: Array, errors: Array, rng: np.random.Generator
-    ) -> "Copula":
-        """Fit to ``(n, p)`` standardised errors."""
-        view = _view(np.hstack([location, log_scale]), errors)
-        places = _places(location, log_scale, view)
-        gate = Gate.fit(places, len(places) // ROWS_PER_CELL, rng)
-        rows, starts = gate.members(gate(places))
-        groups = [
-            g if len(g) >= 30 else errors[:ROWS_PER_CELL]
-            for g in np.split(errors[rows], starts[1:-1])
-        ]
-        ranks = [group.argsort(axis=0).argsort(axis=0).astype(np.int32) for group in groups]
-        return cls(gate, np.concatenate(ranks), np.cumsum([0, *map(len, groups)]), view)
-
     def cells(self, location: Array, log_scale: Array) -> Cells:
         """Place ``(n, p)`` estimates."""
         return self.gate(_places(location, log_scale, self.view))
@@ -72,15 +51,6 @@ class Copula:
         )
         correlations = _correlation(axes * np.maximum(spectra, _THINNEST)[:, None] @ axes.mT)
         return _Smooth(scores, correlations, np.linalg.cholesky(correlations))
-
-    def best_memory(self, rng: np.random.Generator) -> float:
-        """Choose the memory under which each of some stored rows is likeliest, given the others."""
-        counts, totals = np.diff(self.starts), np.zeros(len(_MEMORIES))
-        for cell in rng.choice(len(counts), _CELLS_TRIED, p=counts / counts.sum()):
-            white = self._whitened(cell, self._rows(cell), np.ones(self.ranks.shape[1], bool))[0]
-            tried = rng.choice(len(white), _ROWS_TRIED)
-            totals += [_log_kernels(white[tried], white, each, tried).mean() for each in _MEMORIES]
-        return float(_MEMORIES[(totals / _CELLS_TRIED + _LEAST_GAIN * (_MEMORIES == 0)).argmax()])
 
     def sample(self, cells: Cells, memory: float | None, rng: np.random.Generator) -> Array:
         """Draw p standard normal scores for each row of ``cells``.
@@ -127,29 +97,6 @@ def _places(location: Array, log_scale: Array, view: Array | None) -> Array:
     return places if view is None else np.einsum("nf,fg->ng", places, view, order="C")
 
 
-def _view(places: Array, errors: Array) -> Array | None:
-    """Find the few directions along which the correlations change, beyond chance.
-
-    Among many parameters, cells that were cut along all directions would be too coarse.
-    """
-    (n, p), (first, second) = errors.shape, np.triu_indices(errors.shape[1], 1)
-    if not _PARAMETERS_FOR_A_VIEW[0] <= p <= _PARAMETERS_FOR_A_VIEW[1]:
-        return None
-    reach = 3 * np.quantile(np.abs(errors[:2000]), 0.7, axis=0)
-    white = errors.clip(-reach, reach)
-    white, centred = white @ _whitener(white), places - places.mean(axis=0)
-    unit = _whitener(centred)
-    links = unit.T @ (centred.T @ (white[:, first] * white[:, second])) / np.sqrt(n)
-    directions, sizes, _ = np.linalg.svd(links, full_matrices=False)
-    kept = np.flatnonzero(sizes > 1.5 * np.sqrt(links.shape).sum())[:_MAX_DIRECTIONS]
-    return unit @ directions[:, kept] * (sizes[kept] / sizes[0]) if len(kept) > 1 else None
-
-
-def _whitener(centred: Array) -> Array:
-    spectrum, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    return axes / np.sqrt(np.maximum(spectrum, 1e-6 * spectrum[-1] + 1e-300))
-
-
 def _correlation(products: Array) -> Array:
     scale = np.sqrt(products.diagonal(0, -2, -1))
     return products / scale[..., None] / scale[..., None, :]
@@ -166,16 +113,14 @@ def _shrunk(own: Array, target: Array, counts: Array) -> Array:
     return target + kept[:, None, None] * (own - target)
 
 
-def _log_kernels(points: Array, centres: Array, memory: float, own: Array | None = None) -> Array:
-    """Average the kernels at white points. Each point may leave out its ``own`` centre."""
+def _log_kernels(points: Array, centres: Array, memory: float) -> Array:
+    """Average the kernels at white points."""
     squares, variance = np.square(points).sum(axis=1), 1 - memory**2
     out = -squares / (2 * variance) - points.shape[1] * np.log(variance) / 2
     step, pulls = max(1, _PAIRS_PER_CHUNK // len(centres)), memory / variance * centres
     costs = memory / 2 * (pulls * centres).sum(axis=1)
     for first in range(0, len(points) if memory else 0, step):
         logs = points[first : first + step] @ pulls.T - costs
-        if own is not None:
-            logs[np.arange(len(logs)), own[first : first + step]] = -np.inf
         top = logs.max(axis=1)
         logs -= top[:, None]
         out[first : first + step] += top + np.log(np.exp(logs.clip(min=-50), out=logs).mean(axis=1))

@@ -1,0 +1,28 @@
+"""What a density of summaries must offer, and the list of those that a round tries."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from numpy.random import SeedSequence
+
+from fastmeta._inference.density.of_summaries import Training, fit_mixture
+from fastmeta._inference.density.pooled import Factor
+from fastmeta._typing import Array
+
+
+class Density(Protocol):
+    """The density of a summary given θ, as learned from n simulations."""
+
+    @property
+    def likelihood(self) -> Factor:
+        """That of the observed data."""
+
+    def log_densities(self, rows: Array, at: Array) -> Array:
+        """Score the summaries of some simulations at the θ of as many others."""
+
+    def finished(self, seed: SeedSequence) -> Factor:
+        """Return the likelihood after any work that only the last round's winners deserve."""
+
+
+# Each takes ``(n, q)`` points, their ``(n, d)`` summaries less the observed one, and a `Training`.
+DENSITIES: dict[str, Callable[[Array, Array, Training], Density]] = {"mixture": fit_mixture}
