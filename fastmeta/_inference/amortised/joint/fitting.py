@@ -8,6 +8,7 @@ from numpy.random import Generator, SeedSequence
 
 from fastmeta._inference.amortised.joint.frame import Examples, Frame, continuous
 from fastmeta._inference.amortised.joint.mixture import JointNets
+from fastmeta._inference.amortised.joint.ridges import Ridges
 from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.amortised.settings import FitSettings
@@ -75,7 +76,11 @@ def fit_joint(
         best = max(first, key=lambda each: each.scores.mean())
         bar.update()
         second = _train(_variants(best), examples, duration, child(seed, 2))
-        joint = JointNets(warp, *_best_mixture([best, *second]))
+        frame, nets = _best_mixture([best, *second])
+        # Algorithm 2 may yet move a linear map's estimate, which the ridges would not follow.
+        may_stray = frame.is_cut and not is_linear
+        ridges = Ridges.fit(examples.scores, examples.warped[:, frame.free]) if may_stray else None
+        joint = JointNets(warp, frame, nets, ridges)
         return widened_to_fit([joint], examples.take(slice(n_held)))
 
 

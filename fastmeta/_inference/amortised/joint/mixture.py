@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, ndtr, ndtri, ndtri_exp
 
 from fastmeta._inference.amortised.joint.frame import BLUR, Anchor, Frame, continuous
+from fastmeta._inference.amortised.joint.ridges import Ridges
 from fastmeta._inference.amortised.regression.location import LinearLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.density.net import MixtureNet
@@ -19,8 +20,8 @@ from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._kernels.density.mixture_draws import TABLE_NODES, draw_mixtures
 from fastmeta._typing import Array
 
-_N_POINTS = 1024  # For a data set's mean, sd and intervals.
-_POINTS_IN_A_TAIL, _MAX_POINTS = 20, 1 << 16
+_N_POINTS = 1024  # For a data set's mean and sd.
+_MAX_POINTS = 1 << 16
 _VALUES_PER_CHUNK = 1 << 18
 _POINTS_PER_WHOLE_NUMBER = 16
 _LEAST_SHARE_ALLOWED = 0.02
@@ -34,11 +35,14 @@ class JointNets:
     warp: Warp
     frame: Frame
     nets: tuple[MixtureNet, ...]
+    ridges: Ridges | None = None
+    points_in_a_tail: int = 100  # They put the end of an interval within about 0.02 sd.
 
     def at(self, regression: Regression, statistics: Array, support: Support) -> "MixturePosterior":
         """Find the posteriors of ``(n, d)`` statistics, to which the regression gives scores."""
-        anchor = self.frame(statistics, regression.scores.clipped(statistics))
-        return MixturePosterior(self, support, anchor)
+        scores = regression.scores.clipped(statistics)
+        centres = self.ridges.centres(scores) if self.ridges else scores[:, :0]
+        return MixturePosterior(self, support, self.frame(statistics, scores), centres)
 
     def given(self, table: Any) -> "MixturePosterior":
         """Do the same for the data sets of a `QuantilePosterior`."""
@@ -61,6 +65,7 @@ class MixturePosterior(Posterior):
     joint: JointNets
     support: Support
     anchor: Anchor
+    centres: Array  # (n, k), of the ridges
     _n_values_for_modes = _N_POINTS
 
     def __len__(self) -> int:
@@ -68,7 +73,7 @@ class MixturePosterior(Posterior):
 
     def take(self, rows: Array | slice) -> "MixturePosterior":
         """Select data sets."""
-        return replace(self, anchor=self.anchor.take(rows))
+        return replace(self, anchor=self.anchor.take(rows), centres=self.centres[rows])
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Return ``(rows, n, p)`` joint draws, all inside the support."""
@@ -112,6 +117,8 @@ class MixturePosterior(Posterior):
             part[..., 0] = log_softmax(part[..., 0], axis=1)
         box, tables = np.ascontiguousarray(frame.box), _normal_tables()
         warped = draw_mixtures(np.hstack(parts), origins, box, frame.whitener, noise, tables)
+        if joint.ridges:
+            joint.ridges.restore(warped, self.centres, box, noise)
         points = joint.warp.of(frame.free).inverse(warped).reshape(-1, warped.shape[2])
         theta = support.parameters(points) if self._rejects or support.discrete.any() else points
         allowed = support.contains(theta) if self._rejects else np.ones(len(theta), bool)
@@ -119,7 +126,7 @@ class MixturePosterior(Posterior):
         return theta.reshape(*warped.shape[:2], len(support.low)), allowed.reshape(warped.shape[:2])
 
     def _equally_likely(self, tail: float = 0.5) -> Iterator[Array]:
-        wanted = 2 ** np.ceil(np.log2(_POINTS_IN_A_TAIL / max(tail, 1e-9)))
+        wanted = 2 ** np.ceil(np.log2(self.joint.points_in_a_tail / max(tail, 1e-9)))
         return (values for values, _ in self._even_draws(int(wanted.clip(_N_POINTS, _MAX_POINTS))))
 
     @functools.cached_property

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._base.checks import as_count
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.error_shapes import NODES, Marginal
 from fastmeta._inference.amortised.joint.frame import Frame
 from fastmeta._inference.amortised.joint.mixture import JointNets
+from fastmeta._inference.amortised.joint.ridges import Ridges
 from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap
 from fastmeta._inference.amortised.regression.gate import Gate
 from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
@@ -50,14 +52,23 @@ def read_map(stored: Stored, p: int, d: int, joint: Any, *, has_marginals: bool)
     return PosteriorMap(regression, warp, marginals, OnDemand(joint))
 
 
-@kind("joint nets", fields("warp", "frame", "nets"), JointNets)
+@kind("joint nets", fields("warp", "frame", "nets", "ridges", "points_in_a_tail"), JointNets)
 def read_nets(stored: Stored, p: int, d: int) -> JointNets:
     """Read the nets for the joint posterior."""
     frame = stored.part("frame", Frame, p, d)
     form = len(frame.centre), len(frame.whitener), frame.is_cut
     nets = tuple(part.read(MixtureNet, *form) for part in stored.parts("nets"))
     stored.require(len({net.head.coupled for net in nets}) == 1, "needs nets of one form")
-    return JointNets(stored.part("warp", Warp, p), frame, nets)
+    ridges = stored.part("ridges", Ridges, form[1], d) if stored.entry.get("ridges") else None
+    n_points = as_count(stored.entry.get("points_in_a_tail", 20), "points_in_a_tail")
+    return JointNets(stored.part("warp", Warp, p), frame, nets, ridges, n_points)
+
+
+@kind("normal ridges", fields("across", "coef"), Ridges)
+def _ridges(stored: Stored, q: int, d: int) -> Ridges:
+    across = stored.array("across", q, None)
+    stored.require(across.shape[1] <= q and across.any(axis=0).all(), "has impossible directions")
+    return Ridges(across, stored.array("coef", 1 + d, across.shape[1]))
 
 
 @kind(

@@ -6,7 +6,7 @@ from fastmeta._inference.amortised.quantiles import PosteriorMap
 from fastmeta._inference.amortised.regression.gate import Gate
 from fastmeta._inference.storage.kinds.posterior import read_map, read_nets
 from fastmeta._inference.storage.version2.copula import Copula
-from fastmeta._inference.storage.version2.copula_draws import CopulaJoint, Ridges
+from fastmeta._inference.storage.version2.copula_draws import CopulaJoint, KalmanRidges
 from fastmeta._runs.parts import Stored, fields, kind
 
 
@@ -28,22 +28,22 @@ def _saved_again(stored: Stored, p: int, d: int) -> CopulaJoint:
 
 
 @kind("joint", fields())
-def _memory_and_ridges(stored: Stored, p: int, d: int) -> tuple[float | None, Ridges | None]:
+def _memory_and_ridges(stored: Stored, p: int, d: int) -> tuple[float | None, KalmanRidges | None]:
     memory = stored.optional("memory")
     stored.require(memory is None or 0 <= memory < 1, "has a memory out of range")
-    ridges = stored.part("ridges", Ridges, p, d) if stored["ridges"] else None
+    ridges = stored.part("ridges", KalmanRidges, p, d) if stored["ridges"] else None
     return None if memory is None else float(memory), ridges
 
 
-@kind("ridges", fields("across", "coef", "back", "variances"), Ridges)
-def _ridges(stored: Stored, p: int, d: int) -> Ridges:
+@kind("ridges", fields("across", "coef", "back", "variances"), KalmanRidges)
+def _ridges(stored: Stored, p: int, d: int) -> KalmanRidges:
     variances = stored.array("variances", None)
     stored.require(variances.min() > 1, "has variances out of range")
     across, coef = (
         stored.array("across", p, len(variances)),
         stored.array("coef", 1 + d, len(variances)),
     )
-    return Ridges(across, coef, stored.array("back", len(variances), p), variances)
+    return KalmanRidges(across, coef, stored.array("back", len(variances), p), variances)
 
 
 @kind("copula", fields("gate", "ranks", "starts", "view"), Copula)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastmeta._inference.amortised.error_shapes import Marginal
+from fastmeta._inference.amortised.joint.ridges import Ridges
 from fastmeta._inference.amortised.quantiles import QuantilePosterior
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.storage.version2.copula import Copula
@@ -29,17 +30,11 @@ _FAR = 1e6  # In normal scores.
 
 
 @dataclass(frozen=True)
-class Ridges:
-    """k combinations of the warped parameters, whose linear estimates have errors of unit sd."""
+class KalmanRidges(Ridges):
+    """Ridges to which every draw is moved part of the way."""
 
-    across: Array  # (p, k): the combinations
-    coef: Array  # (1 + d, k): their estimates, from a constant and the scores
-    back: Array  # (k, p): how the parameters move with each
-    variances: Array  # (k,): of the copula's draws around those estimates, all over 1
-
-    def centres(self, scores: Array) -> Array:
-        """Estimate the combinations from ``(n, d)`` scores."""
-        return self.coef[0] + scores @ self.coef[1:]
+    back: Array  # (k, p): how the parameters move with each combination
+    variances: Array  # (k,): of the copula's draws around the centres, all over 1
 
     def sharpen(self, draws: Array, centres: Array, rng: np.random.Generator) -> Array:
         """Move ``(n, p)`` warped draws, so that each combination has unit variance."""
@@ -66,7 +61,7 @@ class CopulaJoint:
 
     copula: Copula
     memory: float | None  # Version 1 has none.
-    ridges: Ridges | None
+    ridges: KalmanRidges | None
 
     def given(self, table: QuantilePosterior) -> "CopulaPosterior":
         """Join the marginals of some data sets."""
