@@ -9,6 +9,9 @@ from fastmeta._inference.density.transforms import transform
 from fastmeta._inference.summaries.compression import compress, distinct
 from fastmeta._typing import Array
 
+_MARGIN = 0.1  # Of a statistic's simulated range. Data further out than this are not reproduced.
+_SAME_ORDER = 1e-3  # Predictions whose ranks correlate within this of 1 differ by their jitter.
+
 
 class Near(NamedTuple):
     """The successful simulations that a round learns from, and the observed data."""
@@ -43,7 +46,9 @@ class Near(NamedTuple):
         Those show a misfit, and a regression would carry it into θ.
         """
         low, high = self.values.min(axis=0), self.values.max(axis=0)
-        return self.columns(np.abs(self.observed - (low + high) / 2) <= 0.6 * (high - low))
+        return self.columns(
+            np.abs(self.observed - (low + high) / 2) <= (0.5 + _MARGIN) * (high - low)
+        )
 
     def whole(self, rng: np.random.Generator) -> Array:
         """Return the statistics to model, less the observed ones, without those that repeat."""
@@ -56,4 +61,4 @@ class Near(NamedTuple):
         warped, values = self.features.warp(self.points), self.rescaled(rng, spread_ties=False)
         found = compress(values, warped @ self.features.whitener, warped, rng, curved)
         compressed = self._replace(values=found, observed=np.zeros(found.shape[1]))
-        return compressed.columns(distinct(found, 1e-3)).rescaled(rng)
+        return compressed.columns(distinct(found, _SAME_ORDER)).rescaled(rng)

@@ -1,4 +1,7 @@
-"""Normal scores, which tame heavy-tailed statistics before any regression."""
+"""Normal scores, which keep a heavy-tailed statistic from ruling a regression.
+
+Each statistic goes through its quantiles to a standard normal, by straight lines between knots.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -9,11 +12,11 @@ from scipy.special import ndtr, ndtri
 from fastmeta._kernels.regression.scores import interpolate_scores
 from fastmeta._typing import Array
 
+# Checkpoints of `train` depend on all of these.
 _N_KNOTS = 32
-_MAX_ROWS = 50_000
-_MAX_SKEWNESS = 0.8
-_MAX_KURTOSIS = 3.3
-_INNER_KNOT, _STEEPEST = 5, 12
+_MAX_ROWS = 50_000  # A limit on the time spent sorting.
+_MAX_SKEWNESS, _MAX_KURTOSIS = 0.8, 3.3  # Of a statistic with light tails. A normal has 0 and 3.
+_INNER_KNOT, _STEEPEST = 5, 12  # A tail's power is measured from this knot on, up to this limit.
 _WIDE_RANGE = 1e10  # Past this, straight lines between knots would flatten whole decades.
 
 
@@ -31,8 +34,8 @@ class Scores:
         """Place the knots at quantiles of ``(n, d)`` simulated statistics."""
         columns = np.array(statistics[:_MAX_ROWS].T, order="C")
         columns.sort(axis=1)
-        widths, n = np.array([_width_to_bend(column) for column in columns]), columns.shape[1]
-        columns = _bent(columns.T, widths).T
+        widths, n = np.array([_asinh_width(column) for column in columns]), columns.shape[1]
+        columns = _through_asinh(columns.T, widths).T
         normal = np.linspace(-1, 1, _N_KNOTS) * ndtri(1 - 0.5 / n)
         knots = np.ascontiguousarray(columns[:, (ndtr(normal) * n).astype(int)])
         scores = np.empty_like(knots)
@@ -44,7 +47,7 @@ class Scores:
     def __call__(self, statistics: Array) -> Array:
         """Map ``(n, d)`` statistics. Values beyond the simulated range get scores beyond it."""
         return interpolate_scores(
-            _bent(statistics, self.widths), self.knots, self.scores, self.slopes
+            _through_asinh(statistics, self.widths), self.knots, self.scores, self.slopes
         )
 
     def clip(self, scores: Array, out: Array | None = None) -> Array:
@@ -62,7 +65,7 @@ class Scores:
 
         Past the simulated range each tail goes on as a power law, which errs on the heavy side.
         """
-        values, n = _bent(statistics, self.widths), min(n_fitted, _MAX_ROWS)
+        values, n = _through_asinh(statistics, self.widths), min(n_fitted, _MAX_ROWS)
         middle, chances = self.knots[:, _N_KNOTS // 2], np.ones(values.shape)
         drop = np.log(2 * n * ndtr(ndtri(0.5 / n) * (1 - 2 * _INNER_KNOT / (_N_KNOTS - 1))))
         for end, inner in (0, _INNER_KNOT), (-1, -1 - _INNER_KNOT):
@@ -86,7 +89,7 @@ class Scores:
         return self.clip(scores, scores)
 
 
-def _width_to_bend(ordered: Array) -> float:
+def _asinh_width(ordered: Array) -> float:
     """Return the size under which a statistic of many decades is noise, or 0 for any other."""
     if ordered[-1] < -ordered[0]:
         ordered = -ordered[::-1]
@@ -101,7 +104,7 @@ def _width_to_bend(ordered: Array) -> float:
     return float(max(noise, 1e-150 * sizes[-1]))
 
 
-def _bent(statistics: Array, widths: Array) -> Array:
+def _through_asinh(statistics: Array, widths: Array) -> Array:
     if not np.count_nonzero(widths):
         return statistics
     out, wide = statistics.copy(order="K"), widths > 0

@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, softmax
 
+from fastmeta._inference.density.columns import evidence_for
 from fastmeta._typing import Array
 
-GROUP = 20
-_POWERS = np.append(0.9 ** np.arange(8), 0.4 * 0.7 ** np.arange(24))
-_SHARE_OF_OUTLIERS = 0.01
+GROUP = 20  # The cost of a trial grows with this, and what it can resolve only with its logarithm.
+_POWERS = np.append(0.9 ** np.arange(8), 0.4 * 0.7 ** np.arange(24))  # From 1 down to 1e-4.
+_SHARE_OF_OUTLIERS = 0.01  # Of picks made at random, which bounds what one simulation can cost.
 _LEAST_MISTAKES = 5  # With fewer, one fluke would pick the power.
-_STEPS_OF_A_WEIGHT = 4
-_FALSE_BIAS = 0.01
+_STEPS_OF_A_SHARE = 4  # Unequal shares are tried in quarters.
+_FALSE_BIAS = 0.01  # The chance of finding a bias where there is none.
 _SOME_EVIDENCE, CLEARLY = 1.0, 2.0  # Gains, in standard errors.
 _PLAINLY_WORSE = 0.5  # Nats. Among very few tests, even such a gap may be within their noise.
 _UNSOUND = 0.25  # A likelihood that earns less trust has the wrong shape, and is no equal.
@@ -56,7 +57,8 @@ class Trial(NamedTuple):
 
     def own_first(self, table: Array) -> Array:
         """Arrange a ``(g, data, θ)`` table as the `rivals` are."""
-        steps = np.arange(size := self.groups.shape[1])
+        size = self.groups.shape[1]
+        steps = np.arange(size)
         return table[:, steps[:, None], (steps[:, None] + steps) % size][self.tested]
 
     def first(self, n_groups: int) -> "Trial":
@@ -66,9 +68,9 @@ class Trial(NamedTuple):
 
 def scores_of(table: Array) -> Array:
     """Score each simulation, given its ``(n, size)`` log likelihoods at the rivals."""
-    lags = np.maximum(table - table.max(axis=1, keepdims=True), -300)  # Underflow is slow.
-    own = lags[:, 0] - np.log(np.exp(lags).sum(axis=1))
-    return np.logaddexp(own, np.log(_SHARE_OF_OUTLIERS / table.shape[1]))
+    logs = np.maximum(table - table.max(axis=1, keepdims=True), -300)  # Underflow is slow.
+    of_truth = logs[:, 0] - np.log(np.exp(logs).sum(axis=1))
+    return np.logaddexp(of_truth, np.log(_SHARE_OF_OUTLIERS / table.shape[1]))
 
 
 def errors_of(table: Array, points: Array) -> tuple[Array, Array]:
@@ -86,20 +88,13 @@ def is_biased(table: Array, points: Array) -> bool:
     return bool(total @ np.linalg.pinv(squares) @ total > chdtri(len(total), _FALSE_BIAS))
 
 
-def evidence_for(gains: Array) -> float:
-    """Return the mean gain in standard errors."""
-    return float(gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-12))
-
-
 def earned_trust(table: Array) -> float:
     """Return the best power of one likelihood: 1, unless less does clearly better."""
     if np.count_nonzero(table.argmax(axis=1)) < _LEAST_MISTAKES:
         return 1.0
     scores = np.array([scores_of(power * table) for power in _POWERS])
-    best, least = (
-        scores.mean(axis=1).argmax(),
-        CLEARLY if len(table) < _FEW_TESTS else _SOME_EVIDENCE,
-    )
+    best = scores.mean(axis=1).argmax()
+    least = CLEARLY if len(table) < _FEW_TESTS else _SOME_EVIDENCE
     return float(_POWERS[best]) if evidence_for(scores[best] - scores[0]) > least else 1.0
 
 
@@ -120,8 +115,9 @@ def weigh(tables: list[Array]) -> tuple[Array, Array]:
     limits = [CLEARLY] + [_SOME_EVIDENCE] * (len(alone) - 1)
     gaps = best - np.array(alone)
     is_close = np.less([*map(evidence_for, gaps)], limits) & (gaps.mean(axis=1) < _PLAINLY_WORSE)
-    equal = 1.0 * (is_close & ((trusts >= _UNSOUND) | ~gaps.any(axis=1)))
-    picks = itertools.combinations_with_replacement(np.eye(len(tables)), _STEPS_OF_A_WEIGHT)
-    other = max((np.mean(pick, axis=0) for pick in picks), key=lambda own: score(own).mean())
-    equal /= equal.sum()
-    return other if evidence_for(score(other) - score(equal)) > CLEARLY else equal, trusts
+    is_best = ~gaps.any(axis=1)
+    is_equal = is_close & ((trusts >= _UNSOUND) | is_best)
+    equal = is_equal / is_equal.sum()
+    picks = itertools.combinations_with_replacement(np.eye(len(tables)), _STEPS_OF_A_SHARE)
+    unequal = max((np.mean(pick, axis=0) for pick in picks), key=lambda x: score(x).mean())
+    return unequal if evidence_for(score(unequal) - score(equal)) > CLEARLY else equal, trusts
