@@ -1,4 +1,8 @@
-"""Which earlier values tell of a value, and the regression of its residual on theirs."""
+"""Which earlier values predict a value, and the regression of its residual on theirs.
+
+Conditioning each value on a few earlier ones is Vecchia's (1988) approximation. Score tests pick
+them, and their coefficients, the links, are functions of θ.
+"""
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -10,10 +14,12 @@ from fastmeta._kernels.density.neighbours import products_of
 from fastmeta._kernels.density.values import Sites
 from fastmeta._typing import Array
 
-MAX_CLASSES = 64
-_LEAST_USUAL = 8  # Positions of a class that others are shrunk to.
-_FALSE_LINKS = 1e-4
-_SURE = 2.0  # Times the evidence that a close link needs. There are many more far ones to try.
+MAX_CLASSES = 64  # Of positions with links of their own. Each class costs a regression.
+_LEAST_TO_SHRINK_TO = 8  # Positions of a class, if smaller classes are to be shrunk to it.
+_FALSE_LINKS = 1e-4  # The chance that one test passes a useless neighbour.
+_FAR_EVIDENCE = 2.0  # Times what a close link needs. There are many more far ones to try.
+_SD_OVER_SQUARED_MEAN_ROOT = np.float32(1.5)  # As for a normal law.
+# Limits on time.
 _MAX_FAR_LINKS = 5
 _TESTED_PER_POSITION, _RANGE_OF_TESTED = 30, (20_000, 48_000)
 
@@ -31,44 +37,58 @@ def choose_neighbours(
     stand in for θ. So there they must tell more than those of a random position do.
     """
     n, none = len(residuals), residuals.shape[1] - 1
-    maps = terms.orthonormal(np.full(n, 1 / n))
-    trends = (terms.table @ np.hstack(maps)).astype(np.float32)
-    linear = trends[:, : sum(each.shape[1] for each in maps[:2])].clip(-3, 3)
+    blocks = terms.orthonormal(np.full(n, 1 / n))
+    trends = (terms.table @ np.hstack(blocks)).astype(np.float32)
+    linear = trends[:, : sum(block.shape[1] for block in blocks[:2])].clip(-3, 3)
     # Scaling each data set by its own size would link its values, so the size is a function of θ.
-    roots = np.log(np.sqrt(np.abs(residuals)).mean(axis=1) + np.float32(1e-10))
-    spreads = np.exp(2 * trends @ (roots @ trends / n)) * np.float32(1.5)
+    log_roots = np.log(np.sqrt(np.abs(residuals)).mean(axis=1) + np.float32(1e-10))
+    sds = np.exp(2 * trends @ (log_roots @ trends / n)) * _SD_OVER_SQUARED_MEAN_ROOT
 
-    def tables(rows: Array, columns: Array, n_close: int) -> list[Array]:
-        raw = (residuals[rows[:, None], columns] / spreads[rows, None]).clip(-4, 4)
-        return [_detrended(x, trends[rows]) for x in (raw, np.sqrt(np.abs(raw[:, : 1 + n_close])))]
+    def values_and_sizes(rows: Array, columns: Array, n_close: int) -> list[Array]:
+        values = (residuals[rows[:, None], columns] / sds[rows, None]).clip(-4, 4)
+        sizes = np.sqrt(np.abs(values[:, : 1 + n_close]))
+        return [_detrended(table, trends[rows]) for table in (values, sizes)]
 
     chosen, signed = [], False
-    for own, n_close in zip(lattice.members, lattice.n_close, strict=True):
-        m = min(int(np.clip(_TESTED_PER_POSITION * len(own), *_RANGE_OF_TESTED)), n * len(own))
-        rows, places = np.divmod(np.sort(rng.choice(n * len(own), m, replace=False)), len(own))
-        earlier, wrapped, basis = lattice.earlier[own], lattice.wrapped[own], linear[rows]
-        every = np.column_stack([own, earlier, wrapped[:, 1, :2]]).astype(np.int32)
-        table, sizes = tables(rows, columns := every[places], n_close)
-        if is_rough:
-            others = every[rng.permutation(places)]
-            others[(columns == none) | (others == columns[:, :1])] = none
-            for ours, theirs in zip((table, sizes), tables(rows, others, n_close), strict=True):
-                ours[:, 1:] = (ours[:, 1:] - theirs[:, 1:]) * (theirs[:, 1:] != 0)
-        by_sign, by_size = (
-            np.maximum(*(_evidence(x[:, :1] * others[:, 1:], basis) for x in (table, sizes))) > 1
-            for others in (table[:, : 1 + n_close], sizes)
+    for positions, n_close in zip(lattice.members, lattice.n_close, strict=True):
+        m = len(positions)
+        n_tested = min(int(np.clip(_TESTED_PER_POSITION * m, *_RANGE_OF_TESTED)), n * m)
+        rows, places = np.divmod(np.sort(rng.choice(n * m, n_tested, replace=False)), m)
+        earlier, wrapped, basis = (
+            lattice.earlier[positions],
+            lattice.wrapped[positions],
+            linear[rows],
         )
-        linked = _with_far_links(table[:, :-2], by_sign | by_size, basis)
+        # A row of `values` holds a value, its earlier ones, and two from across a grid's edge.
+        candidates = np.column_stack([positions, earlier, wrapped[:, 1, :2]]).astype(np.int32)
+        columns = candidates[places]
+        values, sizes = values_and_sizes(rows, columns, n_close)
+        if is_rough:
+            others = candidates[rng.permutation(places)]
+            others[(columns == none) | (others == columns[:, :1])] = none
+            controls = values_and_sizes(rows, others, n_close)
+            for table, control in zip((values, sizes), controls, strict=True):
+                table[:, 1:] = (table[:, 1:] - control[:, 1:]) * (control[:, 1:] != 0)
+        by_sign = _predicts(values[:, 1 : 1 + n_close], values, sizes, basis)
+        by_size = _predicts(sizes[:, 1:], values, sizes, basis)
+        linked = _with_far_links(values[:, :-2], by_sign | by_size, basis)
         signed |= bool(by_sign.any() or linked[n_close:].any())
-        if signed and not is_rough and _evidence(table[:, :1] * table[:, -2:], basis).max() > _SURE:
+        across_edge = _evidence(values[:, :1] * values[:, -2:], basis).max()
+        if signed and not is_rough and across_edge > _FAR_EVIDENCE:
             behind = np.minimum(earlier[:, :n_close], wrapped[:, 0, :n_close])
             chosen.append(np.hstack([behind, wrapped[:, 1, :n_close]]))
         else:
             chosen.append(earlier[:, linked])
-    out = np.full((none, max(each.shape[1] for each in chosen)), none)
-    for own, neighbours in zip(lattice.members, chosen, strict=True):
-        out[own, : neighbours.shape[1]] = neighbours
+    out = np.full((none, max(neighbours.shape[1] for neighbours in chosen)), none)
+    for positions, neighbours in zip(lattice.members, chosen, strict=True):
+        out[positions, : neighbours.shape[1]] = neighbours
     return out, signed
+
+
+def _predicts(neighbours: Array, values: Array, sizes: Array, basis: Array) -> Array:
+    """Mark the neighbours that go with the first column of the values, or of the sizes."""
+    with_value = _evidence(values[:, :1] * neighbours, basis)
+    return np.maximum(with_value, _evidence(sizes[:, :1] * neighbours, basis)) > 1
 
 
 def _detrended(table: Array, trends: Array) -> Array:
@@ -84,12 +104,12 @@ def _detrended(table: Array, trends: Array) -> Array:
 def _with_far_links(table: Array, close: Array, basis: Array) -> Array:
     """Add, one by one, the columns that best predict what the others leave of the first."""
     linked = np.pad(close, (0, table.shape[1] - 1 - len(close)))
-    for _ in range(_MAX_FAR_LINKS * bool(len(linked))):
+    for _ in range(min(_MAX_FAR_LINKS, len(linked))):
         known = table[:, 1:][:, linked]
         gram = (known.T @ known).astype(float) + 1e-3 * np.eye(known.shape[1])
         left = table - known @ np.linalg.solve(gram, known.T @ table).astype(np.float32)
         evidence = _evidence(left[:, :1] * left[:, 1:], basis) * ~linked
-        if evidence.max() <= _SURE:
+        if evidence.max() <= _FAR_EVIDENCE:
             break
         linked[evidence.argmax()] = True
     return linked
@@ -107,9 +127,8 @@ def classes_of(neighbours: Array, channels: Array) -> Array:
     n = len(channels)
     if n <= MAX_CLASSES:
         return np.arange(n)
-    keys = channels + (channels.max() + 1) * (
-        (neighbours < n) @ 2 ** np.arange(neighbours.shape[1])
-    )
+    patterns = (neighbours < n) @ 2 ** np.arange(neighbours.shape[1])
+    keys = channels + (channels.max() + 1) * patterns
     _, labels, counts = np.unique(keys, return_inverse=True, return_counts=True)
     is_rare = np.argsort(np.argsort(-counts, kind="stable"))[labels] >= MAX_CLASSES
     return np.unique(np.where(is_rare, -1 - channels, keys), return_inverse=True)[1]
@@ -121,22 +140,25 @@ def fit_links(residuals: Array, sites: Sites, terms: Terms, weights: Array) -> A
     Each class has an intercept too, or an error in the mean would pass for a long memory. A class
     at an edge has few positions, so it is shrunk to the largest class of its channel.
     """
-    n, (neighbours, classes, channels, *_) = len(terms.table), sites
-    turn = np.hstack(terms.orthonormal(np.full(n, 1 / n)))
-    basis, table = terms.table @ turn, np.hstack([residuals, np.ones((n, 1), np.float32)])
-    sizes, none = np.bincount(classes), len(classes)
-    coef = np.zeros((len(sizes), basis.shape[1], neighbours.shape[1] + 1))
-    usual: dict[int, Array] = {}
-    for own in np.argsort(-sizes, kind="stable"):
-        positions = np.flatnonzero(classes == own)
-        columns = np.vstack([neighbours[positions].T, np.full(len(positions), none + 1)])
-        if len(used := np.flatnonzero((columns != none).any(axis=1))) > 1:
+    n, none = len(terms.table), len(sites.classes)
+    to_basis = np.hstack(terms.orthonormal(np.full(n, 1 / n)))
+    basis = terms.table @ to_basis
+    table = np.hstack([residuals, np.ones((n, 1), np.float32)])
+    sizes = np.bincount(sites.classes)
+    coef = np.zeros((len(sizes), basis.shape[1], sites.neighbours.shape[1] + 1))
+    largest_of_channel: dict[int, Array] = {}
+    for label in np.argsort(-sizes, kind="stable"):
+        positions = np.flatnonzero(sites.classes == label)
+        channel = sites.channels[positions[0]]
+        columns = np.vstack([sites.neighbours[positions].T, np.full(len(positions), none + 1)])
+        used = np.flatnonzero((columns != none).any(axis=1))
+        if len(used) > 1:
             products = products_of(table, np.vstack([positions, columns[used]]))
-            start = usual.get(channel := channels[positions[0]], coef[own])[:, used]
-            coef[own][:, used] = _shrunk_fit(products, len(positions), basis, weights, start)
-            if len(positions) >= _LEAST_USUAL:
-                usual.setdefault(channel, coef[own])
-    return np.ascontiguousarray(np.tensordot(turn, coef[..., :-1], (1, 1)))
+            start = largest_of_channel.get(channel, coef[label])[:, used]
+            coef[label][:, used] = _shrunk_fit(products, len(positions), basis, weights, start)
+            if len(positions) >= _LEAST_TO_SHRINK_TO:
+                largest_of_channel.setdefault(channel, coef[label])
+    return np.ascontiguousarray(np.tensordot(to_basis, coef[..., :-1], (1, 1)))
 
 
 def _shrunk_fit(products: Array, m: int, basis: Array, weights: Array, start: Array) -> Array:
@@ -145,13 +167,13 @@ def _shrunk_fit(products: Array, m: int, basis: Array, weights: Array, start: Ar
     ``products`` holds each simulation's sums over m positions. The ``(r, j)`` coefficients of each
     term leave ``start`` only as far as they clearly must.
     """
-    (r, j), n, weighted = start.shape, len(basis), basis * weights[:, None]
+    (r, j), n = start.shape, len(basis)
+    weighted = basis * weights[:, None]
     pairs, pair_of = np.triu_indices(r), np.zeros((r, r), int)
     pair_of[pairs] = pair_of[pairs[::-1]] = np.arange(len(pairs[0]))
     sums = (weighted[:, pairs[0]] * basis[:, pairs[1]]).T @ products.reshape(n, -1)
-    gram = (
-        sums.reshape(-1, j + 1, j + 1)[:, 1:, 1:][pair_of].transpose(0, 2, 1, 3).reshape(r * j, -1)
-    )
+    by_terms = sums.reshape(-1, j + 1, j + 1)[:, 1:, 1:][pair_of]
+    gram = by_terms.transpose(0, 2, 1, 3).reshape(r * j, -1)
     # The sums are of single precision, and their rounding must not make this indefinite.
     gram[np.diag_indices(r * j)] += 1e-5 * gram.diagonal() + 1e-20
     # In the Cholesky basis each term's coefficients are independent, and can be shrunk alone.

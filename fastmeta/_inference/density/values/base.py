@@ -5,31 +5,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._inference.density.columns import standardised
 from fastmeta._inference.density.likelihood import Features
-from fastmeta._inference.density.values.autoregression import (
-    MAX_CLASSES,
-)
+from fastmeta._inference.density.values.autoregression import MAX_CLASSES
 from fastmeta._inference.density.values.lattice import Lattice
 from fastmeta._inference.density.values.likelihood import MAX_LOG_SCALE, NO_NET, ValueDensity
-from fastmeta._inference.density.values.memory import fit_memory
+from fastmeta._inference.density.values.memory import fit_autoregression, scale_groups
 from fastmeta._inference.density.values.surface import (
     Surface,
     Terms,
     fit_surface,
-    weights_of,
+    precision_weights,
 )
 from fastmeta._kernels.density.values import Values
 from fastmeta._typing import Array
 
-_MAX_SQUARE = 25.0
-_MAX_LOADINGS = 4
+_LEAST_ROWS = 500  # For the links and the scales: however long the data, θ must vary enough.
+_MAX_SQUARE = 25.0  # A residual counts as 5 sds at most, so that outliers cannot rule the scale.
+_LOG_SIZE_BIAS = np.float32(0.55)  # About -E log|z| for a standard normal z, given the floor.
+_MAX_LOADINGS = 4  # That the net sees, of the mean and of the scale. Each input costs time.
 
 
 class Roles(NamedTuple):
     """What each of the n near simulations is used for."""
 
     held_out: Array
-    tame: Array  # Only these show the noise.
+    tame: Array  # Those that did not explode. Only these show the noise.
     chances: Array  # Up to 1, and highest where the posterior is expected.
     most_values: int  # For the links and the scales, which positions mostly share.
     is_rough: bool  # Whether they span so wide a region that the mean will be far from right.
@@ -50,21 +51,26 @@ def fit_base(
     """
     terms, channels = Terms.of(features, points), lattice.channels
     mean = _fit_mean(features, terms, values.centres, roles, wider, channels, rng)
-    turns = rng.random(len(points)) / np.sqrt(roles.chances)
-    rows = np.flatnonzero(roles.tame & ~roles.held_out & (turns < 1))
-    rows = np.sort(rows[turns[rows].argsort()[: max(roles.most_values // len(channels), 500)]])
+
+    priorities = rng.random(len(points)) / np.sqrt(roles.chances)
+    rows = np.flatnonzero(roles.tame & ~roles.held_out & (priorities < 1))
+    n_rows = max(roles.most_values // len(channels), _LEAST_ROWS)
+    rows = np.sort(rows[priorities[rows].argsort()[:n_rows]])
     tests = np.flatnonzero(roles.tame & roles.held_out)[: len(rows)]
-    held_out = values.centres[tests], Terms(terms.table[tests], terms.edges)
-    terms, centres = Terms(terms.table[rows], terms.edges), values.centres[rows]
-    memory = fit_memory(mean, centres, terms, lattice, held_out, roles.is_rough, rng)
-    squares, groups = np.square(memory.innovations), memory.groups
-    if values.widths.size:
+    held_out = values.centres[tests], terms.take(tests)
+    centres, terms = values.centres[rows], terms.take(rows)
+    fitted, innovations = fit_autoregression(
+        mean, centres, terms, lattice, held_out, roles.is_rough, rng
+    )
+
+    squares, groups = np.square(innovations), scale_groups(fitted.sites)
+    if values.widths.size:  # A count stands for an interval, whose variance this is.
         squares += np.square(values.widths[rows]) / 12
     log_scale = _fit_log_scale(terms.supported(), squares, np.isnan(centres), groups, rng)
-    traits = _traits(lattice, memory.sites.neighbours, mean, log_scale.loadings[groups.max() + 1 :])
-    sites, every = memory.sites._replace(traits=traits), np.arange(len(channels))
+    traits = _traits(lattice, fitted.sites.neighbours, mean, log_scale.loadings[groups.max() + 1 :])
+    sites, positions = fitted.sites._replace(traits=traits), np.arange(len(channels))
     return ValueDensity(
-        features, sites, memory.mean, log_scale, memory.links, memory.offset, NO_NET, every
+        features, sites, fitted.mean, log_scale, fitted.links, fitted.offset, NO_NET, positions
     )
 
 
@@ -82,55 +88,60 @@ def _fit_mean(
     Close to the data, θ varies too little to show each position's slopes through the noise. Where
     the mean is smooth, the wide early rounds show them far better.
     """
-    held_out, present = roles.held_out, ~np.isnan(values[:2000])
-    origin = values[:2000].sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
+    # A rough centre is enough to keep the digits of single precision.
+    first = values[:2000]
+    present = ~np.isnan(first)
+    origin = first.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
     centred = np.subtract(values, origin, out=np.empty(values.shape, np.float32))
-    tests, table, own = centred[held_out], terms.table[~held_out], centred[~held_out]
+    tests = terms.table[roles.held_out], centred[roles.held_out]
+    table, targets = terms.table[~roles.held_out], centred[~roles.held_out]
     del centred
 
-    def misses(surface: Surface, table: Array, values: Array) -> Array:
-        left = surface.single(table)
-        left -= values
-        left[np.isnan(left)] = 0
-        return left.clip(-1e12, 1e12, out=left)
+    def refit(surface: Surface, sd: Array, focus: Array | int = 1) -> tuple[Surface, Array]:
+        """Take one step of reweighted least squares, with absent values at their last fit."""
+        weights = precision_weights(_errors(surface, table, targets) / sd.astype(np.float32))
+        absent = np.isnan(targets)
+        filled = np.where(absent, surface.single(table), targets) if absent.any() else targets
+        supported = Terms(table, terms.edges).supported()
+        return fit_surface(supported, filled, weights * focus, channels, rng)
 
-    def refit(
-        surface: Surface, sd: Array, n_passes: int, focus: Array | int = 1
-    ) -> tuple[Surface, Array]:
-        usable, absent = Terms(table, terms.edges).supported(), np.isnan(own)
-        for _ in range(n_passes):
-            weights = weights_of(misses(surface, table, own) / sd.astype(np.float32)) * focus
-            filled = np.where(absent, surface.single(table), own) if absent.any() else own
-            surface, sd = fit_surface(usable, filled, weights, channels, rng)
-        return surface, sd
-
-    best, sd = refit(Surface.flat(0 * origin), np.ones(len(origin)), 2)
-    weights = weights_of(misses(best, terms.table[held_out], tests) / sd)
+    best, sd = refit(*refit(Surface.flat(0 * origin), np.ones(len(origin))))
+    test_weights = precision_weights(_errors(best, *tests) / sd)
 
     def loss(surface: Surface) -> float:
-        return float(weights @ np.square(misses(surface, terms.table[held_out], tests) / sd).sum(1))
+        return float(test_weights @ np.square(_errors(surface, *tests) / sd).sum(axis=1))
 
-    if np.ptp(focus := roles.chances[~held_out] ** 2):
-        closer = refit(best, sd, 1, focus)[0]
-        best, wider = (closer, iter(())) if loss(closer) < loss(best) else (best, wider)
-    for points, more in wider:
-        table = np.vstack([table, Terms.of(features, points).table])
-        own = np.vstack([own, (more - origin).astype(np.float32)])
-        if not loss(trial := refit(best, sd, 1)[0]) < loss(best):
-            break
-        best = trial
+    focus = roles.chances[~roles.held_out] ** 2
+    closer = refit(best, sd, focus)[0] if np.ptp(focus) else None
+    if closer is not None and loss(closer) < loss(best):
+        best = closer
+    else:
+        for points, more in wider:
+            table = np.vstack([table, Terms.of(features, points).table])
+            targets = np.vstack([targets, (more - origin).astype(np.float32)])
+            trial = refit(best, sd)[0]
+            if not loss(trial) < loss(best):
+                break
+            best = trial
     constant = np.eye(len(best.coef), 1)
     return Surface.of(np.hstack([best.coef, constant]), np.vstack([best.loadings, origin]))
+
+
+def _errors(surface: Surface, table: Array, values: Array) -> Array:
+    """Return the fit less the values: 0 for absent ones, and small enough to square."""
+    errors = surface.single(table)
+    errors -= values
+    errors[np.isnan(errors)] = 0
+    return errors.clip(-1e12, 1e12, out=errors)
 
 
 def _fit_log_scale(
     terms: Terms, squares: Array, absent: Array, channels: Array, rng: np.random.Generator
 ) -> Surface:
     """Start from the sizes' logarithms, which is robust, and take two steps of Fisher scoring."""
-    floor = np.float32(1e-2) * np.median(squares[:, :512], axis=1, keepdims=True) + np.float32(
-        1e-24
-    )
-    working, ones = np.log(squares + floor) / 2 + np.float32(0.55), np.ones(len(squares))
+    typical, ones = np.median(squares[:, :512], axis=1, keepdims=True), np.ones(len(squares))
+    floor = np.float32(1e-2) * typical + np.float32(1e-24)  # Or a size near 0 would be an outlier.
+    working = np.log(squares + floor) / 2 + _LOG_SIZE_BIAS
     if absent.any():
         working = np.where(absent, working.mean(where=~absent), working)
     for _ in range(2):
@@ -144,12 +155,14 @@ def _fit_log_scale(
 def _traits(lattice: Lattice, neighbours: Array, mean: Surface, of_scale: Array) -> Array:
     """Tell the net what sets positions apart. Where nothing does, it treats them alike."""
     n, n_channels = len(neighbours), len(lattice.n_close)
-    own = [mean.loadings[n_channels:-1], of_scale]
+    of_mean = mean.loadings[n_channels:-1]
+    positions_differ = len(of_mean) or len(of_scale)
     traits = [mean.loadings[:n_channels], (neighbours == n).sum(axis=1)[None]]
-    if any(map(len, own)):
-        traits += [each[:_MAX_LOADINGS] for each in own] + [np.unique(lattice.places.T, axis=0)]
+    if positions_differ:
+        places = np.unique(lattice.places.T, axis=0)
+        traits += [of_mean[:_MAX_LOADINGS], of_scale[:_MAX_LOADINGS], places]
     table = np.vstack(traits)
-    table = table[np.ptp(table, axis=1) > 0]
-    table = (table - table.mean(axis=1, keepdims=True)) / table.std(axis=1, keepdims=True)
-    singly = np.eye(n if n <= MAX_CLASSES and any(map(len, own)) else 0, n)
-    return np.ascontiguousarray(np.vstack([table.clip(-4, 4), singly]).T, np.float32)
+    table = standardised(table[np.ptp(table, axis=1) > 0].T).clip(-4, 4)
+    if positions_differ and n <= MAX_CLASSES:
+        table = np.hstack([table, np.eye(n)])
+    return np.ascontiguousarray(table, np.float32)

@@ -17,13 +17,16 @@ from fastmeta._typing import Array
 
 _LEAST_WORK = 12_000  # For one θ, in multiply-adds of the base. Less takes under 10 µs.
 _WORK_OF_A_VALUE = 8, 200  # Without the net and with it, apart from the links.
-_N_RAMPS = 300
+# All the tries together cost about 6,000 likelihoods.
 _N_POINTS, _N_OUTSKIRTS, _MAX_TRIES = 1000, 200, 4
+_N_RAMPS = 300  # With the terms of θ, they stay well under the points of the first fit.
 _HEADROOM = 1.0  # In nats over the highest value seen.
 _TEMPER = 0.6  # Of the likelihood at which the bulk is drawn.
 _MAX_ERROR = 0.15  # In nats, as a root mean square.
-_OWN_ERROR = 30  # The likelihood's own squared error, times the simulations for each parameter.
-_LAG_THAT_COUNTS_HALF = 6.0
+_LEARNING_ERROR = (
+    30  # The likelihood's own squared error, times the simulations for each parameter.
+)
+_HALF_WEIGHT_DEPTH = 6.0  # In nats under the top. Few of a posterior's draws lie deeper.
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,11 @@ class Emulator:
     def matches(self, points: Array, truths: Array, n_simulations: int) -> bool:
         """Tell whether it errs little at points, or less than the likelihood itself must."""
         guesses = replace(self, trust=1.0)(points)
-        errors = (guesses - truths) * _weights_of(np.maximum(guesses, truths), self.top - _HEADROOM)
-        own_error = np.sqrt(_OWN_ERROR * points.shape[1] / n_simulations)
-        return bool(np.sqrt(np.square(errors).mean()) < max(_MAX_ERROR, own_error))
+        errors = (guesses - truths) * _weights_at(
+            self.top - _HEADROOM - np.maximum(guesses, truths)
+        )
+        learning_error = np.sqrt(_LEARNING_ERROR * points.shape[1] / n_simulations)
+        return bool(np.sqrt(np.square(errors).mean()) < max(_MAX_ERROR, learning_error))
 
 
 class Survey(NamedTuple):
@@ -76,22 +81,23 @@ def emulate(
     likelihood: ValueLikelihood, n_simulations: int, survey: Survey, rng: np.random.Generator
 ) -> Emulator | None:
     """Fit an emulator where it would put the posterior, until it proves right there, or give up."""
-    features, (anywhere, outskirts, draw) = likelihood.density.features, survey
+    anywhere, outskirts, draw = survey
     points = np.vstack([rng.permutation(anywhere)[:_N_POINTS], outskirts[:_N_OUTSKIRTS]])
     logs = likelihood(points)
     for _ in range(_MAX_TRIES):
-        emulator = _fit(features, points, logs, rng)
+        emulator = _fit(likelihood.density.features, points, logs, rng)
         suspects = outskirts[np.argsort(-emulator(outskirts))[:_N_OUTSKIRTS]]
         new = np.vstack([draw(replace(emulator, trust=_TEMPER), _N_POINTS), suspects])
-        points, logs = np.vstack([points, new]), np.append(logs, truths := likelihood(new))
+        truths = likelihood(new)
         if emulator.matches(new, truths, n_simulations):
             return emulator
+        points, logs = np.vstack([points, new]), np.append(logs, truths)
     return None
 
 
-def _weights_of(logs: Array, top: float) -> Array:
+def _weights_at(depths: Array) -> Array:
     """An error matters less where the likelihood is low."""
-    return 1 / (1 + np.square(np.maximum(top - logs, 0) / _LAG_THAT_COUNTS_HALF))
+    return 1 / (1 + np.square(np.maximum(depths, 0) / _HALF_WEIGHT_DEPTH))
 
 
 def _fit(features: Features, points: Array, logs: Array, rng: np.random.Generator) -> Emulator:
@@ -102,10 +108,11 @@ def _fit(features: Features, points: Array, logs: Array, rng: np.random.Generato
     knots = inputs[rng.integers(len(inputs), size=_N_RAMPS)]
     directions = np.vstack([-(knots * slopes.T).sum(axis=1), slopes])
     blank = Emulator(features, directions, np.empty(0), float(logs.max()) + _HEADROOM)
-    lags = np.maximum(logs - logs.max(), -1e4)
-    weights = np.maximum(_weights_of(lags, 0), 1 / (1 - 3 * lags))
+    depths = np.minimum(logs.max() - logs, 1e4)
+    weights = np.maximum(_weights_at(depths), 1 / (1 + 3 * depths))  # Deep points must stay low.
     basis = blank.basis(points) * weights[:, None]
     gram = basis.T @ basis
-    coef = np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-12), (weights * lags) @ basis)
+    gram += np.diag(1e-9 * gram.diagonal() + 1e-12)
+    coef = np.linalg.solve(gram, -(weights * depths) @ basis)
     coef[0] += logs.max()
     return replace(blank, coef=coef)

@@ -12,6 +12,7 @@ from fastmeta._typing import Array
 # A table this narrow is taken as a record of several variables. In a wider one, all the values are
 # of one kind, and their positions tell them apart.
 MAX_VARIABLES = 8
+# How far neighbours are looked for, and how many are close. Each one costs a test.
 _REACH_ALONG_AN_AXIS, _REACH_ACROSS_AXES = 64, 3
 _CLOSE, _CLOSE_IN_A_SERIES, _MAX_OFFSETS = 18, 8, 128
 
@@ -30,43 +31,39 @@ class Lattice(NamedTuple):
     @classmethod
     def of(cls, shapes: Sequence[tuple[int, ...]], kept: Array) -> "Lattice":
         """Lay arrays of these shapes end to end, and select the ``kept`` positions."""
-        numbers = np.append(np.where(kept, kept.cumsum() - 1, kept.sum()), kept.sum())
         channels, places = np.empty(len(kept), int), np.empty((len(kept), 2))
-        earlier, wrapped = (
-            np.full((len(kept), _MAX_OFFSETS), -1),
-            np.full((len(kept), 2, _CLOSE), -1),
-        )
+        earlier = np.full((len(kept), _MAX_OFFSETS), -1)
+        wrapped = np.full((len(kept), 2, _CLOSE), -1)
         n_close: list[int] = []
         start = m = 0
         for shape in shapes:
             index = np.indices(shape).reshape(len(shape), -1).T
-            own, is_record = (
-                slice(start, start + len(index)),
-                len(shape) > 1 and shape[-1] <= MAX_VARIABLES,
-            )
-            channels[own] = np.minimum(len(n_close) + index[:, -1] * is_record, MAX_CHANNELS - 1)
-            n_close += [_CLOSE if len(shape) > 1 else _CLOSE_IN_A_SERIES] * (
-                shape[-1] if is_record else 1
-            )
-            places[own] = ((2 * index + 1) / shape - 1)[:, [0, -1]]
+            rows = slice(start, start + len(index))
+            is_record = len(shape) > 1 and shape[-1] <= MAX_VARIABLES
+            n_variables = shape[-1] if is_record else 1
+            channels[rows] = np.minimum(len(n_close) + index[:, -1] % n_variables, MAX_CHANNELS - 1)
+            n_close += [_CLOSE if len(shape) > 1 else _CLOSE_IN_A_SERIES] * n_variables
+            places[rows] = ((2 * index + 1) / shape - 1)[:, [0, -1]]
             offsets = _offsets(shape, is_record)
             reached, inside = _reached(index, offsets, shape)
-            earlier[own, : len(offsets)] = np.where(inside, start + reached, -1)
+            earlier[rows, : len(offsets)] = np.where(inside, start + reached, -1)
             # On a shorter axis two offsets could wrap to the same value.
             if len(shape) > 1 and min(shape) > MAX_VARIABLES:
                 for side, sign in enumerate((1, -1)):
                     reached, inside = _reached(index, sign * offsets[:_CLOSE], shape)
                     is_new = ~inside & (reached < np.arange(len(index))[:, None])
-                    wrapped[own, side] = np.where(is_new, start + reached, -1)
-            start, m = start + len(index), max(m, len(offsets))
-        used, renumbered = np.unique(channels[kept], return_inverse=True)
-        tables = numbers[earlier[kept, :m]], np.minimum(n_close, m)[used], numbers[wrapped[kept]]
-        return cls(renumbered, places[kept], *tables)
+                    wrapped[rows, side] = np.where(is_new, start + reached, -1)
+            start, m = rows.stop, max(m, len(offsets))
+        # Number the kept positions from 0. The others, and -1, become N.
+        numbers = np.append(np.where(kept, kept.cumsum() - 1, kept.sum()), kept.sum())
+        earlier, wrapped = numbers[earlier[kept, :m]], numbers[wrapped[kept]]
+        used, channels = np.unique(channels[kept], return_inverse=True)
+        return cls(channels, places[kept], earlier, np.minimum(n_close, m)[used], wrapped)
 
     @property
     def members(self) -> list[Array]:
         """The positions of each channel."""
-        return [np.flatnonzero(self.channels == own) for own in range(len(self.n_close))]
+        return [np.flatnonzero(self.channels == channel) for channel in range(len(self.n_close))]
 
 
 def _reached(index: Array, offsets: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -86,7 +83,6 @@ def _offsets(shape: tuple[int, ...], is_record: bool) -> Array:
     for axis, length in enumerate(shape):
         for lag in range(1, min(length, _REACH_ALONG_AN_AXIS // len(shape) + 1)):
             steps.add(tuple(-lag * (other == axis) for other in range(len(shape))))
-    before = np.array(sorted(x for x in steps if x < (0,) * len(shape)), int).reshape(
-        -1, len(shape)
-    )
-    return before[np.square(before * lengths).sum(axis=1).argsort(kind="stable")[:_MAX_OFFSETS]]
+    backwards = sorted(step for step in steps if step < (0,) * len(shape))
+    offsets = np.array(backwards, int).reshape(-1, len(shape))
+    return offsets[np.square(offsets * lengths).sum(axis=1).argsort(kind="stable")[:_MAX_OFFSETS]]

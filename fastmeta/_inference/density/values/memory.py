@@ -1,4 +1,8 @@
-"""How a value depends on those before it: around a mean, or on those values themselves."""
+"""How a value depends on those before it: an autoregression around its mean, or on raw values.
+
+Noise around a curve takes the first form. A process that feeds on its own values takes the second:
+it is simple given those, though its mean is not. Held-out simulations choose.
+"""
 
 from typing import NamedTuple
 
@@ -16,31 +20,32 @@ from fastmeta._inference.density.values.surface import (
     Terms,
     fit_surface,
     pooled_sd,
-    weights_of,
+    precision_weights,
 )
 from fastmeta._kernels.density.neighbours import innovations_of
 from fastmeta._kernels.density.values import Sites
 from fastmeta._typing import Array
 
-_MAX_TERMS_OF_A_LINK, _MAX_TERMS_OF_A_TREND = 24, 60
+_MAX_TERMS_OF_A_LINK, _MAX_TERMS_OF_A_TREND = 24, 60  # Time grows with their squares.
+_SAME_UNITS = 0.02  # The range of the positions' sds, over their mean, that counts as none.
 
 
-class Memory(NamedTuple):
+class Autoregression(NamedTuple):
     """A mean, and the regression on the neighbours of what it leaves."""
 
     sites: Sites  # With no traits yet.
     mean: Surface
-    links: Array
-    offset: Surface
-    innovations: Array  # (n, N), in the units of the values
+    links: Array  # (f, classes, k)
+    offset: Surface  # The mean of what the links leave.
 
-    @property
-    def groups(self) -> Array:
-        """The positions that share an offset and a scale."""
-        return _groups(self.sites)
+    def innovations(self, values: Array, terms: Terms) -> Array:
+        """Return what it leaves of ``(n, N)`` values, in their own units."""
+        residuals = _residuals(values, self.mean, terms, self.sites.units)
+        left = _less_links(residuals, self.sites, self.links, terms)
+        return (left - self.offset.single(terms.table)) * ~np.isnan(values) * self.sites.units
 
 
-def fit_memory(
+def fit_autoregression(
     mean: Surface,
     values: Array,
     terms: Terms,
@@ -48,14 +53,14 @@ def fit_memory(
     held_out: tuple[Array, Terms],
     is_rough: bool,
     rng: np.random.Generator,
-) -> Memory:
-    """Fit ``(n, N)`` values. Links are fitted only where the neighbours' signs matter.
+) -> tuple[Autoregression, Array]:
+    """Fit ``(n, N)`` values, and also return their innovations.
 
-    The values and terms that are ``held_out`` choose between the two forms.
+    Links are fitted only where the neighbours' signs matter.
     """
     channels, ones = lattice.channels, np.ones(values.shape[1], np.float32)
     residuals = _residuals(values, mean, terms, ones)
-    weights = weights_of(residuals)
+    weights = precision_weights(residuals)
     weighted = residuals[:, :-1] * np.sqrt(weights, dtype=np.float32)[:, None]
     units = pooled_sd(weighted, channels).astype(np.float32)
     residuals[:, :-1] /= units
@@ -64,29 +69,35 @@ def fit_memory(
     classes, k = classes_of(neighbours, channels), neighbours.shape[1]
     sites = Sites(neighbours, classes, channels, units, np.empty(0), signed)
     if not signed:
-        links, offset = np.zeros((1, classes.max() + 1, k)), np.zeros(len(units) * bool(k))
-        return Memory(sites, mean, links, Surface.flat(offset), residuals[:, :-1] * units)
-    # Weights from the residuals themselves would favour data sets that wander little.
-    rough = fit_links(residuals, sites, Terms(terms.table[:, :1], (0, 1)), weights)
-    each = np.tile(rough.astype(np.float32), (len(values), 1, 1))
-    weights = weights_of(innovations_of(residuals, neighbours, classes, each))
-    around = _linked(sites, mean, values, terms, weights, rng)
-    if len(mean.coef) == 1 and np.ptp(units) < 0.02 * units.mean():
-        return around
-    # A process that feeds on its own values is simple given those, though its mean is not.
-    direct = _linked(
-        sites._replace(units=ones), Surface.flat(0.0 * ones), values, terms, weights, rng
-    )
+        no_offset = Surface.flat(np.zeros(len(units) if k else 0))
+        no_links = np.zeros((1, classes.max() + 1, k))
+        return Autoregression(sites, mean, no_links, no_offset), residuals[:, :-1] * units
 
-    def loss(memory: Memory) -> float:
-        squares = np.square(_innovations(memory, *held_out) / units).sum(axis=1, dtype=float)
+    # Weights from the residuals themselves would favour data sets that wander little.
+    constant_links = fit_links(residuals, sites, Terms(terms.table[:, :1], (0, 1)), weights)
+    weights = precision_weights(_less_links(residuals, sites, constant_links, terms))
+
+    def fitted(sites: Sites, mean: Surface) -> Autoregression:
+        residuals = _residuals(values, mean, terms, sites.units)
+        links = fit_links(residuals, sites, terms.supported(_MAX_TERMS_OF_A_LINK), weights)
+        left = _less_links(residuals, sites, links, terms) * ~np.isnan(values)
+        groups = scale_groups(sites)
+        offset = fit_surface(terms.supported(), left, precision_weights(left), groups, rng)[0]
+        return Autoregression(sites, mean, links, offset)
+
+    def loss(option: Autoregression) -> float:
+        squares = np.square(option.innovations(*held_out) / units).sum(axis=1, dtype=float)
         return float(np.log(squares + 1e-30).sum())
 
-    return min(around, direct, key=loss)
+    best = fitted(sites, mean)
+    forms_are_same = len(mean.coef) == 1 and np.ptp(units) < _SAME_UNITS * units.mean()
+    if not forms_are_same:
+        best = min(best, fitted(sites._replace(units=ones), Surface.flat(0.0 * ones)), key=loss)
+    return best, best.innovations(values, terms)
 
 
-def _groups(sites: Sites) -> Array:
-    """With fewer neighbours, the values at an edge have another offset and another scale."""
+def scale_groups(sites: Sites) -> Array:
+    """Label the positions that share an offset and a scale. Those at an edge have their own."""
     return sites.classes if sites.signed and len(sites.units) > MAX_CLASSES else sites.channels
 
 
@@ -97,28 +108,7 @@ def _residuals(values: Array, mean: Surface, terms: Terms, units: Array) -> Arra
     return out
 
 
-def _innovations(memory: Memory, values: Array, terms: Terms) -> Array:
-    """Return what a memory leaves of other ``(n, N)`` values."""
-    sites, links = memory.sites, memory.links
-    each = np.tensordot(terms.table[:, : len(links)], links, 1).astype(np.float32)
-    residuals = _residuals(values, memory.mean, terms, sites.units)
-    left = innovations_of(residuals, sites.neighbours, sites.classes, each)
-    return (left - memory.offset.single(terms.table)) * ~np.isnan(values) * sites.units
-
-
-def _linked(
-    sites: Sites,
-    mean: Surface,
-    values: Array,
-    terms: Terms,
-    weights: Array,
-    rng: np.random.Generator,
-) -> Memory:
-    residuals, present = _residuals(values, mean, terms, sites.units), ~np.isnan(values)
-    few = terms.supported(_MAX_TERMS_OF_A_LINK)
-    links = fit_links(residuals, sites, few, weights)
-    each = np.tensordot(few.table, links, 1).astype(np.float32)
-    left = innovations_of(residuals, sites.neighbours, sites.classes, each) * present
-    offset = fit_surface(terms.supported(), left, weights_of(left), _groups(sites), rng)[0]
-    left -= offset.single(terms.table)
-    return Memory(sites, mean, links, offset, left * present * sites.units)
+def _less_links(residuals: Array, sites: Sites, links: Array, terms: Terms) -> Array:
+    """Subtract from each residual what its neighbours predict."""
+    at_theta = np.tensordot(terms.table[:, : len(links)], links, 1).astype(np.float32)
+    return innovations_of(residuals, sites.neighbours, sites.classes, at_theta)

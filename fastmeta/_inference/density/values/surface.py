@@ -15,11 +15,11 @@ import numpy as np
 from fastmeta._inference.density.likelihood import Features
 from fastmeta._typing import Array
 
-_ROWS_PER_TERM = 6
-_WEIGHT_OF_THE_TYPICAL = 4  # In values. A short data set's own residuals say little of its noise.
-_MAX_TERMS_OF_A_DEGREE = 130
+_ROWS_PER_TERM = 6  # With fewer, a block of terms would fit mostly noise.
+_WEIGHT_OF_THE_TYPICAL = 4  # In values. A short data set's half residuals say little of its noise.
+_MAX_TERMS_OF_A_DEGREE = 130  # For time: all products of 15 parameters, and all triples of 8.
 _PAST_THE_EDGE = 2.5  # Standard errors of the largest singular value of noise.
-_ROWS_FOR_THE_RANK = 64
+_ROWS_FOR_THE_RANK = 64  # They make 2,016 pairs.
 _RESOLUTION = 1e-10  # A term with less of its variance left by the others is rounding.
 
 
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
     def of(cls, features: Features, points: Array, n_terms: int | None = None) -> "Terms":
         """Tabulate the blocks, or those that hold the first ``n_terms``."""
         (columns, inputs), q = features(points), points.shape[1]
-        blocks, white = [columns[:, :1], columns[:, 1 : 1 + q], columns[:, 1 + q :]], inputs[:, :q]
+        blocks, white = np.split(columns, [1, 1 + q], axis=1), inputs[:, :q]
         for degree in 2, 3:
             if n_terms is not None and n_terms <= sum(block.shape[1] for block in blocks):
                 break
@@ -46,6 +46,10 @@ class Terms(NamedTuple):
         edges = sorted({0, *itertools.accumulate(block.shape[1] for block in blocks)})
         return cls(np.hstack(blocks), tuple(edges))
 
+    def take(self, rows: Array) -> "Terms":
+        """Select points."""
+        return Terms(self.table[rows], self.edges)
+
     def supported(self, most: float = np.inf) -> "Terms":
         """Select the blocks that so few points can support, up to ``most`` terms."""
         most = max(min(most, len(self.table) / _ROWS_PER_TERM), self.edges[2])
@@ -56,10 +60,11 @@ class Terms(NamedTuple):
         """For each block, return the ``(f, r)`` combinations that are white under these weights."""
         rooted = self.table * np.sqrt(weights)[:, None]
         norms = np.linalg.norm(rooted, axis=0) + 1e-100
-        gram, maps = rooted.T @ rooted / np.outer(norms, norms), [np.empty((len(norms), 0))]
+        gram = rooted.T @ rooted / np.outer(norms, norms)
+        maps = [np.empty((len(norms), 0))]
         for first, last in itertools.pairwise(self.edges):
             known, new = np.hstack(maps), np.eye(len(norms))[:, first:last]
-            for _ in range(2):
+            for _ in range(2):  # The second pass removes the rounding of the first.
                 new = new - known @ (known.T @ gram @ new)
             spectrum, axes = np.linalg.eigh(new.T @ gram @ new)
             kept = spectrum > _RESOLUTION
@@ -107,37 +112,42 @@ def fit_surface(
     """Fit ``(n, N)`` values in float32. Also return the ``(N,)`` sds of the weighted residuals."""
     maps, roots = terms.orthonormal(weights), np.sqrt(weights)[:, None]
     basis = (roots * (terms.table @ np.hstack(maps))).astype(np.float32)
-    (n, f), residuals = basis.shape, values * roots.astype(np.float32)
-    fitted = basis.T @ residuals
-    residuals -= basis @ fitted
+    residuals = values * roots.astype(np.float32)
+    signal = basis.T @ residuals
+    residuals -= basis @ signal
     # Random signs keep the noise as it is, with its correlations, and remove any trend.
+    n, f = basis.shape
     signs = rng.choice(np.array([-1, 1], np.float32), (n, 1))
     noise = (basis * signs).T @ residuals * math.sqrt(n / max(n - f, 1))
+
     sd = pooled_sd(residuals, channels)
-    marks = 1.0 * (channels == np.arange(channels.max() + 1)[:, None])
-    averaging = (marks / sd**2).T / (marks / sd**2).sum(axis=1)
-    shared_noise = np.square(residuals @ averaging.astype(np.float32)).mean(axis=0)
-    some = residuals[:_ROWS_FOR_THE_RANK]
-    rank = _effective_rank((some - some @ averaging @ marks) / sd)
-    shared, coef, loadings = np.zeros((len(maps[0]), len(marks))), [], []
-    cuts = np.cumsum([each.shape[1] for each in maps])[:-1]
-    for index, (own, signal, null) in enumerate(
-        zip(maps, np.split(fitted, cuts), np.split(noise, cuts), strict=True)
-    ):
-        common = signal @ averaging
-        chance = shared_noise * (len(common) + math.sqrt(2 * len(common))) * bool(index)
-        shared += own @ common * np.maximum(1 - chance / (np.square(common).sum(0) + 1e-300), 0)
-        own_signal, own_noise = ((x - x @ averaging @ marks) / sd for x in (signal, null))
-        left, right = _denoise(own_signal, own_noise, rank)
-        coef.append(own @ left)
+    in_channel = 1.0 * (channels == np.arange(channels.max() + 1)[:, None])
+    to_channel_means = (in_channel / sd**2).T / (in_channel / sd**2).sum(axis=1)
+    noise_of_means = np.square(residuals @ to_channel_means.astype(np.float32)).mean(axis=0)
+
+    def within_channels(table: Array) -> Array:
+        return (table - table @ to_channel_means @ in_channel) / sd
+
+    rank = _effective_rank(within_channels(residuals[:_ROWS_FOR_THE_RANK]))
+    shared, coef, loadings = np.zeros((len(maps[0]), len(in_channel))), [], []
+    edges = [0, *itertools.accumulate(to_terms.shape[1] for to_terms in maps)]
+    for to_terms, (first, last) in zip(maps, itertools.pairwise(edges), strict=True):
+        # What a channel's positions share is shrunk as by James and Stein, but for the constant.
+        means, r = signal[first:last] @ to_channel_means, last - first
+        chance = noise_of_means * (r + math.sqrt(2 * r)) if first else 0
+        shared += to_terms @ means * np.maximum(1 - chance / (np.square(means).sum(0) + 1e-300), 0)
+        left, right = _denoise(
+            within_channels(signal[first:last]), within_channels(noise[first:last]), rank
+        )
+        coef.append(to_terms @ left)
         loadings.append(right * sd)
-    every = np.hstack([shared, *coef])
-    n_used = next(edge for edge in terms.edges[1:] if not every[edge:].any())
-    return Surface.of(every[:n_used], np.vstack([marks, *loadings])), sd
+    all_coef = np.hstack([shared, *coef])
+    n_used = next(edge for edge in terms.edges[1:] if not all_coef[edge:].any())
+    return Surface.of(all_coef[:n_used], np.vstack([in_channel, *loadings])), sd
 
 
-def weights_of(residuals: Array) -> Array:
-    """Weigh each simulation by the inverse of its own noise, so that exploding ones do no harm."""
+def precision_weights(residuals: Array) -> Array:
+    """Weigh each simulation by the inverse of its half noise, so that exploding ones do no harm."""
     sums, width = np.einsum("ni,ni->n", residuals, residuals).astype(float), residuals.shape[1]
     typical = np.quantile(sums, 0.25) / width + 1e-3 * np.median(sums) / width + 1e-30
     return typical * (width + _WEIGHT_OF_THE_TYPICAL) / (sums + _WEIGHT_OF_THE_TYPICAL * typical)
@@ -146,7 +156,10 @@ def weights_of(residuals: Array) -> Array:
 def pooled_sd(residuals: Array, channels: Array) -> Array:
     """Return each position's sd, shrunk to its channel's as far as halves of the rows differ."""
     halves = np.array(
-        [np.einsum("ni,ni->i", own, own) / len(own) for own in (residuals[::2], residuals[1::2])],
+        [
+            np.einsum("ni,ni->i", half, half) / len(half)
+            for half in (residuals[::2], residuals[1::2])
+        ],
         float,
     )
 

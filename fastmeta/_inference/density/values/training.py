@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._inference.density.columns import evidence_for
 from fastmeta._inference.density.net import draw_layers, schedule
 from fastmeta._inference.density.values.likelihood import ValueDensity
 from fastmeta._kernels.density.dense import BATCH
@@ -23,13 +24,12 @@ _N_REPLICAS, _STEPS_APART = 2, 24
 _STEPS_PER_SIMULATION = 0.33
 _FIRST_LAYER = 0.2  # Most inputs matter little, and a large start would leave noise to unlearn.
 _DECAY_TIMES_VALUES, _MAX_DECAY = 1e4, 0.2  # Weight decay acts as a prior, which data outweigh.
-_EXAMPLES_AT_ONCE, _LEAST_SIMULATIONS_AT_ONCE = 1 << 18, 600
-_VALUES_TO_JUDGE = 1 << 18
-_N_CHECKS = 8
+_EXAMPLES_AT_ONCE, _LEAST_SIMULATIONS_AT_ONCE = 1 << 18, 600  # A limit on memory.
+_VALUES_TO_JUDGE, _LEAST_TESTS, _N_CHECKS = 1 << 18, 40, 8  # Limits on the time spent on tests.
 # A long training is limited by the noise of its steps, so it takes smaller ones. It ends after a
 # fifth, if the net is still no better than the base.
 _LONG_TRAINING, _SHARE_OF_THE_RATE, _PARTS_BEFORE_GIVING_UP = 3000, 0.6, 5
-_CLEARLY = 3.0  # Standard errors.
+_CLEARLY = 3.0  # Standard errors. A net weighs the outliers of real data unlike a normal law.
 
 
 class Effort(NamedTuple):
@@ -56,42 +56,42 @@ def with_net(
     if len(tests) < 2:
         return base, 0.0
     width = values.centres.shape[1]
-    tests = tests[-max(_VALUES_TO_JUDGE // width, 40) :]
-    per_row = _STEPS_PER_SIMULATION * np.sqrt(width)
-    n_steps = min(effort.most_steps, int(per_row * len(rows)) + 100)
-    states = _start(base.sites, base.features(points[:1])[1].shape[1], rng)
-    plain = base(values, tests[:, None], points[tests])[:, 0]
-    best, gains, examples = base, np.zeros(len(tests)), np.empty((0, 0))
-    decay = min(_DECAY_TIMES_VALUES / (len(rows) * width), _MAX_DECAY)
+    tests = tests[-max(_VALUES_TO_JUDGE // width, _LEAST_TESTS) :]
+    n_steps = min(effort.most_steps, int(_STEPS_PER_SIMULATION * np.sqrt(width) * len(rows)) + 100)
     n_parts = max(_N_CHECKS, n_steps * _N_REPLICAS * BATCH // _EXAMPLES_AT_ONCE)
+    first_check = n_parts // _PARTS_BEFORE_GIVING_UP
+    checks = {first_check, n_parts - 1}
+    if n_steps * BATCH > 2 * len(rows) * width:  # It sees the values often enough to overfit.
+        checks.update(range(n_parts - 1, -1, -(n_parts // _N_CHECKS)))
     is_long, settings = n_steps > _LONG_TRAINING, schedule(n_steps)
-    settings[:, 0] *= _SHARE_OF_THE_RATE if is_long else 1
+    if is_long:
+        settings[:, 0] *= _SHARE_OF_THE_RATE
+    decay = min(_DECAY_TIMES_VALUES / (len(rows) * width), _MAX_DECAY)
+
+    states = _start(base.sites, base.features(points[:1])[1].shape[1], rng)
+    of_base = base(values, tests[:, None], points[tests])[:, 0]
+    best, best_gains, examples = base, np.zeros(len(tests)), np.empty((0, 0))
     for index, part in enumerate(np.array_split(settings, n_parts)):
         if not len(examples) or n_steps * BATCH > _EXAMPLES_AT_ONCE:
-            some = _drawn(rows, effort.chances, width, rng)
             del examples  # Two sets at once would be the peak of memory.
-            examples = _examples(base, points, values, some, rng)
+            examples = _examples(
+                base, points, values, _drawn(rows, effort.chances, width, rng), rng
+            )
         for steps in np.array_split(part, -(-len(part) // _STEPS_APART)):
             batches = rng.integers(len(examples), size=(_N_REPLICAS, len(steps), BATCH))
             train_replicas(states, examples, batches, steps, decay)
             states[:] = states.mean(axis=0)
-        # A net can only overfit once it has seen the values several times.
-        n_left, is_first = n_parts - 1 - index, index == n_parts // _PARTS_BEFORE_GIVING_UP
-        is_due = n_left % (n_parts // _N_CHECKS) == 0 and n_steps * BATCH > 2 * len(rows) * width
-        if is_due or is_first or not n_left:
+        if index in checks:
             trial = replace(base, weights=states[0, 1].copy())
-            own = trial(values, tests[:, None], points[tests])[:, 0] - plain
-            own = own.clip(*np.quantile(own, [0.02, 0.98]))  # The base fails wildly on a few.
-            if own.mean() > gains.mean():
-                best, gains = trial, own
-            if is_first and best is base and is_long:
-                break
-    return (best, float(gains.mean()) / width) if _is_clear(gains) else (base, 0.0)
-
-
-def _is_clear(gains: Array) -> bool:
-    tamed = np.arcsinh(gains)
-    return bool(tamed.mean() > _CLEARLY * tamed.std() / np.sqrt(len(gains)))
+            gains = trial(values, tests[:, None], points[tests])[:, 0] - of_base
+            gains = gains.clip(*np.quantile(gains, [0.02, 0.98]))  # The base fails wildly on a few.
+            if gains.mean() > best_gains.mean():
+                best, best_gains = trial, gains
+        if index == first_check and best is base and is_long:
+            break
+    if evidence_for(np.arcsinh(best_gains)) > _CLEARLY:
+        return best, float(best_gains.mean()) / width
+    return base, 0.0
 
 
 def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
@@ -115,7 +115,8 @@ def _drawn(rows: Array, chances: Array, width: int, rng: np.random.Generator) ->
     rows = rng.permutation(rows)
     edges = (chances[rows] / chances[rows].max()).cumsum()
     n = min(max(_EXAMPLES_AT_ONCE // width, _LEAST_SIMULATIONS_AT_ONCE), len(rows) * 2)
-    n = len(rows) if edges[-1] == len(rows) <= n else n
+    if edges[-1] == len(rows) <= n:  # With equal chances, each is taken once.
+        n = len(rows)
     return rows[edges[:-1].searchsorted((np.arange(n) + rng.random()) * (edges[-1] / n))]
 
 
@@ -126,7 +127,7 @@ def _examples(
     n_each = min(_EXAMPLES_AT_ONCE // len(rows), width)
     order, starts = rng.permutation(width), rng.integers(width, size=(len(rows), 1))
     positions = order[(starts + np.arange(n_each)) % width]
-    own = Values(values.centres[rows], values.widths[rows])
-    examples = examples_of(own, base.sites, base.base(points[rows]), positions)
+    chosen = Values(values.centres[rows], values.widths[rows])
+    examples = examples_of(chosen, base.sites, base.base(points[rows]), positions)
     absent = np.isnan(examples[:, 0])
     return examples[~absent] if absent.any() else examples
