@@ -6,7 +6,7 @@ spread are regressed on θ, and a fresh draw of the prior borrows the residuals 
 it. The result is used only if real simulations, at points that it did not see, show that it helps.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.random import Generator
@@ -24,54 +24,16 @@ from fastmeta._inference.summaries.normal_scores import Scores
 from fastmeta._typing import Array
 
 MOST_POINTS = 1500  # With more that follow the prior, there is little to gain.
-LEAST_POINTS = 12
-_LEAST_DRAWS, _DRAWS_FOR_A_TRIAL = 10_000, 5_000
-_MAX_CENTRES = 150
+LEAST_POINTS = 12  # Three for each fold of the trial.
+_N_FOLDS = 4
 _LENGTHS = 1.0, 2.0, 4.0  # Of the kernel, in sds of the points times the root of their dimension.
 _PENALTIES = np.logspace(-9, 1, 11)
-_LEAST_LENDERS, _ROWS_TO_BORROW_FROM = 3, 200
-_N_FOLDS, _POINTS_TO_TRY = 4, 200
+_LEAST_DONORS, _ROWS_TO_BORROW_FROM = 3, 200  # Nearby points, and their rows, for each new draw.
+# Limits on time.
+_LEAST_DRAWS, _DRAWS_FOR_A_TRIAL, _POINTS_TO_TRY = 10_000, 5_000, 200
+_MAX_CENTRES = 150
 _MOST_OPTIMISM = 1.15  # The error on real simulations, over that on moved ones.
-_CHANCE = 0.02  # Of the log error. In a tie, filling in still smooths the shape of the posterior.
-
-
-@dataclass(frozen=True)
-class _Smooth:
-    """A ridge regression on a linear trend and Gaussian bumps."""
-
-    centres: Array  # (c, q)
-    length: float
-    coef: Array  # (1 + q + c, d)
-
-    @classmethod
-    def fit(cls, points: Array, targets: Array) -> tuple["_Smooth", Array]:
-        """Fit ``(m, d)`` targets. Also predict each point from the others.
-
-        One length and one penalty serve all the columns, so that linear links among them last.
-        """
-        best, least = None, np.inf
-        for factor in _LENGTHS:
-            blank = cls(points[:_MAX_CENTRES], factor * np.sqrt(points.shape[1] / 2), np.empty(0))
-            left, sizes, right = np.linalg.svd(blank._terms(points), full_matrices=False)
-            links = left.T @ targets
-            for penalty in _PENALTIES:
-                kept = sizes**2 / (sizes**2 + penalty)
-                spare = np.maximum(1 - np.square(left) @ kept, 1e-12)[:, None]
-                misses = (targets - left * kept @ links) / spare
-                loss = np.log(np.square(misses).mean(axis=0) + 1e-300).sum()
-                if best is None or loss < least:
-                    coef = right.T * (sizes / (sizes**2 + penalty)) @ links
-                    best, least = (replace(blank, coef=coef), targets - misses), loss
-        assert best
-        return best
-
-    def __call__(self, points: Array) -> Array:
-        return self._terms(points) @ self.coef
-
-    def _terms(self, points: Array) -> Array:
-        bumps = np.exp(-cdist(points, self.centres, "sqeuclidean") / (2 * self.length**2))
-        # The trend is enlarged, so that the penalty leaves it alone.
-        return np.hstack([100 * np.ones((len(points), 1)), 100 * points, bumps])
+_TIE = 0.02  # Of the log error. In a tie, filling in still smooths the shape of the posterior.
 
 
 def error_when_filled(
@@ -85,22 +47,23 @@ def error_when_filled(
     if len(np.unique(points[good])) < LEAST_POINTS:
         return np.inf
     draws = prior.sample(_DRAWS_FOR_A_TRIAL, rng)
-    warp, errors, n = settings.warp(draws), [], len(draws)
-    for fold in range(min(_N_FOLDS, -(-_N_FOLDS * _POINTS_TO_TRY // (points.max() + 1)))):
+    warp, n = settings.warp(draws), len(draws)
+    folds_needed = -(-_N_FOLDS * _POINTS_TO_TRY // (points.max() + 1))
+    errors = []
+    for fold in range(min(_N_FOLDS, folds_needed)):
         is_test = (points % _N_FOLDS == fold) & good
         known, tests = np.flatnonzero(points % _N_FOLDS != fold), np.flatnonzero(is_test)[:n]
         if not (good[known].any() and len(tests)):
             return np.inf
-        moved = _moved(
-            theta[known], values[known], settings.statistics, np.vstack([draws, theta[tests]]), rng
-        )[0]
-        real, twins = values[tests], moved[n:]
-        by_moved = _estimates(warp(draws), moved[:n], np.vstack([real, twins]), settings, rng)
+        new = np.vstack([draws, theta[tests]])
+        moved = _moved(theta[known], values[known], settings.statistics, new, rng)[0]
+        real, imitations = values[tests], moved[n:]
+        by_moved = _estimates(warp(draws), moved[:n], np.vstack([real, imitations]), settings, rng)
         by_real = _estimates(warp(theta[known[:n]]), values[known[:n]], real, settings, rng)
         errors.append(np.stack([*np.split(by_moved, 2), by_real]) - warp(theta[tests]))
     on_real, on_moved, unmoved = np.nanmean(np.abs(np.hstack(errors)), axis=1) + 1e-300
     is_honest = (on_real <= _MOST_OPTIMISM * on_moved).all()
-    helps = np.log(on_real / unmoved).mean() < _CHANCE
+    helps = np.log(on_real / unmoved).mean() < _TIE
     return float(np.log(on_real).mean()) if is_honest and helps else np.inf
 
 
@@ -112,9 +75,9 @@ def filled_in(
     The table is in random order, and may follow any law that covers the prior.
     """
     draws = prior.sample(max(_LEAST_DRAWS, len(theta)), rng)
-    moved, lenders = _moved(theta, values, statistics, draws, rng)
+    moved, donors = _moved(theta, values, statistics, draws, rng)
     rows = np.flatnonzero(_succeeded(moved))
-    rows = rows[holding_out_whole(lenders[rows])]  # Rows that share residuals stay together.
+    rows = rows[holding_out_whole(donors[rows])]  # Rows that share residuals stay together.
     return Simulations(draws[rows], moved[rows])
 
 
@@ -125,17 +88,17 @@ def _moved(
     good = _succeeded(values)
     to_unit = _scale_for(theta)
     old, new = to_unit(theta), to_unit(draws)
-    lenders = _lenders(old, new, number_points(theta), rng)
+    donors = _donors(old, new, number_points(theta), rng)
     varies = np.ptp(values[good], axis=0) > 0
     varies[list(conditions_of(statistics).values())] = False
-    out = values[lenders]
+    out = values[donors]
     if varies.any():
-        own = values[good][:, varies]
-        scale, borrowed = _scale_for(own), good[lenders]
-        sources = (good.cumsum() - 1)[lenders[borrowed]]
-        shifted = _shifted(old[good], scale(own), sources, new[borrowed])
+        varying = values[good][:, varies]
+        scale, borrowed = _scale_for(varying), good[donors]
+        sources = (good.cumsum() - 1)[donors[borrowed]]
+        shifted = _shifted(old[good], scale(varying), sources, new[borrowed])
         out[np.ix_(borrowed, varies)] = scale.inverse(shifted)
-    return out, lenders
+    return out, donors
 
 
 def _succeeded(values: Array) -> Array:
@@ -157,23 +120,48 @@ def _shifted(old: Array, values: Array, sources: Array, new: Array) -> Array:
     counts, firsts = np.bincount(points), np.unique(points, return_index=True)[1]
 
     def by_point(table: Array) -> Array:
-        return (
-            np.column_stack([np.bincount(points, column) for column in table.T]) / counts[:, None]
-        )
+        return np.column_stack([np.bincount(points, column) / counts for column in table.T])
 
-    mean, unseen = _Smooth.fit(old[firsts], by_point(values))
-    residuals = values - unseen[points]
+    mean, left_out = _kernel_ridge(old[firsts], by_point(values))
+    residuals = values - left_out[points]
     sizes = by_point(np.abs(residuals))
-    log_size = _Smooth.fit(old[firsts], np.log(sizes + 0.1 * sizes.mean(axis=0) + 1e-300))[0]
+    log_size = _kernel_ridge(old[firsts], np.log(sizes + 0.1 * sizes.mean(axis=0) + 1e-300))[0]
     growth = (log_size(new) - log_size(old[firsts])[points[sources]]).clip(-1, 1)
     return mean(new) + np.exp(growth) * residuals[sources]
 
 
-def _lenders(old: Array, new: Array, points: Array, rng: Generator) -> Array:
+def _kernel_ridge(points: Array, targets: Array) -> tuple[Callable[[Array], Array], Array]:
+    """Regress ``(m, d)`` targets on a trend and Gaussian bumps. Also predict each from the others.
+
+    One length and one penalty serve all the columns, so that linear links among them last.
+    """
+
+    def terms(at: Array, factor: float) -> Array:
+        length = factor * np.sqrt(points.shape[1] / 2)
+        bumps = np.exp(-cdist(at, points[:_MAX_CENTRES], "sqeuclidean") / (2 * length**2))
+        # The trend is enlarged, so that the penalty leaves it alone.
+        return np.hstack([100 * np.ones((len(at), 1)), 100 * at, bumps])
+
+    def options() -> Iterator[tuple[float, float, Array, Array]]:
+        for factor in _LENGTHS:
+            left, sizes, right = np.linalg.svd(terms(points, factor), full_matrices=False)
+            links = left.T @ targets
+            for penalty in _PENALTIES:
+                kept = sizes**2 / (sizes**2 + penalty)
+                leverages = np.square(left) @ kept
+                errors = (targets - left * kept @ links) / np.maximum(1 - leverages, 1e-12)[:, None]
+                loss = np.log(np.square(errors).mean(axis=0) + 1e-300).sum()
+                yield loss, factor, right.T * (sizes / (sizes**2 + penalty)) @ links, errors
+
+    _, factor, coef, errors = min(options(), key=lambda option: option[0])
+    return lambda at: terms(at, factor) @ coef, targets - errors
+
+
+def _donors(old: Array, new: Array, points: Array, rng: Generator) -> Array:
     """Pick for each new point a row at one of the nearest old ones."""
     counts, order = np.bincount(points), points.argsort(kind="stable")
     starts = counts.cumsum() - counts
-    k = max(_LEAST_LENDERS, min(_ROWS_TO_BORROW_FROM * len(counts) // len(old), len(counts) // 4))
+    k = max(_LEAST_DONORS, min(_ROWS_TO_BORROW_FROM * len(counts) // len(old), len(counts) // 4))
     nearest = KDTree(old[order[starts]]).query(new, k)[1]
     chosen = nearest[np.arange(len(new)), rng.integers(k, size=len(new))]
     return order[starts[chosen] + rng.integers(counts[chosen])]

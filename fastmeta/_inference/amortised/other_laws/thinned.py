@@ -13,6 +13,20 @@ from fastmeta._typing import Array
 
 # It falls between these numbers of parameters. Among many, keeping half leaves too narrow a region.
 _SHARE_KEPT = (3, 6), (0.5, 0.25)
+_SHARE_UNDER_THE_CAP = 0.98  # The region need not reach the last few simulations.
+
+
+def thin(
+    log_ratios: Array, least: int, share_under_cap: float, rng: np.random.Generator
+) -> tuple[Array, float]:
+    """Keep each row with the chance ratio / cap. Return the kept rows, and the log of the cap.
+
+    The cap lies at a quantile of the ratios, or lower if that would keep under ``least`` rows.
+    """
+    limits = log_ratios + rng.standard_exponential(len(log_ratios))  # Any lower cap keeps the row.
+    highest = np.quantile(log_ratios, share_under_cap, method="lower")
+    rows = np.argsort(-limits)[: max(least, np.count_nonzero(limits > highest))]
+    return rows, float(limits[rows[-1]])
 
 
 @dataclass(frozen=True)
@@ -37,13 +51,9 @@ class Thinned:
         """Find the region in which thinning would leave ``least`` or more of ``(n, p)`` θ."""
         points = support.coordinates(theta, rng)
         cloud = Cloud.fit(points, support, rng)
-        ratios = prior(theta) - cloud.log_density(points)
-        # A simulation is kept at any level under its own limit.
-        limits = ratios + rng.standard_exponential(len(theta))
-        order, widest = np.argsort(-limits), np.quantile(ratios, 0.98, method="lower")
-        share = np.interp(points.shape[1], *_SHARE_KEPT)
-        n_kept = max(least, int(share * len(theta)), np.count_nonzero(limits > widest))
-        level = float(limits[order[:n_kept][-1]])
+        log_ratios = prior(theta) - cloud.log_density(points)
+        least = max(least, int(np.interp(points.shape[1], *_SHARE_KEPT) * len(theta)))
+        level = thin(log_ratios, least, _SHARE_UNDER_THE_CAP, rng)[1]
         return cls(cloud, prior, support.free, level, support.closings)
 
     def contains(self, theta: Array) -> Array:

@@ -10,6 +10,7 @@ such as the weights of modes and of whole numbers, is applied by thinning.
 import numpy as np
 from numpy.random import Generator
 
+from fastmeta._inference.amortised.other_laws.thinned import thin
 from fastmeta._inference.amortised.other_laws.whole_points import number_points
 from fastmeta._inference.amortised.regression.location import LocalLocation, plan_layers
 from fastmeta._inference.model.cloud import Cloud, spread_of
@@ -22,12 +23,12 @@ from fastmeta._linear.ridge import solve_ridge
 from fastmeta._typing import Array
 
 # Of a direction's variance. Where the statistics leave more, the posterior may have any shape.
-_MOST_LEFT = 0.6
+_MOST_UNEXPLAINED = 0.6
 _MOST_CURVED = 0.15  # The share of a direction's variance that products of parameters explain.
-_MAX_DIRECTIONS_FOR_PRODUCTS = 20
+_MAX_DIRECTIONS_FOR_PRODUCTS = 20  # A limit on time.
 # To give rare values their full weight would cost most of the simulations.
 _LEAST_SHARE_KEPT, _SHARE_UNDER_THE_CAP = 0.4, 0.9
-_SHARE_IN_THE_BULK = 0.98
+_SHARE_IN_THE_BULK = 0.98  # The few far out are left from earlier rounds, and follow a wider law.
 
 
 def as_if_from_prior(
@@ -50,9 +51,10 @@ def as_if_from_prior(
     axes, scores = spread_of(warped), Scores.fit(values).clipped(values)
     white = warped @ np.linalg.inv(axes)
     errors = white - _estimates(scores, white, rng)
-    left, directions = np.linalg.eigh(errors.T @ errors / len(errors))
-    directions = directions[:, left < _MOST_LEFT]
-    if not directions.size or _is_curved(white, resolved := white @ directions):
+    unexplained, directions = np.linalg.eigh(errors.T @ errors / len(errors))
+    directions = directions[:, unexplained < _MOST_UNEXPLAINED]
+    resolved = white @ directions
+    if not directions.size or _is_curved(white, resolved):
         return simulations[_thinned(log_ratios, least, rng)]
 
     slope, curvature = _gaussian_part(resolved, log_ratios)
@@ -69,15 +71,13 @@ def as_if_from_prior(
 
 def _thinned(log_ratios: Array, least: int, rng: Generator) -> Array:
     """Keep rows with chances that follow the ratios, up to a cap that spares enough of them."""
-    limits = log_ratios + rng.standard_exponential(len(log_ratios))
-    n_under_cap = np.count_nonzero(limits > np.quantile(log_ratios, _SHARE_UNDER_THE_CAP))
-    n_kept = max(least, int(_LEAST_SHARE_KEPT * len(limits)), n_under_cap)
-    return rng.permutation(np.argsort(-limits)[:n_kept])
+    least = max(least, int(_LEAST_SHARE_KEPT * len(log_ratios)))
+    return rng.permutation(thin(log_ratios, least, _SHARE_UNDER_THE_CAP, rng)[0])
 
 
 def _estimates(scores: Array, targets: Array, rng: Generator) -> Array:
     plan = plan_layers(len(scores), scores.shape[1], targets.shape[1], (), refining=True)
-    return LocalLocation.fit(scores, targets, plan._replace(products=plan.products[:2]), rng)[1]
+    return LocalLocation.fit(scores, targets, plan.shallow(), rng)[1]
 
 
 def _pairs(k: int) -> tuple[Array, ...]:
@@ -99,13 +99,10 @@ def _gaussian_part(points: Array, log_ratios: Array) -> tuple[Array, Array]:
     first, second = _pairs(k)
     terms = np.hstack([points, points[:, first] * points[:, second]])
     table = np.column_stack([terms, log_ratios - log_ratios.mean(), np.ones(len(points))])
-    # The few far out are left from earlier rounds, and follow a wider law than the others.
     squares = np.square(points).sum(axis=1)
     table = table[squares <= np.quantile(squares, _SHARE_IN_THE_BULK)]
-    coef, curvature = (
-        solve_ridge((table.T @ table)[None], terms.shape[1])[0][0, 0],
-        np.zeros((k, k)),
-    )
+    coef = solve_ridge((table.T @ table)[None], terms.shape[1])[0][0, 0]
+    curvature = np.zeros((k, k))
     curvature[first, second] = coef[k:]
     return coef[:k], curvature + curvature.T
 
@@ -118,7 +115,7 @@ def _steps(estimates: Array, errors: Array, slope: Array, curvature: Array) -> A
     """
     root = spread_of(errors)
     shares, turn = np.linalg.eigh(root @ curvature @ root)
-    narrowing, turned = np.sqrt(1 - np.minimum(shares, _MOST_LEFT)), root @ turn
+    narrowing, turned = np.sqrt(1 - np.minimum(shares, _MOST_UNEXPLAINED)), root @ turn
     of_mean = (estimates @ curvature + slope) @ turned / narrowing**2
     of_spread = errors @ curvature @ turned / (narrowing * (1 + narrowing))
     return (of_mean + of_spread) @ turned.T

@@ -13,7 +13,7 @@ from fastmeta._typing import Array
 # Added to the scores' variances, which are about 1 overall. Constant and duplicated statistics
 # then keep a finite distance, and data that break their pattern get a very large one.
 _VARIANCE_FLOOR = 1e-4
-_ROWS_PER_GROUP = 2000
+_ROWS_PER_GROUP = 2000  # They resolve p-values down to 0.0005.
 _FAR = 30  # Good data of eight models came to at most 4 of these.
 
 

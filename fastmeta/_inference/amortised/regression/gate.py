@@ -10,8 +10,8 @@ from fastmeta._kernels.competitive.online import train_online
 from fastmeta._kernels.regression.cells import group_rows
 from fastmeta._typing import Array
 
-_STEPS_PER_UNIT = 100
-_CONSCIENCE = 2.0
+_STEPS_PER_UNIT = 100  # A limit on time. Cells need only be about even.
+_CONSCIENCE = 2.0  # The handicap for winning twice one's share, in typical squared distances.
 
 
 class Cells(NamedTuple):
@@ -38,7 +38,6 @@ class Gate:
             return cls(np.zeros((1, points.shape[1])))
         units = points[rng.choice(len(points), n_cells, replace=False)]
         order = rng.integers(len(points), size=_STEPS_PER_UNIT * n_cells)
-        # A unit that wins twice its share is handicapped by a typical squared distance.
         sample = points[order[:1000]]
         distortion = ((sample - units[nearest_unit(sample, units)]) ** 2).sum(axis=1).mean()
         train_online(

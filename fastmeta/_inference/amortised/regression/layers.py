@@ -14,10 +14,10 @@ from fastmeta._kernels.regression.quadratic import Products, count_terms, expand
 from fastmeta._linear.ridge import solve_ridge
 from fastmeta._typing import Array
 
-_MAX_GRAM_VALUES = 1 << 22
+_MAX_GRAM_VALUES = 1 << 22  # A limit on memory: 32 MB for all the cells.
 _MIN_ROWS_PER_CELL = 225  # Fewer would leave even a tiny regression noisy.
-_ROWS_FOR_MOST_CELLS = 1_000_000
-_MAX_GUIDES_FOR_PRODUCTS = 10
+_ROWS_FOR_MOST_CELLS = 1_000_000  # More rows make the cells fuller, and no more numerous.
+_MAX_GUIDES_FOR_PRODUCTS = 10  # Their 55 products already take rows from many cells.
 
 
 class Placed(NamedTuple):
@@ -98,7 +98,8 @@ class Layer:
     def packed(self, conditions: tuple[int, ...], limits: Array) -> PackedLayer:
         """Prepare it for `add_layer`, which needs no `Placed` rows."""
         design, width = self.design, self.coef.shape[2]
-        kind = _guide_products(g := len(design.stretch))
+        g = len(design.stretch)
+        kind = _guide_products(g)
         arrays = design.stretch, design.gate.units, self.coef, self.intercept, limits
         return PackedLayer.of(
             (design.products, kind), width - count_terms(g, kind), conditions, *arrays

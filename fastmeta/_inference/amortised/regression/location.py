@@ -19,9 +19,10 @@ from fastmeta._kernels.regression.quadratic import Products, count_terms
 from fastmeta._linear.moments import Moments
 from fastmeta._typing import Array
 
-MAX_SCORES_FOR_PRODUCTS = 24
-_MAX_SCORES_FOR_SQUARES = 300
-_MIN_CELLS_FOR_PRODUCTS = 30
+# Limits on time, which grows with the square of the terms. They allow 324 and 600.
+MAX_SCORES_FOR_PRODUCTS, _MAX_SCORES_FOR_SQUARES = 24, 300
+_MIN_CELLS_FOR_PRODUCTS = 30  # Products take rows from cells, and fewer cells follow curves badly.
+_ROWS_PER_PILOT_TERM = 4
 
 
 class Plan(NamedTuple):
@@ -29,9 +30,11 @@ class Plan(NamedTuple):
 
     products: tuple[Products, ...]  # of the scores, in each layer; the linear map has no layers
     rows_per_coefficient: int
-    conditions: tuple[
-        int, ...
-    ]  # the statistics, such as the length, that the cells are also cut on
+    conditions: tuple[int, ...]  # the statistics, such as the length, that also cut the cells
+
+    def shallow(self) -> "Plan":
+        """Keep the pilot and one local layer, which is enough for a rough estimate."""
+        return self._replace(products=self.products[:2])
 
 
 def plan_layers(
@@ -49,9 +52,9 @@ def plan_layers(
     rows_per_coefficient = 20 * max(3, n_parameters) if refining else 25
     few = n_scores <= MAX_SCORES_FOR_PRODUCTS
     pilot: Products = "none"
-    if few and 4 * count_terms(n_scores, "unique") <= n_rows:
+    if few and _ROWS_PER_PILOT_TERM * count_terms(n_scores, "unique") <= n_rows:
         pilot = "unique"
-    elif n_scores <= _MAX_SCORES_FOR_SQUARES and 8 * n_scores <= n_rows:
+    elif n_scores <= _MAX_SCORES_FOR_SQUARES and _ROWS_PER_PILOT_TERM * 2 * n_scores <= n_rows:
         pilot = "squares"
     n_features = count_features(n_scores, n_parameters, "unique")
     rich = few and count_cells(n_rows, n_features, rows_per_coefficient) >= _MIN_CELLS_FOR_PRODUCTS

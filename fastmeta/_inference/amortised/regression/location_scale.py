@@ -24,8 +24,8 @@ from fastmeta._inference.summaries.normal_scores import Scores
 from fastmeta._kernels.regression.layers import PackedLayer, add_layer
 from fastmeta._typing import Array
 
-_ROWS_PER_SCALE_COEFFICIENT = 80
-_VALUES_PER_CHUNK = 1 << 20
+_ROWS_PER_SCALE_COEFFICIENT = 80  # More than for a location, since log errors are noisy.
+_VALUES_PER_CHUNK = 1 << 20  # A limit on memory.
 
 
 class LocationScale(NamedTuple):
@@ -80,7 +80,8 @@ class Regression:
         rng: np.random.Generator,
     ) -> "Regression":
         """Fit the scale and the misfit around a location's estimates for these rows."""
-        (n, d), p, guide = scores.shape, targets.shape[1], guide_from(estimate, scores, conditions)
+        n, d = scores.shape
+        guide = guide_from(estimate, scores, conditions)
         errors = np.abs(targets - estimate) + 1e-14
         typical = np.log(errors).mean(axis=0)
         # The offset keeps an error near zero from becoming an outlier in the logarithm.
@@ -92,7 +93,7 @@ class Regression:
         design = Design.fit(guide, "none", n_cells, 1 / (guide.std(axis=0) + 1e-9), rng)
         placed = design(scores, guide)
         grams = design.grams(placed, log_errors)
-        spread = Layer.solve(design, grams, p)
+        spread = Layer.solve(design, grams, targets.shape[1])
         limits = np.sort(spread(placed).T)[:, [n // 2000, -1 - n // 2000]].T
         return cls(
             to_scores, location, spread, typical, limits, Misfit.fit(grams, n, d), conditions
