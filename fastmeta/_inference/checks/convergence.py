@@ -1,4 +1,8 @@
-"""Whether the rounds have converged."""
+"""Whether the rounds have converged.
+
+They have if the posterior lies inside the simulations, and is much the same as in the round before,
+and as under each of the likelihood's nets alone.
+"""
 
 from typing import NamedTuple
 
@@ -9,11 +13,12 @@ from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.posterior.sampled import Sampled
 from fastmeta._typing import Array
 
-_MAX_SHIFT = 0.4  # In posterior sds.
-_MAX_STRETCH = 1.35
-_MAX_SHARE_AT_WALL = 0.02
-_MAX_GROWTH = 3.0
-_REACH_OF_WEIGHTS = 3.0  # Times those limits.
+# Two posteriors agree within these: a change of mean, in sds, and a ratio of sds.
+_MAX_SHIFT, _MAX_STRETCH = 0.4, 1.35
+_REACH_OF_WEIGHTS = 3.0  # Times those limits. Reweighted draws cannot show a larger change.
+_MAX_GROWTH = 3.0  # Of the simulations in one round. More does not loosen the limits further.
+_MAX_SHARE_AT_WALL = 0.02  # Of the draws, beyond the edge of the simulations.
+_LEAST_SD_OF_A_COUNT = 0.25  # One that is almost certain has an sd that any stray draw multiplies.
 N_DRAWS = 2000  # That are reweighted to try another likelihood.
 
 
@@ -56,7 +61,8 @@ def doubt_of_rounds(
     ):
         points = target.support.coordinates(posterior.theta[:N_DRAWS])
         log_weights = earlier.alike(points) - target.likelihood(points)
-        change = change_under(log_weights, posterior, names, leeway) and change
+        if not change_under(log_weights, posterior, names, leeway):
+            change = ""
     change = change or _change_between_nets(posterior, names, 1.0)
     return Doubt(change) if change else None
 
@@ -71,7 +77,7 @@ def _change_from(
     earlier: Sampled, posterior: Sampled, names: tuple[str, ...], leeway: float
 ) -> str:
     change = _change(posterior, earlier.theta, np.ones(len(earlier.theta)), names, leeway)
-    return change and f"in the last round {change}"
+    return f"in the last round {change}" if change else ""
 
 
 def _change_between_nets(posterior: Sampled, names: tuple[str, ...], leeway: float) -> str:
@@ -81,8 +87,8 @@ def _change_between_nets(posterior: Sampled, names: tuple[str, ...], leeway: flo
     for factor in pooled.factors:
         if isinstance(factor, Likelihood) and len(factor.nets) > 1:
             by_net = factor.by_net(points)
-            for own in by_net - by_net.mean(axis=0):
-                if change := change_under(own, posterior, names, leeway):
+            for log_weights in by_net - by_net.mean(axis=0):
+                if change := change_under(log_weights, posterior, names, leeway):
                     return f"between two nets {change}"
     return ""
 
@@ -99,30 +105,35 @@ def _change(
     posterior: Sampled, theta: Array, weights: Array, names: tuple[str, ...], leeway: float
 ) -> str:
     """Compare a posterior with other weighted draws."""
-    origin, support = posterior.theta[0], posterior.target.support
-    # Across a thin ridge a posterior can change much while each parameter's own law does not.
-    views, smooth = (
-        np.eye(len(origin) + 1)[:-1],
-        support.free & ~support.discrete & (posterior.sd[0] > 0),
-    )
-    if smooth.sum() > 1:
-        unit = ((posterior.theta - posterior.mean) / (posterior.sd + 1e-300))[:, smooth]
-        views[smooth, -1] = np.linalg.eigh(unit.T @ unit)[1][:, 0] / posterior.sd[0, smooth]
+    origin, views = posterior.theta[0], _views(posterior)
+    names = *names, "a combination of the parameters"
     mean, spreads = _summary((posterior.theta - origin) @ views, np.ones(len(posterior.theta)))
     other_mean, other_spreads = _summary((theta - origin) @ views, weights)
-    names = *names, "a combination of the parameters"
-    # A whole number that is almost certain has an sd near 0, which any stray draw multiplies.
-    floor = (0.25 * support.discrete + 1e-12 * np.abs(origin)) @ np.abs(views) + 1e-300
+    least_sds = _LEAST_SD_OF_A_COUNT * posterior.target.support.discrete + 1e-12 * np.abs(origin)
+    floor = least_sds @ np.abs(views) + 1e-300
     ratios = np.hypot(spreads, floor) / np.hypot(other_spreads, floor)
     # A small, far mode rules the sd, so the bulk's width must have changed too.
-    stretches = np.maximum(ratios, 1 / ratios)
-    stretches = np.where(stretches[1] < _MAX_STRETCH**0.5, stretches.min(axis=0), stretches[0])
+    of_sd, of_bulk = np.maximum(ratios, 1 / ratios)
+    stretches = np.where(of_bulk < _MAX_STRETCH**0.5, np.minimum(of_sd, of_bulk), of_sd)
     shifts = np.abs(mean - other_mean) / np.hypot(spreads[0], floor)
     if not shifts.max() <= _MAX_SHIFT * leeway:
         return f"the mean of {names[shifts.argmax()]} changed by {shifts.max():.2g} sd"
     if not stretches.max() <= _MAX_STRETCH**leeway:
         return f"the sd of {names[stretches.argmax()]} changed {stretches.max():.2g}-fold"
     return ""
+
+
+def _views(posterior: Sampled) -> Array:
+    """Return ``(p, p + 1)`` directions: each parameter, and the posterior's thinnest combination.
+
+    Across a thin ridge a posterior can change much while each parameter's own law does not.
+    """
+    support, sd = posterior.target.support, posterior.sd[0]
+    views, smooth = np.eye(len(sd), len(sd) + 1), support.free & ~support.discrete & (sd > 0)
+    if smooth.sum() > 1:
+        unit = (posterior.theta - posterior.mean)[:, smooth] / sd[smooth]
+        views[smooth, -1] = np.linalg.eigh(unit.T @ unit)[1][:, 0] / sd[smooth]
+    return views
 
 
 def _summary(theta: Array, weights: Array) -> tuple[Array, Array]:

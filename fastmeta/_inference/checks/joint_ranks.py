@@ -6,7 +6,8 @@ from fastmeta._inference.posterior.posterior import Conditional
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_N_DRAWS, _VALUES_PER_CHUNK = 100, 1 << 20
+_N_DRAWS = 100  # They resolve a rank to 1%.
+_VALUES_PER_CHUNK = 1 << 20  # A limit on memory.
 
 
 def joint_ranks(conditional: Conditional, theta: Array, rng: np.random.Generator) -> Array:
@@ -20,11 +21,8 @@ def joint_ranks(conditional: Conditional, theta: Array, rng: np.random.Generator
     for rows in (slice(first, first + step) for first in range(0, n, step)):
         draws = conditional.take(rows).sample(_N_DRAWS + 1, rng)
         points = np.concatenate([theta[rows, None], draws[:, 1:]], axis=1) - draws[:, :1]
-        points /= (
-            points.std(axis=1, keepdims=True)
-            + 1e-9 * np.abs(points).max(axis=1, keepdims=True)
-            + 1e-300
-        )
+        rounding = 1e-9 * np.abs(points).max(axis=1, keepdims=True)
+        points /= points.std(axis=1, keepdims=True) + rounding + 1e-300
         centred = points - points.mean(axis=1, keepdims=True)
         with one_blas_thread():
             inverse = np.linalg.inv(centred.mT @ centred / _N_DRAWS + 1e-8 * np.eye(p))

@@ -12,9 +12,7 @@ _LEAST_GAP = 0.06
 def left_at_prior(posterior: Array, prior: Array) -> Array:
     """Mark the columns whose ``(m, p)`` posterior draws are distributed as the prior's are."""
     gaps = [
-        np.abs(
-            own.searchsorted(old, "right") / len(own) - old.searchsorted(old, "right") / len(old)
-        )
-        for own, old in zip(np.sort(posterior.T), np.sort(prior.T), strict=True)
+        new.searchsorted(old, "right") / len(new) - old.searchsorted(old, "right") / len(old)
+        for new, old in zip(np.sort(posterior.T), np.sort(prior.T), strict=True)
     ]
-    return np.max(gaps, axis=1) < _LEAST_GAP
+    return np.abs(gaps).max(axis=1) < _LEAST_GAP

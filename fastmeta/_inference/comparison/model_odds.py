@@ -15,7 +15,7 @@ from fastmeta._typing import Array
 
 # A classifier's odds against its favourite are good down to the first, and rough to the second.
 _RESOLVED, _ROUGHLY_RESOLVED = np.log(1 / 10), np.log(1 / 100)
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.01  # A probability under this is not worth a likelihood.
 
 
 class Odds(NamedTuple):
@@ -41,10 +41,11 @@ def weigh_models(
     counts, gains = np.array([(len(run.bank), run.log_gain) for run in runs]).T
     with np.errstate(divide="ignore"):
         offsets = np.log(weights / counts) - gains
-    logs, each = np.log(by_net.mean(axis=0) + 1e-300), np.log(by_net + 1e-300)
+    logs, net_logs = np.log(by_net.mean(axis=0) + 1e-300), np.log(by_net + 1e-300)
     best, unsound = int(logs.argmax()), []
-    logs, each = logs - logs[best], each - each[:, [best]]
-    for i in np.flatnonzero(logs < _RESOLVED).tolist() if gains.any() else ():
+    logs, net_logs = logs - logs[best], net_logs - net_logs[:, [best]]
+    unresolved = (logs < _RESOLVED) & gains.any()
+    for i in np.flatnonzero(unresolved).tolist():
         # A rival's vague prior can turn odds that the nets cannot resolve into even ones.
         at_most = np.where(np.arange(len(runs)) == i, _RESOLVED, logs)
         if softmax(at_most + offsets)[i] < _NEGLIGIBLE:
@@ -53,10 +54,11 @@ def weigh_models(
         if found and (found.is_sound or logs[i] < _ROUGHLY_RESOLVED):
             # Failures count against a model, as they do in the classifier.
             successes = len(runs[i].values) / len(runs[best].values)
-            logs[i] = each[:, i] = min(found.log_odds + np.log(successes), _RESOLVED)
-            unsound += [i] * (not found.is_sound)
+            logs[i] = net_logs[:, i] = min(found.log_odds + np.log(successes), _RESOLVED)
+            if not found.is_sound:
+                unsound.append(i)
     probability = softmax(logs + offsets)
-    return Odds(probability, float(softmax(each + offsets, axis=1).std(axis=0).max()), unsound)
+    return Odds(probability, float(softmax(net_logs + offsets, axis=1).std(axis=0).max()), unsound)
 
 
 def _from_likelihood(
@@ -79,8 +81,6 @@ def _from_likelihood(
 
 def _inputs(run: Run, rng: Generator) -> Array:
     support, theta = run.model._prior.support, run.bank.theta[run.bank._succeeded]
-    points, cloud = (
-        support.coordinates(theta),
-        Cloud.fit(support.coordinates(theta, rng), support, rng),
-    )
+    points = support.coordinates(theta)
+    cloud = Cloud.fit(support.coordinates(theta, rng), support, rng)
     return Features.fit(points, cloud, support)(points)[1]

@@ -25,7 +25,7 @@ from fastmeta._typing import Array
 # It rises between these numbers of parameters, since wide draws in many seldom come near the data.
 _POWER = (4, 10), (0.25, 0.5)
 _N_PARTICLES, _N_DRAWS = 2000, 4000
-_LEAST_ROUNDS = 6
+_LEAST_ROUNDS = 6  # Of the least size. A fit takes five or more.
 _MEMORY = 0.19  # Under 0.2, no two draws are the same.
 
 

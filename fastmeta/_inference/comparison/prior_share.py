@@ -8,14 +8,15 @@ from scipy.special import ndtr
 
 from fastmeta._inference.amortised.regression.location import LocalLocation, plan_layers
 from fastmeta._inference.amortised.regression.location_scale import Regression
+from fastmeta._inference.density.columns import whitener
 from fastmeta._inference.summaries.fixed.kinds import Statistics, moved_by_rounding
 from fastmeta._inference.summaries.normal_scores import Scores
 from fastmeta._runs.seeds import stream
 from fastmeta._typing import Array
 
 _HALF_WIDTH = 2.0  # In sds of the estimate.
-_SD_OVER_MEDIAN_ERROR = 1.48
-_MAX_ROWS = 3000
+_SD_OVER_MEDIAN_ERROR = 1.48  # As for a normal law.
+_MAX_ROWS = 3000  # A limit on time.
 _RESOLUTION = 1e-9  # A direction with less variance is fixed, as a sum of shares is.
 
 
@@ -27,14 +28,12 @@ def share_near(warped: Array, values: Array, observed: Array, seed: SeedSequence
     """
     warped, values = warped[:_MAX_ROWS], values[:_MAX_ROWS]
     centred = warped - warped.mean(axis=0)
-    spectrum, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    if not (varies := spectrum > _RESOLUTION).any():
+    white, n = centred @ whitener(centred, _RESOLUTION), 3 * len(values) // 4
+    if not white.size:
         return 1.0
-    white, n = centred @ (axes[:, varies] / np.sqrt(spectrum[varies])), 3 * len(values) // 4
     table = np.vstack([values, observed])
     scores = Scores.fit(table[:n]).clipped(table)
-    plan = plan_layers(n, table.shape[1], white.shape[1], ())
-    plan = plan._replace(products=plan.products[:2])
+    plan = plan_layers(n, table.shape[1], white.shape[1], ()).shallow()
     location = LocalLocation.fit(scores[:n], white[:n], plan, stream(seed))[0]
     estimates = location(table[n:], scores[n:])
     errors = estimates[:-1] - white[n:]
@@ -49,14 +48,11 @@ def prior_fit_p_value(
     warped: Array, values: Array, observed: Array, statistics: Statistics, seed: SeedSequence
 ) -> float:
     """Run the test of `train` for one data set, given ``(n, d)`` statistics from the prior."""
-    (n, d), p = values.shape, warped.shape[1]
-    own, held_out = np.split(np.ascontiguousarray(values), [n := 3 * n // 4])
-    plan = plan_layers(n, d, p, ())
-    regression = Regression.fit(
-        own, warped[:n], plan._replace(products=plan.products[:2]), stream(seed)
-    )
-    lenient = replace(
-        regression, scores=regression.scores.ignoring_constant(moved_by_rounding(statistics))
-    )
+    n = 3 * len(values) // 4
+    known, held_out = np.split(np.ascontiguousarray(values), [n])
+    plan = plan_layers(n, values.shape[1], warped.shape[1], ()).shallow()
+    regression = Regression.fit(known, warped[:n], plan, stream(seed))
+    scores = regression.scores.ignoring_constant(moved_by_rounding(statistics))
+    lenient = replace(regression, scores=scores)
     distances = lenient(np.vstack([held_out, observed])).distance
     return float(np.mean(distances >= distances[-1]))

@@ -39,7 +39,7 @@ _SHARE_FOR_THE_PILOT, _LEAST_PILOT = 0.1, 400
 _SHARE_FOR_THE_FIT = 0.4  # Of what the pilot leaves.
 _VAGUE = 0.15  # A prior with a smaller share near the data is narrowed.
 _LEAST_TO_REGRESS, _LEAST_NEAR = 40, 10  # Simulations.
-_MAX_RAW_VALUES = 20_000_000  # Of all the models.
+_MAX_RAW_VALUES = 20_000_000  # Of all the models: a limit on memory.
 Fit = Callable[[Model, int, Generator], Round]  # It fits a model to the data, within a budget.
 
 
@@ -126,7 +126,8 @@ def simulate_rivals(
         spender.n_spent += probed.n_calls + warn_if_noise_is_shared(probed.call, unsaved, most)
     layout, table = _shared_layout(probes, data)
     shared = Shared.of([model.statistics for model in models.values()], layout, table)
-    require_finite(observed := shared.every(Batch.of(table))[0], "The statistics of the data")
+    observed = shared.every(Batch.of(table))[0]
+    require_finite(observed, "The statistics of the data")
     require_memory(8 * n * len(observed), "These simulations", "Lower n_simulations.")
     each = (n - spender.n_spent) // len(models)
     n_pilot = min(max(int(_SHARE_FOR_THE_PILOT * each), _LEAST_PILOT), each)
@@ -147,10 +148,11 @@ def simulate_rivals(
         share < _VAGUE and can_narrow(run.model, n_to_fit, stream(seed))
         for run, share in zip(pilots, shares, strict=True)
     ]
-    raw, runs, unreached = _raw_values(models, layout, table, n_left), [], []
+    raw = _raw_values(models, layout, table, n_left)
+    runs, unreached = [], []
     for i, (name, model) in enumerate(models.items()):
         # Once any model is narrowed, a pilot is kept apart, to show what the whole prior does.
-        start, share = blank(name, raw) if any(to_narrow) else pilots[i], shares[i]
+        start = blank(name, raw) if any(to_narrow) else pilots[i]
         if to_narrow[i]:
             pilots[i].successes().reported()
             rng = stream(child(seed, i), "narrow")
@@ -163,9 +165,10 @@ def simulate_rivals(
             share = 1.0 if found.converged else _share_near(run, shared, observed, seed)
         else:
             run = from_prior(start, n_left, child(seed, i))
-            n_good = len(run.successes().reported().theta)
+            n_good, share = len(run.successes().reported().theta), shares[i]
         runs.append(run)
-        unreached += [name] * (share < _VAGUE and share * n_good < _LEAST_NEAR)
+        if share < _VAGUE and share * n_good < _LEAST_NEAR:
+            unreached.append(name)
     from_priors = pilots if any(to_narrow) else runs
     return Rivals(shared, observed, from_priors, runs, unreached, spender.n_spent)
 
@@ -176,8 +179,8 @@ def _share_near(run: Run, shared: Shared, observed: Array, seed: SeedSequence) -
         return 1.0
     with one_blas_thread():
         return min(
-            share_near(run.warped, values[:, own], observed[own], seed)
-            for own in map(shared.columns, shared.options)
+            share_near(run.warped, values[:, columns], observed[columns], seed)
+            for columns in map(shared.columns, shared.options)
         )
 
 
@@ -206,7 +209,7 @@ def _shared_layout(probes: Mapping[str, Probe], data: Any) -> tuple[AnyLayout, A
     layout, table = max(
         options, key=lambda pair: sum(x.length == "random" for x in getattr(pair[0], "arrays", ()))
     )
-    simulated = {own.missing.simulated for own, _ in options}
+    simulated = {option.missing.simulated for option, _ in options}
     if len(simulated) > 1:
         raise ValueError('All the models or none must have missing="simulated".')
     return layout_like(replace(layout, missing=Missing(simulated.pop())), table), table

@@ -13,7 +13,7 @@ from fastmeta._inference.simulate.first_bank import candidates_for
 from fastmeta._inference.summaries.fixed.kinds import Joined, Statistics, members_of
 from fastmeta._typing import Array
 
-_MAX_WIDTH_BESIDE_OTHERS = 400
+_MAX_WIDTH_BESIDE_OTHERS = 400  # A limit on memory: every simulation keeps every candidate.
 
 
 class Shared(NamedTuple):
@@ -29,7 +29,7 @@ class Shared(NamedTuple):
         distinct = [spec for i, spec in enumerate(specs) if spec not in specs[:i]]
         lists = [_candidates(spec, layout, table) for spec in distinct]
         options = [
-            _joined([own[min(i, len(own) - 1)] for own in lists])
+            _joined([candidates[min(i, len(candidates) - 1)] for candidates in lists])
             for i in range(max(map(len, lists)))
         ]
         checks = []

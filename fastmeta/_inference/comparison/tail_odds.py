@@ -65,13 +65,14 @@ def tail_odds(
 
     They are raw values from arrays of these ``shapes``, or with None they are statistics.
     """
-    (first, second), rng = pair, stream(seed)
+    first, second = pair
+    rng = stream(seed)
     is_first = np.arange(len(first.inputs) + len(second.inputs)) < len(first.inputs)
-    every = np.column_stack([2.0 * is_first - 1, block_diag(first.inputs, second.inputs)])
+    points = np.column_stack([2.0 * is_first - 1, block_diag(first.inputs, second.inputs)])
     order = rng.permutation(len(first.rows) + len(second.rows))
     rows = np.append(first.rows, len(first.inputs) + second.rows)[order]
     values, labels = np.vstack([first.values, second.values])[order], is_first[rows]
-    near = Near(every[rows], values, observed, _unchanged(every.shape[1]))
+    near = Near(points[rows], values, observed, _unchanged(points.shape[1]))
     tests = hold_out(np.ones(len(rows)), rng)
     are_few = len(observed) <= _FEW_VALUES and np.isfinite(values + observed).all()
     if shapes is None or are_few:
@@ -80,12 +81,12 @@ def tail_odds(
         density = _value_by_value(near, shapes, tests, rng)
     if density is None:
         return None
-    logs = density.of_data(every)
-    ours, theirs = (logsumexp(own) - np.log(len(own)) for own in (logs[is_first], logs[~is_first]))
+    logs = density.of_data(points)
+    of_first, of_second = (logsumexp(x) - np.log(len(x)) for x in (logs[is_first], logs[~is_first]))
     # Each held-out simulation is scored at its own θ, and at one of the other model.
     picks = [rng.choice(np.flatnonzero(marks), len(tests)) for marks in (~labels, labels)]
-    leads = density.of_tests(tests) - density.of_tests(np.where(labels[tests], *picks))
-    return TailOdds(float(ours - theirs), _is_calibrated(leads))
+    log_odds = density.of_tests(tests) - density.of_tests(np.where(labels[tests], *picks))
+    return TailOdds(float(of_first - of_second), _is_calibrated(log_odds))
 
 
 def _value_by_value(
@@ -104,7 +105,8 @@ def _value_by_value(
 
 
 def _all_at_once(near: Near, training: Training, rng: Generator) -> _Density | None:
-    if not len((near := near.varying()).observed):
+    near = near.varying()
+    if not len(near.observed):
         return None
     learned = with_nets(fit_gaussian(near.points, near.whole(rng), near.features), [], training)
     return _Density(learned.likelihood, lambda at: learned.log_densities(training.held_out, at))
@@ -116,8 +118,8 @@ def _unchanged(q: int) -> Features:
     return Features(same, same, np.eye(q), np.empty((0, 2)), np.empty((0, q)), np.eye(q))
 
 
-def _is_calibrated(leads: Array) -> bool:
+def _is_calibrated(log_odds: Array) -> bool:
     """Tell whether log odds in favour of the truth are wrong no more often than they imply."""
-    expected = expit(-np.abs(leads)).sum()
+    expected = expit(-np.abs(log_odds)).sum()
     allowed = _EXCESS_OF_MISTAKES * expected + _STANDARD_ERRORS * np.sqrt(expected + 1)
-    return bool(np.count_nonzero(leads < 0) <= allowed)
+    return bool(np.count_nonzero(log_odds < 0) <= allowed)

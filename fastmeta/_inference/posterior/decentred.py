@@ -12,42 +12,45 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
+from fastmeta._inference.density.columns import spaced_rows
 from fastmeta._inference.model.dependent import Dependent, Laws
 from fastmeta._inference.model.support import Support
 from fastmeta._typing import Array
 
-Opening = Callable[[Array], Array]
-Closing = Callable[[Array], tuple[Array, Array]]
+Link = Callable[[Array], Array]
+InverseLink = Callable[[Array], tuple[Array, Array]]  # It also gives its log slope.
 
-_POINTS_FOR_A_FIT = 1000
-_LEVELS = 0.16, 0.5, 0.84
+_POINTS_FOR_A_FIT = 1000  # A limit on time.
+_ONE_SD_LEVELS = 0.16, 0.5, 0.84
 # A likelihood's precision, in units of one over the squared spread of the particles.
 _PRECISIONS = np.append(np.linspace(0, 1.2, 25) ** 2, [1.7, 2, 3, 5])
-_NEARBY = np.linspace(0.9, 1.1, 11)
+_REFINEMENTS = np.linspace(0.9, 1.1, 11)  # Factors that are then tried on the best of those.
 
 
-class Pull(NamedTuple):
+class NormalLikelihood(NamedTuple):
     """The log likelihoods ``slope * u - precision * u**2 / 2`` of k parameters."""
 
     slope: Array
     precision: Array
 
     @classmethod
-    def fit(cls, values: Array, middle: Array, spread: Array) -> "Pull":
+    def fit(cls, values: Array, middle: Array, spread: Array) -> "NormalLikelihood":
         """Explain ``(n, k)`` values, given their priors' medians and spreads."""
-        low, _, high = np.quantile(values, _LEVELS, axis=0)
+        low, _, high = np.quantile(values, _ONE_SD_LEVELS, axis=0)
         rough = cls._best_of(_PRECISIONS[:, None] * (2 / (high - low)) ** 2, values, middle, spread)
-        return cls._best_of(_NEARBY[:, None] * rough.precision, values, middle, spread)
+        return cls._best_of(_REFINEMENTS[:, None] * rough.precision, values, middle, spread)
 
     @classmethod
-    def _best_of(cls, precisions: Array, values: Array, middle: Array, spread: Array) -> "Pull":
+    def _best_of(
+        cls, precisions: Array, values: Array, middle: Array, spread: Array
+    ) -> "NormalLikelihood":
         options, costs = [], []
         for precision in precisions:
             centre, scale = cls(np.zeros(1), precision).posterior(middle, spread)
             slope = (values - centre).sum(axis=0) / np.square(scale).sum(axis=0)
-            misses = (values - centre) / scale - slope * scale
+            residuals = (values - centre) / scale - slope * scale
             options.append((slope, precision))
-            costs.append((misses**2 / 2 + np.log(scale)).sum(axis=0))
+            costs.append((residuals**2 / 2 + np.log(scale)).sum(axis=0))
         best = np.nan_to_num(costs, nan=np.inf).argmin(axis=0)
         return cls(*np.array(options)[best, :, np.arange(len(best))].T)
 
@@ -63,17 +66,17 @@ class Decentred:
 
     support: Support
     priors: tuple[Dependent, ...]
-    pulls: tuple[Pull, ...]
+    likelihoods: tuple[NormalLikelihood, ...]
 
     @classmethod
     def best(cls, points: Array, support: Support, priors: tuple[Dependent, ...]) -> "Decentred":
         """Fit the change to ``(n, q)`` points. Make none, if one Gaussian then fits them better."""
-        points = points[:: -(-len(points) // _POINTS_FOR_A_FIT)]
+        points = spaced_rows(points, _POINTS_FOR_A_FIT)
         theta = support.parameters(points).clip(support.low, support.high)
 
-        def pull(prior: Dependent) -> Pull:
-            opened, _, *law = _opened(prior.laws(theta))
-            return Pull.fit(*np.broadcast_arrays(opened(theta[:, prior.columns]), *law))
+        def likelihood(prior: Dependent) -> NormalLikelihood:
+            link, _, *law = _on_the_line(prior.laws(theta))
+            return NormalLikelihood.fit(*np.broadcast_arrays(link(theta[:, prior.columns]), *law))
 
         def entropy(option: Decentred) -> float:
             moved, log_slopes = option.forward(points)
@@ -83,7 +86,7 @@ class Decentred:
 
         smooth = tuple(prior for prior in priors if not prior.discrete)
         with np.errstate(all="ignore"):
-            fitted = cls(support, smooth, tuple(map(pull, smooth)))
+            fitted = cls(support, smooth, tuple(map(likelihood, smooth)))
         return min(cls(support, (), ()), fitted, key=entropy)
 
     @property
@@ -105,29 +108,29 @@ class Decentred:
     def _change(self, given: Array, *, forward: bool) -> tuple[Array, Array]:
         support, out, log_slopes = self.support, given.copy(), np.zeros(len(given))
         theta = support.parameters(given).clip(support.low, support.high)
-        for prior, pull in zip(self.priors, self.pulls, strict=True):
+        for prior, likelihood in zip(self.priors, self.likelihoods, strict=True):
             places, laws = support.free.cumsum()[prior.columns] - 1, prior.laws(theta)
             with np.errstate(all="ignore"):
-                opened, closed, middle, spread = _opened(laws)
-                centre, scale = pull.posterior(middle, spread)
+                link, inverse, middle, spread = _on_the_line(laws)
+                centre, scale = likelihood.posterior(middle, spread)
                 if forward:
-                    free = opened(given[:, places])
-                    out[:, places], slopes = (free - centre) / scale, closed(free)[1]
+                    free = link(given[:, places])
+                    out[:, places], slopes = (free - centre) / scale, inverse(free)[1]
                 else:
-                    out[:, places], slopes = closed(centre + scale * given[:, places])
+                    out[:, places], slopes = inverse(centre + scale * given[:, places])
                     theta[:, prior.columns] = out[:, places]
                 log_slopes += (slopes + np.log(scale)).sum(axis=1)
         return out, log_slopes
 
 
-def _opened(laws: Laws) -> tuple[Opening, Closing, Array, Array]:
+def _on_the_line(laws: Laws) -> tuple[Link, InverseLink, Array, Array]:
     """Return `_links`, and the laws' medians and spreads on the whole line."""
-    opened, closed = _links(laws)
-    low, middle, high = (opened(laws.apply("ppf icdf", np.full((1, 1), at))) for at in _LEVELS)
-    return opened, closed, middle, (high - low) / 2
+    link, inverse = _links(laws)
+    low, middle, high = (link(laws.apply("ppf icdf", np.full((1, 1), at))) for at in _ONE_SD_LEVELS)
+    return link, inverse, middle, (high - low) / 2
 
 
-def _links(laws: Laws) -> tuple[Opening, Closing]:
+def _links(laws: Laws) -> tuple[Link, InverseLink]:
     """Return a map of the laws' ranges onto the whole line; and its inverse, with a log slope."""
     low, high = laws.bounds()
     below, above = np.isfinite(low).any(), np.isfinite(high).any()

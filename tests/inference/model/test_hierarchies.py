@@ -8,7 +8,7 @@ from scipy import stats
 import fastmeta as fm
 from bench import real_models
 from fastmeta._inference.model.prior_density import PriorDensity
-from fastmeta._inference.posterior.decentred import Decentred, Pull
+from fastmeta._inference.posterior.decentred import Decentred, NormalLikelihood
 
 X = np.array([1.0, 2.0, 3.0])
 
@@ -96,7 +96,7 @@ def test_a_vector_follows_its_function_however_that_broadcasts(function, mean, n
 def test_decentring_has_its_inverse_and_its_slope(function):
     prior = fm.Model(noisy, {"a": (1, 3), "b": function})._prior
     theta = prior.sample(50, np.random.default_rng(0))
-    change = Decentred(prior.support, tuple(prior.dependents), (Pull(0.4, 0.7),))
+    change = Decentred(prior.support, tuple(prior.dependents), (NormalLikelihood(0.4, 0.7),))
     moved, log_slopes = change.forward(theta)
     assert change.backward(moved)[0] == pytest.approx(theta)
     step = change.backward(moved + np.array([0, 1e-6]))[0] - theta
