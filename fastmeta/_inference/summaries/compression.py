@@ -19,7 +19,9 @@ from fastmeta._inference.summaries.cross_fitted_ridge import LEAST_EXPLAINED, cr
 from fastmeta._typing import Array
 
 _FALSE_ALARMS = 1e-3  # The chance that `screen` passes a statistic that is pure noise.
-_SIGN_IS_LOST = 0.8  # θ² is predicted if that leaves under this share of the error.
+# θ² is predicted if that leaves under this share of the error. Significance would not do: one more
+# statistic costs the density a dimension, which the regression's own error does not show.
+_SIGN_IS_LOST = 0.8
 _MAX_FOLD_SHARE = 0.5  # Past this, what is new in a prediction is more the folds' noise than data.
 _JITTER = 0.1  # In units of a prediction's own error, whose variance it raises by 1%.
 _LEAST_TIED = 3  # Equal rows that show the data to be discrete.
