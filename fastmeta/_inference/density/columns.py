@@ -62,6 +62,17 @@ class ForwardSelection:
         gains = self._links**2 / np.maximum(self._variances, self._resolution)
         return np.where(self._variances > self._resolution, gains, 0)
 
+    def start_with(self, features: Array) -> None:
+        """Take in the first features together, which is quicker than one by one."""
+        covariances = np.array([self._covariances_with(feature) for feature in features])
+        factor = np.linalg.cholesky(covariances[:, features])
+        solved = np.linalg.solve(factor, np.column_stack([covariances, self._links[features]]))
+        self._cholesky, slopes = solved[:, :-1], solved[:, -1]
+        self._links = self._links - slopes @ self._cholesky
+        self._variances = self._variances - np.square(self._cholesky).sum(axis=0)
+        self.chosen = list(features)
+        self.explained = float(slopes @ slopes)
+
     def add(self, feature: int) -> None:
         """Take in a feature."""
         sd = np.sqrt(self._variances[feature])

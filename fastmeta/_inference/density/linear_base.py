@@ -60,8 +60,7 @@ def _add_terms(
 ) -> tuple[Array, float]:
     """Add terms to ``start`` while they help much. Also return what a useless one would explain."""
     selection = ForwardSelection(gram.__getitem__, gram.diagonal(), links, resolution=1e-9)
-    for term in start:
-        selection.add(term)
+    selection.start_with(start)
     least_t_squared = 2 * np.log(len(gram)) + 6  # The best of d useless terms reaches 2 log(d).
     while True:
         gains, n_chosen = selection.gains(), len(selection.chosen)
