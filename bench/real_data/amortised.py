@@ -49,7 +49,9 @@ def _run(name: str, options: argparse.Namespace, seed: int) -> Run:
         part: dict(zip(("shift", "width"), np.round(miss(draws, case.exact), 3), strict=True))
         for part, draws in misses.items()
     }
-    coverage = estimator.assess(n_simulations=N_ASSESSED, random_state=seed, progress=False).coverage
+    coverage = estimator.assess(
+        n_simulations=N_ASSESSED, random_state=seed, progress=False
+    ).coverage
     run |= {"coverage": coverage.tolist(), "cpu_seconds": round(seconds, 1)}
     print(name, seed, estimator.statistics, run, flush=True)
     return run
@@ -72,14 +74,19 @@ def _moon_centre(theta: Array) -> Array:
 
 
 def _simulate_moons(theta: Array, rng: np.random.Generator) -> Array:
-    angle, radius = rng.uniform(-np.pi / 2, np.pi / 2, len(theta)), rng.normal(0.1, 0.01, len(theta))
+    angle, radius = (
+        rng.uniform(-np.pi / 2, np.pi / 2, len(theta)),
+        rng.normal(0.1, 0.01, len(theta)),
+    )
     return _moon_centre(theta) + radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
 
 
 def _likelihood_of_moons(theta: Array, x: Array) -> Array:
     offsets = x - _moon_centre(theta)
     radius = np.hypot(*offsets.T) + 1e-12
-    return np.where(offsets[:, 0] > 0, -(((radius - 0.1) / 0.01) ** 2) / 2 - np.log(radius), -np.inf)
+    return np.where(
+        offsets[:, 0] > 0, -(((radius - 0.1) / 0.01) ** 2) / 2 - np.log(radius), -np.inf
+    )
 
 
 SHAPES: dict[str, Shape] = {

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood, Reach
 from fastmeta._inference.density.pooled import Pooled
-from fastmeta._inference.density.values.emulator import Emulator, Survey, emulate, is_dear
+from fastmeta._inference.density.values.emulator import Emulator, TrialPoints, emulate, is_costly
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
@@ -54,9 +54,9 @@ def draw_posterior(
         return posterior, Reach.of(wider.points, cloud, propose)
 
     first, *others = pooled.factors
-    if isinstance(first, ValueLikelihood) and is_dear(first):
+    if isinstance(first, ValueLikelihood) and is_costly(first):
         exact, n = replace(first, trust=1.0), len(near.rows)
-        if emulator := emulate(exact, n, _survey(near, prior, rng), rng):
+        if emulator := emulate(exact, n, _trial_points(near, prior, rng), rng):
             posterior, reach = sample(Pooled((replace(emulator, trust=first.trust), *others)))
             # The sampler may have found a false peak that the survey missed.
             points = near.unspread(posterior.points[:_N_CONFIRMING])
@@ -65,7 +65,7 @@ def draw_posterior(
     return sample(pooled)
 
 
-def _survey(near: Neighbourhood, prior: PriorDensity, rng: Generator) -> Survey:
+def _trial_points(near: Neighbourhood, prior: PriorDensity, rng: Generator) -> TrialPoints:
     points, cloud, level, _ = near.reach
 
     def from_emulator(emulator: Emulator, n: int) -> Array:
@@ -77,4 +77,4 @@ def _survey(near: Neighbourhood, prior: PriorDensity, rng: Generator) -> Survey:
     heights = cloud.height(scouts)
     scouts = scouts[(level - 2 < heights) & (heights < np.quantile(cloud.height(points), 0.05))]
     scouts = rng.permutation(scouts[near.support.contains(near.support.parameters(scouts))])
-    return Survey(near.unspread(points), near.unspread(scouts), from_emulator)
+    return TrialPoints(near.unspread(points), near.unspread(scouts), from_emulator)

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import SeedSequence
 from scipy.special import softmax
 
+from fastmeta._inference.density.columns import evidence_for
 from fastmeta._inference.density.net import Head, MixtureNet
 from fastmeta._inference.density.training import Duration, Trainee, train_nets
 from fastmeta._inference.summaries.normal_scores import Scores
-from fastmeta._inference.summaries.weighing import evidence_for
 from fastmeta._linear.ridge import solve_ridge
 from fastmeta._runs.seeds import stream
 from fastmeta._typing import Array

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmeta._inference.density.columns import evidence_for
 from fastmeta._inference.density.density import Density
 from fastmeta._inference.density.of_summaries import fit_gaussian
 from fastmeta._inference.density.pooled import Factor, with_trust
@@ -16,9 +17,8 @@ from fastmeta._inference.summaries.weighing import (
     GROUP,
     Trial,
     earned_trust,
-    evidence_for,
     is_biased,
-    scores_of,
+    log_scores,
     weigh,
 )
 from fastmeta._typing import Array
@@ -55,7 +55,7 @@ class Candidate(NamedTuple):
     @property
     def scores(self) -> Array:
         """Each held-out simulation's score, at the power that this likelihood earns."""
-        return scores_of(earned_trust(self.table) * self.table)
+        return log_scores(earned_trust(self.table) * self.table)
 
     def is_flawed(self, rivals: Array) -> bool:
         """Tell whether it is too sure or biased, given the rivals' ``(n, size, q)`` points."""
@@ -87,7 +87,7 @@ class Pool(NamedTuple):
     @property
     def scores(self) -> Array:
         """Each held-out simulation's score under that product."""
-        return scores_of(self.table)
+        return log_scores(self.table)
 
     def beats(self, candidate: Candidate) -> bool:
         """Tell whether a candidate is so far behind that more simulations would not save it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.density.features import Features
-from fastmeta._inference.density.values.base import Roles, fit_base
+from fastmeta._inference.density.values.base import RowUses, fit_base
 from fastmeta._inference.density.values.encoding import Channel, encode
 from fastmeta._inference.density.values.flattened import Flattened, distances_of
 from fastmeta._inference.density.values.lattice import Lattice
@@ -81,18 +81,21 @@ def fit_values(
             own = raw.of_rows(rows).compress(kept, axis=1)
             yield raw.points[rows], encode(channels, own).centres
 
-    tame, most_values = _tame(channels, encoded.centres), _VALUES_PER_STEP * effort.most_steps
-    roles = Roles(held_out, tame, effort.chances, most_values, effort.is_rough)
-    base = fit_base(features, lattice, points, encoded, roles, wider(), rng)
+    in_range, most_values = (
+        _in_range(channels, encoded.centres),
+        _VALUES_PER_STEP * effort.most_steps,
+    )
+    uses = RowUses(held_out, in_range, effort.chances, most_values, effort.is_rough)
+    base = fit_base(features, lattice, points, encoded, uses, wider(), rng)
     # A series that has run away is no longer linear in its past, and is nothing like the data.
-    is_usable = roles.tame | (not base.sites.signed)
+    is_usable = uses.in_range | (not base.sites.signed)
     rows, tests = (np.flatnonzero(is_usable & marks) for marks in (~held_out, held_out))
     density, gain = with_net(base, points, encoded, rows, tests, effort, rng)
     likelihood = ValueLikelihood(density, encode(channels, observed[None]))
     return LearnedValues(likelihood, encoded, lattice, is_usable, gain)
 
 
-def _tame(channels: list[Channel], centres: Array) -> Array:
+def _in_range(channels: list[Channel], centres: Array) -> Array:
     """Mark the simulations with the fewest values, mostly none, beyond their scale's reach."""
     limits = np.empty(centres.shape[1])
     for channel in channels:
