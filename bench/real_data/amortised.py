@@ -97,7 +97,7 @@ SHAPES: dict[str, Shape] = {
 
 
 def share_in_the_exact_region(name: str, n_simulations: int, seed: int) -> float:
-    """Return the share of default `train`'s draws that lie where the posterior has 99% of its mass."""
+    """Return the share of `train`'s draws that lie where the posterior has 99% of its mass."""
     simulate, log_likelihood, data = SHAPES[name]
     axis = np.linspace(-1, 1, 1001)
     heights = np.sort(log_likelihood(np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2), data))

@@ -125,7 +125,7 @@ def _change(
     return ""
 
 
-def _views(posterior: Sampled) -> Array:
+def _views(posterior: SampledPosterior) -> Array:
     """Return ``(p, p + 1)`` directions: each parameter, and the posterior's thinnest combination.
 
     Across a thin ridge a posterior can change much while each parameter's own law does not.
