@@ -5,27 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from fastmeta._inference.data.arrays import keyed
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.finding import keyed
+from fastmeta._inference.data.layout import Layout
 from fastmeta._plots.checks import Curves
 from fastmeta._typing import Array
 
-_N_PLACES = 50
+_N_PLACES = 50  # Enough for a curve of counts to look smooth.
 
 
-def curves_of(layout: AnyLayout, table: Array, predictions: Any, sort: bool) -> Iterator[Curves]:
+def curves_of(layout: Layout, table: Array, predictions: Any, sort: bool) -> Iterator[Curves]:
     """Give each column of the outputs a panel. Values of random number are counted up."""
     data = layout.unpack(table)
     observed, predicted = keyed(data[1] if layout.n_inputs else data, ""), keyed(predictions, "")
-    if isinstance(layout, NamedLayout):
-        arrays = [(x.key, x.labels, x.length == "random") for x in layout.arrays if not x.is_input]
-    else:
-        arrays = [("", layout.labels[layout.n_inputs :], False)]
-    for key, labels, is_random in arrays:
-        tables = [np.reshape(x, (-1, len(labels))) * 1.0 for x in (observed[key], *predicted[key])]
-        for j, label in enumerate(labels):
-            columns = [each[:, j] for each in tables]
-            if is_random:
+    labels = iter(layout.labels[layout.n_input_columns :])
+    for array in layout.arrays[layout.n_inputs :]:
+        datasets = observed[array.key], *predicted[array.key]
+        tables = [np.reshape(x, (-1, array.part.width)) * 1.0 for x in datasets]
+        for j in range(array.part.width):
+            label, columns = next(labels), [each[:, j] for each in tables]
+            if array.length == "random":
                 yield _counted(label, columns)
                 continue
             values = np.array(columns)

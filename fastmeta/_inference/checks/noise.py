@@ -1,6 +1,7 @@
 """Noticing a simulator that gives the same data whenever it is given the same θ.
 
-Its likelihood is a spike, so the rounds close in on one point, however badly that point fits.
+Its likelihood is a spike, so intervals allow for no noise, and the rounds of `fit` close in on one
+point, however badly that point fits. Both `train` and `fit` tell by simulating some θ twice.
 """
 
 import numpy as np
@@ -8,21 +9,53 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.call import Call
+from fastmeta._inference.simulate.probe import Probe
+from fastmeta._runs.checkpoints import SavedRun
+from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._typing import Array
 
-N_REPLICATES = 8
+N_REPLICATES = 8  # The θ that are simulated twice. One that gives other data clears the simulator.
 _ROWS_SEEN = 2000  # The latest, which lie nearest to the data.
-_CHANCE_OF_A_FALSE_ALARM = 1e-9
+_CHANCE_OF_A_FALSE_ALARM = 1e-9  # It may end a run, so it must all but never happen.
 _LAST_BITS = 1e-14  # BLAS may round a row differently in another batch.
 _PRECISION_OF_DATA = 1e-5  # They may have passed through float32, or a text file.
 _NARROW = 1e-3  # A round's range of a parameter, as a share of all the rounds'.
-# The data's distance from the nearest simulation, in units of that one's from its tenth neighbour.
-_NEIGHBOURS, _FAR, _HOPELESS = 10, 3.0, 1000.0
+# The data's distance from the nearest simulation is measured in units of that one's distance from
+# its tenth neighbour. Data that the simulator could give are about as near as any simulation, so
+# within one unit. While rounds are left they may still come closer, and so get far more leeway.
+_NEIGHBOURS = 10
+_FAR = 3.0
+_HOPELESS = 1000.0
 _FINDING = "The simulator gives the same data whenever it is given the same θ"
 _CAUSES = (
     "Either it seeds a generator of its own: then draw all its randomness from the rng argument. "
     "Or it has no noise: then add the noise of measurement, as in rng.normal(curve, sd)."
 )
+
+
+def warn_if_noise_is_lacking(probed: Probe, saved: SavedRun) -> None:
+    """Check with no data at hand, if the probe left its generator alone and repeated itself."""
+    if probed.repeats and not saved.has_begun:
+        saved.notes["no noise"] = _always_repeats(probed)
+    if saved.notes.get("no noise"):
+        _warn("the estimator's intervals allow for no noise")
+
+
+def _always_repeats(probed: Probe) -> bool:
+    """A simulator with few possible outputs may repeat them by chance, so they must also vary."""
+    model, seed = probed.call.model, root_seed(0, "no noise")
+    outputs = set()
+    for i, theta in enumerate(model._prior.sample(N_REPLICATES, stream(seed))):
+        calls = (Call.for_one(model, theta, stream(seed, i, j)) for j in range(2))
+        try:
+            first, second = (call.packed(probed.layout) for call in calls)
+        except Exception:  # The run itself reports a simulator that fails.
+            continue
+        if not np.array_equal(first, second, equal_nan=True):
+            return False
+        outputs.add(first.tobytes())
+    return len(outputs) > N_REPLICATES // 2
 
 
 def with_replicates(theta: Array, bank: SimulationBank, may_be_last: bool) -> Array:
@@ -32,8 +65,8 @@ def with_replicates(theta: Array, bank: SimulationBank, may_be_last: bool) -> Ar
     ordinary simulations, and so cost nothing. Rare results are chosen, since a simulator with noise
     may well repeat a common one, such as a count of 0.
     """
-    spans = (np.ptp(each, axis=0) for each in (theta, np.vstack([theta, bank.theta])))
-    is_narrow = (next(spans) < _NARROW * next(spans)).any()
+    whole_range = np.ptp(np.vstack([theta, bank.theta]), axis=0)
+    is_narrow = (np.ptp(theta, axis=0) < _NARROW * whole_range).any()
     if not (may_be_last or is_narrow) or _exact_replicates(bank) is None:
         return theta
     rows = np.flatnonzero(bank._succeeded)[::-1][:_ROWS_SEEN]
@@ -54,11 +87,13 @@ def check_noise(bank: SimulationBank) -> None:
         return
     if not _reproduces_the_data(bank, _FAR):
         raise _no_posterior()
-    warn(
-        f"{_FINDING}, so the posterior holds only the θ that reproduce the data, and its width "
-        f"allows for no noise. {_CAUSES}",
-        SimulationWarning,
+    _warn(
+        "the posterior holds only the θ that reproduce the data, and its width allows for no noise"
     )
+
+
+def _warn(consequence: str) -> None:
+    warn(f"{_FINDING}, so {consequence}. {_CAUSES}", SimulationWarning)
 
 
 def _no_posterior() -> ValueError:

@@ -11,15 +11,15 @@ import numpy as np
 
 from fastmeta._base.containers import as_array
 from fastmeta._base.errors import SimulationWarning, warn
-from fastmeta._inference.data.arrays import keyed
+from fastmeta._inference.data.finding import keyed
 from fastmeta._inference.simulate.call import Call
 from fastmeta._runs.checkpoints import SavedRun
 
 # A second row clears nearly every model. Only a suspect pays for more, which rule out chance.
 _BATCH_SIZES = 2, 16
 _MOST_ROWS = 1 + sum(_BATCH_SIZES)
-_LEAST_SEED = 10_000
-_NOT_DRAWS = "bit_generator", "spawn", "bytes", "counts", "base"
+_LEAST_SEED = 10_000  # An integer this large is taken for a seed, and not for a value of the data.
+_NOT_DRAWS = "bit_generator", "spawn", "bytes", "counts", "base"  # Attributes of `_Counting`.
 
 
 def warn_if_noise_is_shared(call: Call, saved: SavedRun, budget: int) -> int:

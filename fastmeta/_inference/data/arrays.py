@@ -1,42 +1,115 @@
-"""The arrays of a data set that is not one table: reading each, and learning its shape."""
+"""One array of a data set: its shape, its labels, and reading a user's values into them."""
 
-import contextlib
+import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_floats
-from fastmeta._base.containers import (
-    Labels,
-    as_array,
-    collected,
-    columns_in,
-    index_as_columns,
-    labels_of,
-)
-from fastmeta._base.errors import LengthError, ShapeError
-from fastmeta._base.keys import Key, WithKeys, key_of, keys_of_index, row_keys_of
-from fastmeta._base.labels import find
+from fastmeta._base.containers import Labels, as_array, labels_of
+from fastmeta._base.errors import ShapeError
+from fastmeta._base.labels import by_name, permutation
 from fastmeta._inference.data.labelling import Labelling
-from fastmeta._inference.data.layout import FOR_OTHER_LENGTHS, Part
 from fastmeta._inference.data.pairs import Slot
 from fastmeta._typing import Array
 
+ANY, WHOLE, COUNT = range(3)  # What an output's values can be. A count is whole, and from 0.
 LENGTHS = "fixed", "size", "random"
-_MAX_ROW_WIDTH = 36  # Wider slices of a 3-D array are cut into rows along their last axis.
+# The most columns that the "iid" family serves. Wider slices of a 3-D array are cut into rows along
+# their last axis.
+_MAX_ROW_WIDTH = 36
+
+
+@dataclass(frozen=True)
+class Part:
+    """An array seen as a table: its columns, its type and its labels."""
+
+    ndim: int
+    width: int
+    dtype: str
+    columns: Labels = ()
+    labels: Labels = ()  # The names of the rows, such as a Series has.
+    labelling: Labelling = field(default_factory=Labelling)
+    # Where known, `ANY`, `WHOLE` or `COUNT` for each column, or for each entry of a short list.
+    counts: tuple[int, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def learn(
+        cls,
+        examples: Sequence[Any],
+        name: str,
+        *,
+        stacked: bool = False,
+        paired: bool = False,
+        is_input: bool = False,
+    ) -> "Part":
+        """Describe some data sets, or if ``stacked`` those along the leading axis of each."""
+        labelling = Labelling.of(examples, stacked=stacked, paired=paired, is_input=is_input)
+        example = labelling.numbers_of(examples[0], name, stacked=stacked, paired=paired)
+        return replace(cls.of(example, name, stacked=stacked), labelling=labelling)
+
+    @classmethod
+    def of(cls, example: Any, name: str, *, stacked: bool = False) -> "Part":
+        """Describe the shape of one example, whose values are numbers."""
+        values = as_floats(example, name)
+        values = np.atleast_1d(values[0] if stacked else values)
+        if values.ndim > 2 or values.size == 0:
+            raise ShapeError(
+                f"{name} must be 1-D or 2-D and not empty, but has shape {values.shape}."
+            )
+        dtype = {"b": "bool", "i": "int64", "u": "int64"}.get(as_array(example).dtype.kind)
+        rows, columns, *_ = *labels_of(example)[stacked:], (), ()
+        return cls(values.ndim, values[0].size, dtype or "float64", columns, rows)
+
+    def ordered(
+        self,
+        data: Any,
+        name: str,
+        warned: set[Labels],
+        *,
+        ndim: int = 0,
+        stacked: bool = False,
+        paired: bool = False,
+    ) -> Array:
+        """Read one data set, or many ``stacked`` along a leading axis, with labels matched.
+
+        ``ndim`` is that of an array for which this is the table of rows.
+        """
+        wanted = self.labels if self.ndim == 1 else self.columns
+        data = self.labelling.read(
+            data, ndim or self.ndim, self.columns, name, warned, stacked=stacked, paired=paired
+        )
+        values = as_floats(by_name(data, wanted, name, warned), name)
+        if self.ndim == 2 and self.labels and not paired and len(axes := labels_of(data)) > 1:
+            # Rows are often named after their subjects, so other names are no fault.
+            turned = axes[-2] and permutation(axes[-1], self.labels)
+            places = permutation(axes[-2], self.labels) or turned
+            if places and len(places) == values.shape[-2]:
+                return np.ascontiguousarray(values[..., places, :])
+        return values
+
+    def restore(self, values: Array) -> Array:
+        """Give ``(..., rows, width)`` values the simulator's shape, and type if that is exact."""
+        values = values[..., 0] if self.ndim == 1 else values
+        if self.dtype != "float64":
+            with np.errstate(invalid="ignore"):
+                cast = values.astype(self.dtype, order="C")
+            if np.array_equal(cast, values):
+                return cast
+        return np.array(values, order="C")
 
 
 @dataclass(frozen=True)
 class NamedArray:
-    """One array, seen as a table. Its key is empty where it stands alone, in no dict."""
+    """One array of a data set. Its key is empty where it stands alone, in no dict."""
 
     key: str
     is_input: bool
-    shape: tuple[int, ...]  # The first axis is the longest that was seen.
-    length: str  # What sets the first axis: one of `LENGTHS`.
+    shape: tuple[int, ...]  # A random first axis is the longest that was seen.
+    length: str  # What sets the first axis: nothing, the layout's size, or chance. See `LENGTHS`.
     part: Part
     twin: str = ""  # The first array whose random length has always been this one's.
 
@@ -46,8 +119,8 @@ class NamedArray:
     ) -> "NamedArray":
         """Describe the largest of some examples, as an array of fixed length."""
         examples = sorted(examples, key=lambda each: -as_array(each).size)
-        own = Labelling.of(examples, paired=paired, is_input=is_input)
-        example = own.numbers_of(examples[0], name, paired=paired)
+        labelling = Labelling.of(examples, paired=paired, is_input=is_input)
+        example = labelling.numbers_of(examples[0], name, paired=paired)
         shape = as_floats(example, name).shape
         width = math.prod(shape[1:])
         if width == 0:
@@ -55,12 +128,13 @@ class NamedArray:
         if len(shape) > 2 or shape[:1] == (0,):
             flat = np.zeros((1, width if width <= _MAX_ROW_WIDTH else shape[-1]))
             example = (flat if len(shape) > 1 else flat[0]).astype(as_array(example).dtype)
-        return cls(key, is_input, shape, "fixed", replace(Part.of(example, name), labelling=own))
+        part = replace(Part.of(example, name), labelling=labelling)
+        return cls(key, is_input, shape, "fixed", part)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
-        """What to call it."""
-        return name_of(self.key, self.is_input)
+        """What to call it, so that an input and an output with one key differ."""
+        return f"input {self.key}".strip() if self.is_input else self.key or "data"
 
     @property
     def labels(self) -> list[str]:
@@ -68,139 +142,61 @@ class NamedArray:
         columns = self.part.columns or range(self.part.width)
         return [f"{self.name} {x}" if self.part.width > 1 else self.name for x in columns]
 
+    @functools.cached_property
+    def rows_per_step(self) -> int:
+        """The rows of its table for each step along its first axis: 1, unless it was cut up."""
+        return math.prod(self.shape[1:]) // self.part.width
+
+    def first_axis(self, size: int) -> int:
+        """Return its length at a model's size, or the longest seen if that is random."""
+        return size if self.length == "size" else math.prod(self.shape[:1])
+
     def rows(self, size: int) -> int:
-        """Return the rows of its table at a model's size, or the most seen if they are random."""
-        first = size if self.length == "size" else math.prod(self.shape[:1])
-        return first * math.prod(self.shape[1:]) // self.part.width
+        """Return the rows of its table at that length."""
+        return self.first_axis(size) * self.rows_per_step
 
     @property
     def slot(self) -> Slot:
         """The columns of a larger table that would fill it."""
-        slot = self.part.slot(self.name, self.is_input)
-        is_single = self.length == "fixed" and math.prod(self.shape) == 1
-        names = slot.names or (self.key,) * bool(self.key and slot.width == 1)
-        return slot._replace(names=names, is_single=is_single)
+        part = self.part
+        title, usual_name = ("the inputs", "x") if self.is_input else ("the outputs", "y")
+        return Slot(
+            self.name if self.key else title,
+            part.columns or ((self.key,) if self.key and part.width == 1 else ()),
+            part.labelling.name,
+            part.width,
+            is_single=self.length == "fixed" and math.prod(self.shape) == 1,
+            takes_text=bool(part.labelling.codings),
+            usual_name=usual_name,
+        )
 
-    def read(self, data: Any, name: str, warned: set[Labels], paired: bool = False) -> Array:
-        """Check an array's shape, and return its values in that shape."""
-        part, rest = self.part, self.shape[1:]
+    def title_in(self, name: str) -> str:
+        """Say, for a message, that it belongs to the data set of this name."""
+        return f"{name}'s {self.name}" if self.key or self.is_input else name
+
+    def read(self, data: Any, name: str, warned: set[Labels], paired: bool) -> Array:
+        """Return the values in the simulator's order, and in its shape where they allow that."""
+        part, row_shape = self.part, self.shape[1:]
         values = part.ordered(data, name, warned, ndim=len(self.shape), paired=paired)
         if values.size == 0 and self.length == "random":
-            return values.reshape(0, *rest)
-        if (
-            len(self.shape) <= 2
-            and values.shape[1:] == (1,) * (values.ndim - 1)
-            and part.width == 1
-        ):
-            values = values.reshape(-1, *rest)  # A number, a list and a column are all the same.
-        if values.shape[1:] != rest or values.ndim == 0 or (not self.shape and len(values) != 1):
-            raise ShapeError(self._mismatch(name, data))
-        if self.length == "fixed" and len(values) != math.prod(self.shape[:1]):
-            advice = part.labelling.disagreement(data, name)
-            advice += f" {FOR_OTHER_LENGTHS}" * (self.is_input and bool(self.shape))
-            raise LengthError(self._mismatch(name, data) + advice, self.name)
+            return values.reshape(0, *row_shape)
+        if part.ndim == 1 and values.shape == (1, len(part.labels)):  # One row of a table.
+            return values[0]
+        if values.shape == (len(part.columns),) and labels_of(data):  # One record.
+            return values[None]
+        if len(self.shape) <= 2 and part.width == 1 and math.prod(values.shape[1:]) == 1:
+            return values.reshape(-1, *row_shape)  # A number, a list and a column are the same.
         return values
 
-    def restore(self, values: Array, decoded: bool = False) -> Any:
-        """Give flat values the simulator's shape and type, and text and times if ``decoded``."""
-        values = self.part.restore(values.reshape(-1, self.part.width)).reshape(-1, *self.shape[1:])
-        values = self.part.decode(values) if decoded else values
+    def restore(self, table: Array, decoded: bool = False) -> Any:
+        """Give its table the simulator's shape and type, and text and times if ``decoded``."""
+        values = self.part.restore(table).reshape(-1, *self.shape[1:])
+        if decoded:
+            values = self.part.labelling.decode(values, self.part.columns)
         return values if self.shape else values.item()
 
-    def describe(self) -> str:
+    def describe(self, size: str) -> str:
         """Write its shape for a message."""
-        first = {"size": "n", "random": "any"}.get(self.length)
+        first = {"size": size, "random": "any"}.get(self.length)
         shape = (first, *self.shape[1:]) if first else self.shape
         return str(shape).replace("'", "")
-
-    def _mismatch(self, name: str, data: Any) -> str:
-        shape = as_array(data).shape
-        return f"{name} has shape {shape}, but the model's has shape {self.describe()}."
-
-
-def name_of(key: str, is_input: bool) -> str:
-    """Name an array, so that an input and an output with one key differ."""
-    return f"input {key}".strip() if is_input else key or "data"
-
-
-def keyed(data: Any, name: str) -> dict[str, Any]:
-    """Return the arrays of a dict, or a lone array under the empty key."""
-    if not isinstance(data, Mapping):
-        return {"": data}
-    if not data or not all(isinstance(key, str) and key for key in data):
-        raise ShapeError(f"{name} must have names as its keys, but has {list(data)}.")
-    return dict(data)
-
-
-def pick(data: Any, keys: Labels, name: str) -> list[Any]:
-    """Find the arrays with these keys, in a dict or among the columns of a table."""
-    if keys == ("",):
-        return [data]
-    data = index_as_columns(data, keys)
-    given = tuple(map(str, data)) if isinstance(data, Mapping) else (labels_of(data) or [()])[-1]
-    if (places := find(given, keys, name)) is None:
-        has = f"the keys {list(given)}" if given else f"the type {type(data).__name__}"
-        raise ShapeError(f"{name} must be a dict with the keys {list(keys)}, but has {has}.")
-    if isinstance(data, Mapping):
-        values = list(data.values())
-        return [values[place] for place in places]
-    if columns := columns_in(data):
-        return [as_array(columns[place][1]) for place in places]
-    return [as_array(data, [place])[..., 0] for place in places]
-
-
-def pick_with_keys(data: Any, keys: Labels, name: str) -> list[Any]:
-    """Find arrays as `pick` does. Each is given its neighbours, which may label its rows."""
-    arrays = pick(data := collected(data), keys, name)
-    if keys == ("",):
-        return arrays
-    beside = _keys_of_arrays(data) if isinstance(data, Mapping) else row_keys_of(data)
-    return [x if isinstance(x, WithKeys) else WithKeys(x, beside) for x in arrays]
-
-
-def _keys_of_arrays(data: Mapping[str, Any]) -> list[Key]:
-    # Those with an index have keys of their own, and may each be in another order.
-    lone = {
-        key: values
-        for key, values in data.items()
-        if not isinstance(values, WithKeys) and not any(keys_of_index(values))
-    }
-    keys = (key_of(key, values) for key, values in lone.items() if _is_column(values))
-    return [key for key in keys if key]
-
-
-def _is_column(values: Any) -> bool:
-    with contextlib.suppress(ValueError):  # Data may hold anything under a key that is not wanted.
-        return as_array(values).ndim == 1
-    return False
-
-
-def describe_arrays(
-    examples: Sequence[Any],
-    sizes: Sequence[int],
-    is_input: bool,
-    random: Collection[str],
-    name: str,
-    input_lengths: Collection[tuple[int, ...]] = (),
-) -> list[NamedArray]:
-    """Learn the arrays of examples made at these sizes. ``random`` names some of random length.
-
-    An output that always has the length of an input has a row for each of that input's.
-    """
-    keys, arrays = tuple(keyed(examples[0], name)), []
-    columns = zip(*(pick_with_keys(example, keys, name) for example in examples), strict=True)
-    for key, seen in zip(keys, columns, strict=True):
-        lengths = lengths_of(seen)
-        paired = is_input or lengths in input_lengths
-        array = NamedArray.of(key, is_input, seen, f"{name}[{key!r}]" if key else name, paired)
-        if len(set(sizes)) > 1 and lengths == tuple(sizes):
-            array = replace(array, length="size")
-        elif array.shape and (len(set(lengths)) > 1 or 0 in lengths or array.name in random):
-            array = replace(array, length="random", part=replace(array.part, labels=()))
-        arrays.append(array)
-    return arrays
-
-
-def lengths_of(arrays: Iterable[Any]) -> tuple[int, ...]:
-    """Return the first axis of each array, which is 1 for a number."""
-    return tuple(len(np.atleast_1d(as_array(each))) for each in arrays)

@@ -14,7 +14,7 @@ from fastmeta._base.labels import loosely, show
 from fastmeta._typing import Array
 
 # A simulator may show a rare category late. Its caller puts this among what was warned of.
-NEW_CATEGORIES = ("new categories",)
+NEW_CATEGORIES = ("new categories",)  # Put in ``warned``, it lets them pass in silence.
 _OTHER = "(other)"
 
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from fastmeta._base.containers import as_array, columns_of, row_keys, select_columns
 from fastmeta._base.labels import loosely, permutation
-from fastmeta._inference.data.layout import is_block
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.finding import is_block
+from fastmeta._inference.data.layout import Layout
 
 Keys = tuple[Any, ...] | None
 
-_GROUPS_SEARCHED = 20
+_GROUPS_SEARCHED = 20  # A column that equals the key in this many groups does not do so by chance.
 
 
-def split_keys(datasets: Any, layout: AnyLayout) -> tuple[Keys, Any]:
+def split_keys(datasets: Any, layout: Layout) -> tuple[Keys, Any]:
     """Return the keys, if there are any, and the data sets."""
     part = layout.parts[0]
-    arrays = layout.keys[0] if isinstance(layout, NamedLayout) and layout.keys[0] != ("",) else ()
+    arrays = layout.keys[0] if any(layout.keys[0]) else ()
     if isinstance(datasets, Mapping):
         if permutation(tuple(map(str, datasets)), arrays or part.labels or part.columns):
             return None, datasets  # These are columns, or the arrays of all the data sets.
@@ -27,12 +27,10 @@ def split_keys(datasets: Any, layout: AnyLayout) -> tuple[Keys, Any]:
         in_cells = hasattr(datasets, "shape") and not is_block(datasets)
         return tuple(row_keys(datasets)) or None if in_cells else None, datasets
     pairs = [(key if isinstance(key, tuple) else (key,), group) for key, group in _groups(datasets)]
-    slots = layout.slots
+    slots = [array.slot for array in layout.arrays]
     named = all(slot.names for slot in slots) or (part.ndim == 1 and part.labels)
-    keys, groups = (
-        tuple(key[0] if len(key) == 1 else key for key, _ in pairs),
-        [g for _, g in pairs],
-    )
+    keys = tuple(key[0] if len(key) == 1 else key for key, _ in pairs)
+    groups = [group for _, group in pairs]
     shape: tuple[int, ...] = getattr(groups[0], "shape", ()) if groups else ()
     if not named and len(shape) == 2 and shape[1] > sum(slot.width for slot in slots):
         wanted = {loosely(name) for slot in slots for name in (*slot.names, slot.hint)}

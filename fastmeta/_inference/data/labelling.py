@@ -44,7 +44,7 @@ from fastmeta._inference.data.ordering import (
 )
 from fastmeta._typing import Array
 
-_UNREAD = ("labels that are no dates",)
+_UNREAD = ("labels that are no dates",)  # Put in ``warned``, so that its warning comes once.
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,14 @@ class Labelling:
         is_input: bool = False,
     ) -> "Labelling":
         """Learn from examples. ``paired`` rows follow inputs, and so have no order of their own."""
-        first = _Held(examples[0])
+        first = _Container(examples[0])
         dims = first.dims[stacked:] if is_xarray(first.data) else ()
-        held = [first, *(_Held(cls(dims=dims).turned(x, stacked)) for x in examples[1:])]
+        held = [first, *(_Container(cls(dims=dims).turned(x, stacked)) for x in examples[1:])]
         keys, dated = [], []
         for axis in range(stacked, first.ndim):
             has_text = any(key.kind == "text" for key in first.keys[axis])
-            dated += [axis - stacked] * bool(time_among(first.keys[axis]))
+            if time_among(first.keys[axis]):
+                dated.append(axis - stacked)
             for key in first.keys[axis]:
                 # The names of columns are left to `by_name`, unless they have several levels.
                 names_columns = (
@@ -127,7 +128,7 @@ class Labelling:
         if not self.keys and not self.codings and is_all_numbers(data):
             return self.turned(data, stacked)
         self._check_dims(data, name, warned)
-        held = _Held(index_as_columns(self.turned(data, stacked), columns))
+        held = _Container(index_as_columns(self.turned(data, stacked), columns))
         places, used = self._places(held, ndim, stacked), []
         for axis, place in places.items():
             pairs = self._matches(axis, held.keys[place], ndim)
@@ -275,7 +276,7 @@ class Labelling:
 
         return [pair for pair in pairs if not is_left_to_names(*pair)]
 
-    def _places(self, held: "_Held", ndim: int, stacked: bool) -> dict[int, int]:
+    def _places(self, held: "_Container", ndim: int, stacked: bool) -> dict[int, int]:
         """Find the data's axis for each of the simulator's. Labels may show a table is turned."""
         if held.ndim == 2 and ndim == 1 and not stacked:
             return {0: int(len(held) == 1)}
@@ -296,7 +297,12 @@ class Labelling:
         return places
 
     def _as_numbers(
-        self, held: "_Held", used: Sequence[Key], wanted: Labels, name: str, warned: set[Labels]
+        self,
+        held: "_Container",
+        used: Sequence[Key],
+        wanted: Labels,
+        name: str,
+        warned: set[Labels],
     ) -> Any:
         """Encode a table's text and times, and leave out the columns that only label its rows."""
         codings = {loosely(own.name): own for own in self.codings}
@@ -321,7 +327,7 @@ class Labelling:
         return {title: own.encode(x, name, warned) if own else x for title, own, x in kept}
 
 
-class _Held:
+class _Container:
     """A user's container, with the keys along each of its axes."""
 
     def __init__(self, data: Any) -> None:
@@ -339,7 +345,7 @@ class _Held:
             if not index and (titles := key_of("", [title for title, _ in self.columns])):
                 titles = titles._replace(is_index=True)
                 is_numeric = titles.kind == "text" and read_as(titles, "number").kind == "number"
-                self.keys[1] = [titles] * bool(is_numeric or time_among([titles]))
+                self.keys[1] = [titles] if is_numeric or time_among([titles]) else []
         self.beside = [key for key in beside if self.ndim and len(key.values) == len(self)]
         if self.beside:
             self.keys[0] = [*self.keys[0], *self.beside]
@@ -357,9 +363,8 @@ class _Held:
         place = key.name, key.column is None
         keys = self.keys[axis] if axis < self.ndim else ()
         alike = [own for own in keys if (own.name, own.column is None) == place]
-        return next((own for own in alike if np.array_equal(own.values, key.values)), None) or next(
-            iter(alike), None
-        )
+        equal = [own for own in alike if np.array_equal(own.values, key.values)]
+        return next(iter(equal or alike), None)
 
     def reorder(self, axis: int, order: Array | None) -> None:
         """Take the places along an axis in this order. The keys are left as they were."""
@@ -392,7 +397,9 @@ class _Held:
             self.data = dict(self.columns)
 
 
-def _codings(held: Sequence[_Held], keys: Sequence[AxisKey], is_input: bool) -> tuple[Coding, ...]:
+def _codings(
+    held: Sequence[_Container], keys: Sequence[AxisKey], is_input: bool
+) -> tuple[Coding, ...]:
     """Plan the numbers for all text and times but the columns that only label the rows."""
     if not held[0].columns:
         seen = [key for each in held if (key := key_of("", each.data)) and key.kind != "number"]
@@ -418,9 +425,7 @@ def in_shared_order(
 
 def rough_numbers(data: Any, name: str) -> Array:
     """Return an output's values before its labelling is known, with text and times as numbers."""
-    with contextlib.suppress(
-        ValueError
-    ):  # Of values that are no array, which `as_floats` explains.
+    with contextlib.suppress(ValueError):  # They are no array, which `as_floats` will explain.
         if (own := Labelling.of([data], paired=True)).codings:
             data = own.numbers_of(data, name, paired=True)
     return as_floats(data, name)

@@ -1,160 +1,95 @@
-"""The shape of a model's data sets, and their packing into one array."""
+"""What every data set of a model looks like: named arrays, with their axes and labels.
+
+A plain array is the case of one array, with no key.
+
+Stacks, batches and files hold a data set *packed* in one 2-D array, in one of two ways that only
+this file knows. One array, or inputs and outputs with a row of each for every observation, lie side
+by side as a table, which compiled code fills and reads in place. Any other data set is one column:
+a header, with its size and the rows of each array, and then the arrays' values.
+"""
 
 import functools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastmeta._base.checks import as_floats
-from fastmeta._base.containers import Labels, as_array, collected, labels_of
-from fastmeta._base.errors import ShapeError
-from fastmeta._base.labels import by_name, permutation
+from fastmeta._base.containers import Labels, as_array
+from fastmeta._base.errors import LengthError, ShapeError
+from fastmeta._base.labels import loosely
+from fastmeta._inference.data.arrays import NamedArray, Part
+from fastmeta._inference.data.finding import is_block, lengths_of, pick, pick_with_keys, unstack
 from fastmeta._inference.data.labelling import Labelling, in_shared_order
 from fastmeta._inference.data.missing import NO_GAPS, Missing
-from fastmeta._inference.data.pairs import Slot, is_pair, split_table
+from fastmeta._inference.data.ordering import AxisKey
+from fastmeta._inference.data.pairs import is_pair, split_table
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._typing import Array
 
-ANY, WHOLE, COUNT = range(3)  # What an output's values can be. A count is whole, and from 0.
 FOR_OTHER_LENGTHS = "A Model with size=(low, high) serves every length in that range."
-_VALUES_PER_BATCH = 1 << 18
-
-
-@dataclass(frozen=True)
-class Part:
-    """One array of a data set: the data themselves, or the inputs or targets of a pair."""
-
-    ndim: int
-    width: int
-    dtype: str
-    columns: Labels = ()
-    labels: Labels = ()  # The names of the rows, such as a Series has.
-    labelling: Labelling = field(default_factory=Labelling)
-    # Where known, `ANY`, `WHOLE` or `COUNT` for each column, or for each entry of a short list.
-    counts: tuple[int, ...] = field(default=(), compare=False)
-
-    @classmethod
-    def learn(
-        cls,
-        examples: Sequence[Any],
-        name: str,
-        *,
-        stacked: bool = False,
-        paired: bool = False,
-        is_input: bool = False,
-    ) -> "Part":
-        """Describe some data sets, or if ``stacked`` those along the leading axis of each."""
-        own = Labelling.of(examples, stacked=stacked, paired=paired, is_input=is_input)
-        example = own.numbers_of(examples[0], name, stacked=stacked, paired=paired)
-        return replace(cls.of(example, name, stacked=stacked), labelling=own)
-
-    @classmethod
-    def of(cls, example: Any, name: str, *, stacked: bool = False) -> "Part":
-        """Describe the shape of one example, whose values are numbers."""
-        values = as_floats(example, name)
-        values = np.atleast_1d(values[0] if stacked else values)
-        if values.ndim > 2 or values.size == 0:
-            raise ShapeError(
-                f"{name} must be 1-D or 2-D and not empty, but has shape {values.shape}."
-            )
-        dtype = {"b": "bool", "i": "int64", "u": "int64"}.get(as_array(example).dtype.kind)
-        rows, columns, *_ = *labels_of(example)[stacked:], (), ()
-        return cls(values.ndim, values[0].size, dtype or "float64", columns, rows)
-
-    def slot(self, title: str, is_input: bool) -> Slot:
-        """Say which columns of a larger table would fill it."""
-        own = self.labelling
-        return Slot(
-            title,
-            self.columns,
-            own.name,
-            self.width,
-            takes_text=bool(own.codings),
-            usual_name="x" if is_input else "y",
-        )
-
-    def table(self, data: Any, name: str, warned: set[Labels], paired: bool = False) -> Array:
-        """Return the values with rows first, and named ones in the simulator's order."""
-        values = self.ordered(data, name, warned, paired=paired)
-        if values.shape == (1, len(self.labels)) and self.ndim == 1:  # One row of a table.
-            return values.reshape(-1, 1)
-        if values.shape == (len(self.columns),) and labels_of(data):  # One record.
-            return values[None]
-        return values.reshape(-1, 1) if values.ndim < 2 else values
-
-    def ordered(
-        self,
-        data: Any,
-        name: str,
-        warned: set[Labels],
-        *,
-        ndim: int = 0,
-        stacked: bool = False,
-        paired: bool = False,
-    ) -> Array:
-        """Read one data set, or many ``stacked`` along a leading axis, with labels matched.
-
-        ``ndim`` is that of an array for which this is the table of rows.
-        """
-        wanted = self.labels if self.ndim == 1 else self.columns
-        data = self.labelling.read(
-            data, ndim or self.ndim, self.columns, name, warned, stacked=stacked, paired=paired
-        )
-        values = as_floats(by_name(data, wanted, name, warned), name)
-        if self.ndim == 2 and self.labels and not paired and len(axes := labels_of(data)) > 1:
-            # Rows are often named after their subjects, so other names are no fault.
-            turned = axes[-2] and permutation(axes[-1], self.labels)
-            places = permutation(axes[-2], self.labels) or turned
-            if places and len(places) == values.shape[-2]:
-                return np.ascontiguousarray(values[..., places, :])
-        return values
-
-    def restore(self, values: Array) -> Array:
-        """Give ``(..., rows, width)`` values the simulator's shape, and type if that is exact."""
-        values = values[..., 0] if self.ndim == 1 else values
-        if self.dtype != "float64":
-            with np.errstate(invalid="ignore"):
-                cast = values.astype(self.dtype, order="C")
-            if np.array_equal(cast, values):
-                return cast
-        return np.array(values, order="C")
-
-    def decode(self, values: Array) -> Any:
-        """Give restored values their text and times back."""
-        return self.labelling.decode(values, self.columns)
+# Random gaps are drawn a batch at a time, so these two are part of the format of checkpoints.
+_VALUES_PER_BATCH = 1 << 18  # 2 MB, which stays in cache.
+_MAX_BATCH_OF_COLUMNS = 256  # All are padded to the longest, which may be far above any seen.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What every data set of a model looks like."""
+    """The arrays of a data set: the inputs first, and those of random length last."""
 
-    parts: tuple[Part, ...]
-    min_rows: int
+    arrays: tuple[NamedArray, ...]
+    min_rows: int  # The range of the size, which is the length of each array that follows it.
     max_rows: int
-    shown: str = ""  # The shape for messages, where lengths are checked later.
     missing: Missing = NO_GAPS
+    is_table: bool = False  # Whether the arrays together are the columns of one table.
+    unchecked: tuple[int, ...] = ()  # The places of arrays that are read at any length.
+
+    @classmethod
+    def of_table(
+        cls, parts: Sequence[Part], min_rows: int, max_rows: int, missing: Missing = NO_GAPS
+    ) -> "Layout":
+        """Describe one table: of outputs, or of inputs and then outputs."""
+        arrays = tuple(
+            NamedArray("", i < len(parts) - 1, (1, part.width)[: part.ndim], "size", part)
+            for i, part in enumerate(parts)
+        )
+        return cls(arrays, min_rows, max_rows, missing, is_table=True)
+
+    # What it holds
 
     @functools.cached_property
-    def width(self) -> int:
-        """The number of columns of a packed data set."""
-        return sum(part.width for part in self.parts)
-
-    @property
-    def sized(self) -> bool:
-        """Whether the length varies."""
-        return self.min_rows < self.max_rows
+    def parts(self) -> tuple[Part, ...]:
+        """The table of each array."""
+        return tuple(array.part for array in self.arrays)
 
     @functools.cached_property
     def n_inputs(self) -> int:
-        """The number of those columns that hold inputs."""
-        return self.width - self.parts[-1].width
+        """The number of arrays that hold inputs."""
+        return sum(array.is_input for array in self.arrays)
+
+    @functools.cached_property
+    def n_input_columns(self) -> int:
+        """The number of columns in their tables."""
+        return sum(part.width for part in self.parts[: self.n_inputs])
+
+    @functools.cached_property
+    def keys(self) -> list[Labels]:
+        """The keys of the inputs, if there are any, and then those of the outputs."""
+        sides = self.arrays[: self.n_inputs], self.arrays[self.n_inputs :]
+        return [tuple(array.key for array in side) for side in sides if side]
+
+    @property
+    def sized(self) -> bool:
+        """Whether the size varies."""
+        return self.min_rows < self.max_rows
 
     @property
     def labels(self) -> list[str]:
-        """What to call each column. A lone one needs no name."""
-        prefixes = ["x", "t"] if len(self.parts) == 2 else ["column "]
+        """What to call each column of each array. The only column of a table needs no name."""
+        if not self.is_table:
+            return [label for array in self.arrays for label in array.labels]
+        prefixes = ["x", "t"] if self.n_inputs else ["column "]
         labels = [
             part.columns[j] if part.columns else f"{prefix}{j}"
             for prefix, part in zip(prefixes, self.parts, strict=True)
@@ -162,105 +97,326 @@ class Layout:
         ]
         return labels if len(labels) > 1 else [""]
 
-    @property
-    def slots(self) -> list[Slot]:
-        """What the columns of one table must fill."""
-        *inputs, outputs = self.parts
-        return [*(x.slot("the inputs", True) for x in inputs), outputs.slot("the outputs", False)]
+    def n_values(self, size: int) -> int:
+        """Count the values in a data set of this size, with random lengths at the longest seen."""
+        return sum(array.rows(size) * array.part.width for array in self.arrays)
 
-    @property
-    def batch_size(self) -> int:
-        """How many data sets to hold at once, so that a batch stays in cache."""
-        return max(1, _VALUES_PER_BATCH // (self.max_rows * self.width))
+    def allowed_lengths(self, place: int) -> tuple[int, float]:
+        """Return the least and the greatest first axis that an array may have."""
+        array = self.arrays[place]
+        if array.length == "random":
+            return 0, np.inf
+        return array.first_axis(self.min_rows), array.first_axis(self.max_rows)
 
-    def of_length(self, rows: int) -> "Layout":
-        """Return the layout of data sets with exactly this many rows."""
-        same = self.min_rows == rows == self.max_rows
-        return self if same else Layout(self.parts, rows, rows, missing=self.missing)
-
-    def length_of(self, table: Array) -> int:
-        """Return the length of a packed data set."""
-        return len(table)
-
-    def inputs_of(self, table: Array) -> Array:
-        """Return the values of its inputs."""
-        return table[:, : self.n_inputs]
-
-    def outputs(self, batch: Batch) -> Array:
-        """Mark the values that the simulator gave."""
-        rows = np.arange(batch.values.shape[1]) < batch.lengths[:, None]
-        return rows[..., None] & (np.arange(self.width) >= self.n_inputs)
+    def input_twin(self, place: int) -> int | None:
+        """Find the input whose random length an output has always had."""
+        names = [array.name for array in self.arrays[: self.n_inputs]]
+        twin = self.arrays[place].twin
+        return names.index(twin) if place >= self.n_inputs and twin in names else None
 
     def describe(self) -> str:
-        """Write the expected shape for a message."""
-        length = f"{self.min_rows} to {self.max_rows}" if self.sized else str(self.max_rows)
-        shapes = [f"({length},{f' {part.width}' * (part.ndim - 1)})" for part in self.parts]
-        return self.shown or " and ".join(shapes)
+        """Write the expected shapes for a message."""
+        return " and ".join(
+            f"{array.name if array.key else ''} {array.describe(self._sizes_in_words)}".strip()
+            for array in self.arrays
+        )
+
+    @property
+    def _sizes_in_words(self) -> str:
+        return f"{self.min_rows} to {self.max_rows}" if self.sized else str(self.max_rows)
+
+    # Layouts like it
+
+    def of_length(self, size: int) -> "Layout":
+        """Return the layout of data sets of exactly this size."""
+        if self.min_rows == size == self.max_rows and not self.unchecked:
+            return self
+        return Layout(self.arrays, size, size, self.missing, self.is_table)
+
+    def of_any_length(self, places: Iterable[int] | None = None) -> "Layout":
+        """Leave some lengths to be checked later: by default, those that follow the size."""
+        if places is None:
+            places = (i for i, array in enumerate(self.arrays) if array.length == "size")
+        sizes = self.min_rows, self.max_rows
+        return Layout(self.arrays, *sizes, self.missing, self.is_table, tuple(places))
+
+    def of_random_lengths(self) -> "Layout":
+        """Let each array have a length of its own."""
+        arrays = tuple(replace(x, length="random") if x.shape else x for x in self.arrays)
+        return replace(self, arrays=arrays, is_table=False)
+
+    def with_parts(self, parts: Iterable[Part]) -> "Layout":
+        """Give the arrays tables with other labels or counts."""
+        pairs = zip(self.arrays, parts, strict=True)
+        return replace(self, arrays=tuple(replace(array, part=part) for array, part in pairs))
+
+    # From a user's data and back
 
     def pack(self, data: Any, name: str, warned: set[Labels] | None = None) -> Array:
-        """Check the shape of one data set, and return it as ``(rows, columns)``."""
-        paired, warned = len(self.parts) == 2, set() if warned is None else warned
-        arrays = [data]
-        if paired:
-            arrays = (
-                list(map(collected, data))
-                if is_pair(data)
-                else split_table(data, self.slots, name, warned)
-            )
-        tables, fits = [], True
-        for part, one in zip(self.parts, arrays, strict=True):
-            tables.append(part.table(one, name, warned, paired))
-            fits &= tables[-1].shape == (len(tables[0]), part.width)
-        if not fits or not self.min_rows <= len(tables[0]) <= self.max_rows:
-            shape = " and ".join(str(as_array(array).shape) for array in arrays)
-            raise ShapeError(
-                f"{name} has shape {shape}, but the model's data sets have shape {self.describe()}."
-                + self.parts[0].labelling.disagreement(arrays[0], name)
-                + f" {FOR_OTHER_LENGTHS}" * (paired and fits)
-            )
-        if not paired:
-            return tables[0]
-        given = [(part.labelling, one) for part, one in zip(self.parts, arrays, strict=True)]
-        return np.hstack(in_shared_order(tables, given, name))
+        """Check one data set, match its labels, and pack it.
 
-    def unpack(self, table: Array, *, decoded: bool = False) -> Any:
-        """Return a packed data set in arrays of its own, with text and times if ``decoded``."""
-        tables = np.hsplit(table, [self.n_inputs]) if self.n_inputs else [table]
-        arrays = [
-            part.decode(part.restore(own)) if decoded else part.restore(own)
-            for part, own in zip(self.parts, tables, strict=True)
-        ]
-        return tuple(arrays) if self.n_inputs else arrays[0]
+        ``warned`` collects what has had a warning, so that many data sets give just one.
+        """
+        if self._is_ready(data):
+            table = np.column_stack(data) if self.n_inputs else data
+            return np.ascontiguousarray(table, float).reshape(len(table), self.width)
+        warned = set() if warned is None else warned
+        given = self._find_arrays(data, name, warned)
+        groups = self._sharing_rows(given)
+        paired = {i for group in groups for i in group}
+        values = [self.read(i, x, name, warned, paired=i in paired) for i, x in enumerate(given)]
+        for group in groups:
+            places = [i for i in group if len(values[i]) == len(values[group[0]])]
+            labelled = [(self.parts[i].labelling, given[i]) for i in places]
+            ordered = in_shared_order([values[i] for i in places], labelled, name)
+            for i, array in zip(places, ordered, strict=True):
+                values[i] = array
+        return self.join(values, name)
+
+    def read(self, place: int, data: Any, name: str, warned: set[Labels], *, paired: bool) -> Array:
+        """Read one array, and check its shape. ``paired`` rows are left in their order."""
+        array = self.arrays[place]
+        title = array.title_in(name)
+        values = array.read(data, title, warned, paired)
+        low, high = (1, np.inf) if place in self.unchecked else self.allowed_lengths(place)
+        rows_fit = values.ndim > 0 and values.shape[1:] == array.shape[1:]
+        if rows_fit and low <= len(values) <= high:
+            return values
+        only_the_length_differs = rows_fit and bool(array.shape)
+        advice = array.part.labelling.disagreement(data, title)
+        if only_the_length_differs and not advice and (array.is_input or array.length == "size"):
+            advice = f" {FOR_OTHER_LENGTHS}"
+        message = (
+            f"{title} has shape {as_array(data).shape}, but the model's has shape "
+            f"{array.describe(self._sizes_in_words)}.{advice}"
+        )
+        raise LengthError(message, array.name) if only_the_length_differs else ShapeError(message)
 
     def stack(self, datasets: Any, name: str, warned: set[Labels] | None = None) -> Stack:
-        """Check the shapes of many data sets, given along a leading axis or one by one."""
+        """Check and pack many data sets, given one by one or along a leading axis."""
         warned = set() if warned is None else warned
-        if len(self.parts) == 1 and is_block(datasets):
-            values = self.parts[0].ordered(datasets, name, warned, stacked=True)
-            return self._stack_block(values, name)
-        if not isinstance(datasets, Iterable):
+        if self.takes_at_once(datasets):
+            return self._stack_at_once(datasets, name, warned)
+        if not self.is_table:
+            datasets = unstack(self._turned(datasets), name)
+        elif not isinstance(datasets, Iterable):
             raise TypeError(f"{name} must be a sequence of data sets, not {datasets!r}.")
         tables = [self.pack(data, f"{name}[{i}]", warned) for i, data in enumerate(datasets)]
         return Stack.of(tables, self.width)
 
-    def _stack_block(self, values: Array, name: str) -> Stack:
-        padded: Array = values.reshape(values.shape + (1,) * (3 - values.ndim))
-        fits = (
-            padded.shape[2:] == (self.width,) and self.min_rows <= padded.shape[1] <= self.max_rows
+    def takes_at_once(self, datasets: Any) -> bool:
+        """Tell whether data sets come as one array that `stack` can read with no loop."""
+        return self.is_table and not self.n_inputs and is_block(datasets)
+
+    def unpack(self, packed: Array, *, decoded: bool = False) -> Any:
+        """Return a data set as the simulator gives it, with text and times if ``decoded``."""
+        pairs = zip(self.arrays, self.split(packed), strict=True)
+        values = [array.restore(table, decoded) for array, table in pairs]
+        outputs = _by_key(self.keys[-1], values[self.n_inputs :])
+        return (_by_key(self.keys[0], values), outputs) if self.n_inputs else outputs
+
+    def _is_ready(self, data: Any) -> bool:
+        """Spare the commonest data, NumPy arrays of the right shapes, the search for labels."""
+        if not self.is_table or (self.n_inputs and not is_pair(data)):
+            return False
+        given = data if self.n_inputs else [data]
+        for array, values in zip(self.arrays, given, strict=True):
+            is_numbers = type(values) is np.ndarray and values.dtype.kind in "biuf" and values.ndim
+            if not is_numbers or values.shape != (len(given[0]), *array.shape[1:]):
+                return False
+        return self.min_rows <= len(given[0]) <= self.max_rows
+
+    def _find_arrays(self, data: Any, name: str, warned: set[Labels]) -> list[Any]:
+        if self.n_inputs and not is_pair(data):
+            return split_table(data, [array.slot for array in self.arrays], name, warned)
+        given = []
+        for side, keys in zip(data if self.n_inputs else [data], self.keys, strict=True):
+            is_ordered = type(side) is dict and len(side) == len(keys) and self._is_in_order(side)
+            given += (pick if is_ordered else pick_with_keys)(side, keys, name)
+        return given
+
+    @functools.cached_property
+    def _neighbour_keys(self) -> set[AxisKey]:
+        """The arrays, such as a grid of times, that order the rows of others."""
+        return {key for part in self.parts for key in part.labelling.keys if key.is_column}
+
+    def _is_in_order(self, arrays: dict[str, Any]) -> bool:
+        """Spare each of the simulator's own dicts the search for an order."""
+        return all(
+            key.values and np.array_equal(arrays.get(key.name, ()), key.array)
+            for key in self._neighbour_keys
         )
+
+    def _sharing_rows(self, given: Sequence[Any]) -> list[list[int]]:
+        """Gather each input with the arrays that have a row for each of its rows."""
+        if not self.n_inputs:
+            return []
+        if self.is_table:
+            return [[0, 1]]
+        lengths = lengths_of(given)
+        groups: dict[int, list[int]] = {}
+        for i, (part, length) in enumerate(zip(self.parts, lengths, strict=True)):
+            has_own_order = any(key.axis == 0 for key in part.labelling.keys)
+            if length > 1 and length in lengths[: self.n_inputs] and not has_own_order:
+                groups.setdefault(length, []).append(i)
+        return list(groups.values())
+
+    def _turned(self, datasets: Any) -> Any:
+        """Let named dimensions show which axis runs over the data sets."""
+        labellings = {loosely(array.key): array.part.labelling for array in self.arrays}
+
+        def turned(key: Any, values: Any) -> Any:
+            return labellings.get(loosely(str(key)), Labelling()).turned(values, stacked=True)
+
+        if isinstance(datasets, Mapping):
+            return {key: turned(key, values) for key, values in datasets.items()}
+        return turned("", datasets)
+
+    def _stack_at_once(self, datasets: Any, name: str, warned: set[Labels]) -> Stack:
+        values = self.parts[0].ordered(datasets, name, warned, stacked=True)
+        tables: Array = values.reshape(values.shape + (1,) * (3 - values.ndim))
+        low, high = (1, np.inf) if self.unchecked else self.allowed_lengths(0)
+        fits = tables.shape[2:] == (self.width,) and low <= tables.shape[1] <= high
         if values.ndim == 0 or not fits:
             raise ShapeError(
                 f"{name} has shape {values.shape}, but needs a leading axis over data sets of "
                 f"shape {self.describe()}."
             )
-        return Stack(padded.reshape(-1, self.width), np.full(len(padded), padded.shape[1]))
+        return Stack(tables.reshape(-1, self.width), np.full(len(tables), tables.shape[1]))
+
+    # Packed data sets
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The number of columns of a packed data set."""
+        return sum(part.width for part in self.parts) if self.is_table else 1
+
+    @property
+    def batch_size(self) -> int:
+        """How many data sets to hold at once."""
+        n_values = self.n_values(self.max_rows)
+        if self.is_table:
+            return max(_VALUES_PER_BATCH // n_values, 1)
+        return int(np.clip(_VALUES_PER_BATCH // (n_values + 1), 1, _MAX_BATCH_OF_COLUMNS))
+
+    def blank(self, sizes: Array, n_rows: int) -> Batch:
+        """Make room for data sets of these sizes, up to ``n_rows``. Columns get just a header."""
+        if not self.is_table:
+            return Batch(np.zeros((len(sizes), 1 + len(self.arrays), 1)), np.zeros_like(sizes))
+        allocate = np.zeros if sizes.min(initial=n_rows) < n_rows else np.empty
+        return Batch(allocate((len(sizes), n_rows, self.width)), sizes.copy())
+
+    def join(self, values: Sequence[Array], name: str) -> Array:
+        """Check that the arrays of one data set agree on its size, and pack them."""
+        n_rows, sizes = [], set()
+        for array, own in zip(self.arrays, values, strict=True):
+            n_rows.append(own.size // array.part.width)
+            if array.length == "size":
+                sizes.add(n_rows[-1] // array.rows_per_step)
+        if len(sizes) > 1:
+            raise self.unequal_lengths(name, sizes)
+        if self.is_table:
+            return np.column_stack(values)
+        header = [max(sizes, default=self.max_rows), *n_rows]
+        return np.concatenate([header, *(own.ravel() for own in values)])[:, None]
+
+    def unequal_lengths(self, name: str, lengths: Iterable[int]) -> ShapeError:
+        """Make the error for arrays that must be of one length."""
+        return ShapeError(
+            f"{name} has arrays of {sorted(lengths)} rows, but the model's data sets have shape "
+            f"{self.describe()}."
+        )
+
+    def split(self, packed: Array) -> list[Array]:
+        """Return the table of each array of one data set."""
+        if self.is_table:
+            k = self.n_input_columns
+            return [packed[:, :k], packed[:, k:]] if k else [packed]
+        spans = itertools.pairwise(self._edges(self._header(packed[None]))[0])
+        return [
+            packed[start:stop].reshape(-1, part.width)
+            for part, (start, stop) in zip(self.parts, spans, strict=True)
+        ]
+
+    def split_stack(self, stack: Stack) -> list[Stack]:
+        """Return the tables of each array, over many data sets."""
+        if self.is_table:
+            return [Stack(rows, stack.lengths) for rows in self.split(stack.rows)]
+        n_rows = self._header(stack.rows[stack.starts[:, None] + np.arange(1 + len(self.arrays))])
+        starts, stacks = stack.starts[:, None] + self._edges(n_rows), []
+        for i, part in enumerate(self.parts):
+            counts = n_rows[:, i] * part.width
+            shifts = starts[:, i] - (counts.cumsum() - counts)
+            values = stack.rows[np.arange(counts.sum()) + shifts.repeat(counts)]
+            stacks.append(Stack(values.reshape(-1, part.width), n_rows[:, i]))
+        return stacks
+
+    def join_stacks(self, stacks: Sequence[Stack], name: str) -> Stack:
+        """Undo `split_stack`."""
+        if self.is_table:
+            return Stack(np.hstack([stack.rows for stack in stacks]), stacks[0].lengths)
+        datasets = ([stack[i] for stack in stacks] for i in range(len(stacks[0])))
+        return Stack.of([self.join(tables, name) for tables in datasets], 1)
+
+    def split_batch(self, batch: Batch, places: Iterable[int]) -> dict[int, Batch]:
+        """Return the tables of some arrays. A length of 0 is an empty array, or a failure."""
+        if self.is_table:
+            tables = np.split(batch.values, [self.n_input_columns] * self.n_inputs, axis=2)
+            return {i: Batch(tables[i], batch.lengths) for i in places}
+        headers = batch.values[:, : 1 + len(self.arrays)]
+        n_rows = self._header(np.where(batch.lengths[:, None, None] > 0, headers, 0))
+        edges = self._edges(n_rows)
+        return {i: _gather(batch, edges[:, i], n_rows[:, i], self.parts[i].width) for i in places}
+
+    def pooled_outputs(self, batch: Batch) -> Batch:
+        """Put all the outputs of each data set in one column, row by row."""
+        if self.is_table:
+            n, n_rows, k = len(batch.values), batch.values.shape[1], self.parts[-1].width
+            return Batch(batch.values[..., -k:].reshape(n, n_rows * k, 1), batch.lengths * k)
+        starts, stops = self._edges(self._header(batch.values))[:, [self.n_inputs, -1]].T
+        return _gather(batch, starts, stops - starts, 1)
+
+    def outputs(self, batch: Batch) -> Array:
+        """Mark the values that the simulator gave."""
+        rows = np.arange(batch.values.shape[1])
+        if self.is_table:
+            is_output = np.arange(self.width) >= self.n_input_columns
+            return (rows < batch.lengths[:, None])[..., None] & is_output
+        edges = self._edges(self._header(batch.values))
+        return ((edges[:, [self.n_inputs]] <= rows) & (rows < edges[:, -1:]))[..., None]
+
+    def inputs_of(self, packed: Array) -> Array:
+        """Return the values of one data set's inputs, end to end."""
+        return np.concatenate([[], *self.split(packed)[: self.n_inputs]], axis=None)
+
+    def length_of(self, packed: Array) -> int:
+        """Return the size of one data set."""
+        return len(packed) if self.is_table else int(packed[0, 0])
+
+    def sizes(self, batch: Batch) -> Array:
+        """Return the size of each data set."""
+        return batch.lengths if self.is_table else batch.values[:, 0, 0]
+
+    def _header(self, columns: Array) -> Array:
+        """Read the ``(n, arrays)`` numbers of rows off ``(n, length, 1)`` packed columns."""
+        return columns[:, 1 : 1 + len(self.arrays), 0].astype(int)
+
+    def _edges(self, n_rows: Array) -> Array:
+        """Return where each array starts in its column, and where the last ends."""
+        counts = n_rows * [part.width for part in self.parts]
+        return np.column_stack([np.full(len(counts), 1 + len(self.arrays)), counts]).cumsum(axis=1)
 
 
-def is_block(datasets: Any) -> bool:
-    """Tell one array or table with a leading axis from a sequence of separate data sets."""
-    if not hasattr(datasets, "shape"):
-        return bool(labels_of(datasets))
-    if len(datasets.shape) != 1 or labels_of(datasets)[1:]:
-        return True
-    cells = np.asarray(datasets)  # A column may hold a data set in each cell.
-    return cells.dtype != object or not any(map(np.ndim, cells))
+def _by_key(keys: Labels, values: Sequence[Any]) -> Any:
+    """Return the leading values in a dict, or the first alone if it has no key."""
+    return dict(zip(keys, values, strict=False)) if keys[0] else values[0]
+
+
+def _gather(batch: Batch, starts: Array, n_rows: Array, width: int) -> Batch:
+    """Cut a table out of each packed column, and pad them with zeros."""
+    longest = n_rows.max(initial=1)
+    steps = np.arange(longest * width)
+    places = np.minimum(starts[:, None] + steps, batch.values.shape[1] - 1)
+    values = np.take_along_axis(batch.values[..., 0], places, axis=1)
+    values[steps >= width * n_rows[:, None]] = 0
+    return Batch(values.reshape(len(values), longest, width), n_rows)

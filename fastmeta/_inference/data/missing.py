@@ -9,7 +9,10 @@ import numpy as np
 from fastmeta._inference.data.stack import Batch
 from fastmeta._typing import Array
 
-_MAX_SHARE = 0.95
+_MAX_SHARE = 0.95  # Past this, most simulations would have next to nothing left.
+# Each simulation loses a uniform multiple of the share, from this range and then clipped to 0 to 1.
+# Drawing past both ends gives complete data, and the most gaps, simulations of their own.
+_MULTIPLES_OF_THE_SHARE = -0.05, 1.15
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,8 @@ class Missing:
         flat, places = values.reshape(len(values), -1), np.array(self.places, int)
         flat[:, places[places < flat.shape[1]]] = np.nan  # A batch of failures may be shorter.
         if self.share:
-            # Drawing past both ends gives complete data, and the most gaps, a share of their own.
-            chances = self.share * rng.uniform(-0.05, 1.15, (len(values), 1, 1)).clip(0, 1)
+            multiples = rng.uniform(*_MULTIPLES_OF_THE_SHARE, (len(values), 1, 1))
+            chances = self.share * multiples.clip(0, 1)
             values[outputs & (rng.random(values.shape) < chances)] = np.nan
         return Batch(values, batch.lengths)
 

@@ -14,7 +14,7 @@ from fastmeta._base.keys import TIMES, Key, direction, read_as, written
 from fastmeta._base.labels import loosely, show
 from fastmeta._typing import Array
 
-OUT_OF_ORDER = ("dates out of order",)
+OUT_OF_ORDER = ("dates out of order",)  # Put in ``warned``, it silences that warning.
 _UNEVEN = 1.5  # The longest step over the shortest. Months and clock changes stay under it.
 _LEAST_RUN = 4  # Shuffled rows rise for about 2 at a time.
 
@@ -107,13 +107,15 @@ class AxisKey:
             tuple(dict.fromkeys(x for x in these if x not in those))
             for these, those in ((own, set(given)), (given, set(own)))
         )
-        faults = [f"lack {show(lacking)}"] * bool(lacking)
-        faults += [f"have {show(extra)}, which the simulator's have not"] * bool(extra)
+        faults = [f"lack {show(lacking)}"] if lacking else []
+        if extra:
+            faults.append(f"have {show(extra)}, which the simulator's have not")
         if not faults and (x := next((x for x in own if own.count(x) != given.count(x)), None)):
             faults = [f"have {x!r} {given.count(x)} times, and the simulator's {own.count(x)}"]
         fault = " and ".join(faults) or "are combined otherwise with the other labels"
         title = "dates" if self.kind == "date" else "labels"
-        return f"The {title} of {name}{f' in {self.name!r}' * bool(self.name)} {fault}."
+        where = f" in {self.name!r}" if self.name else ""
+        return f"The {title} of {name}{where} {fault}."
 
     def _may_be(self, key: Key) -> bool:
         """Tell whether a key of another kind could be this one, as a file gave it back."""

@@ -93,7 +93,7 @@ def _filled(slot: Slot, columns: list[tuple[Any, Any]], beside: list[Key], name:
         if len(distinct := set(arrays[0].tolist())) > 1:
             raise ShapeError(
                 f"The column {columns[0][0]!r} of {name} has {len(distinct)} values, but the "
-                f"model's {slot.title} is one. Group by it too."
+                f"model takes one as {slot.title}. Group by it too."
             )
         return arrays[0][:1]
     if len(arrays) == 1 and not slot.names:

@@ -1,4 +1,4 @@
-"""A simulator's outputs as one vector, in which each value has the same position every time."""
+"""A data set as one vector, in which each value has the same position every time."""
 
 import functools
 import math
@@ -8,53 +8,55 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._typing import Array
 
 # Files hold values by their positions, so these numbers are part of the format.
-MAX_VALUES = 8192
-_ROOM_FOR_RANDOM_LENGTHS = 1.5
-_MAX_COLUMNS_TO_JOIN = 8
+MAX_VALUES = 8192  # 64 kB for each simulation.
+_ROOM_FOR_RANDOM_LENGTHS = 1.5  # As a multiple of the example's length.
+_MAX_COLUMNS_TO_JOIN = 8  # A wider array is taken for a grid, whose neighbours must stay together.
 _LEAST_WHOLE_ROWS = 16  # Fewer would show too little of the first axis, so a corner is kept.
 
 Shape = tuple[int, ...]
 
 
-class _Output(NamedTuple):
-    """One array that the simulator gives."""
-
-    place: int  # Among the layout's arrays.
-    row_shape: Shape
-    twin: str  # What a random length is known by. It is empty if the length is fixed.
-
-
 class _Block(NamedTuple):
-    """Outputs of one length, side by side."""
+    """Arrays of one length, side by side."""
 
-    outputs: tuple[_Output, ...]
-    observed: Shape
-    kept: Shape
+    places: tuple[int, ...]  # Among the layout's arrays.
+    shape: Shape  # In the example.
+    kept: Shape  # What has positions.
 
 
 @dataclass(frozen=True)
 class Positions:
     """Blocks of values, laid end to end in C order.
 
-    The count of each random length comes first, as a block of its own. Named arrays of few columns
-    that share a length are the columns of one block. Inputs have no positions.
+    The count of each random length comes first, as a block of its own. Arrays of few columns that
+    share a length are the columns of one block. Inputs have positions only ``with_inputs``: as the
+    first columns of the outputs that they have a row for, or else in blocks before the outputs.
     """
 
-    layout: AnyLayout
-    lengths: tuple[int, ...]  # The first axis of each observed output.
+    layout: Layout
+    lengths: tuple[int, ...]  # The first axis, in the example, of each array that has positions.
+    with_inputs: bool = False
 
     @classmethod
-    def of(cls, layout: AnyLayout, data: Array) -> "Positions":
-        """Lay out data sets like a packed one."""
-        if not isinstance(layout, NamedLayout):
-            return cls(layout, (len(data),))
-        lengths = (_lengths(layout, data[None], output)[0] for output in _outputs(layout))
-        return cls(layout, tuple(map(int, lengths)))
+    def of(cls, layout: Layout, data: Array) -> "Positions":
+        """Lay out the outputs of data sets with the size and the inputs of a packed one."""
+        return cls(layout, _first_axes(layout, data)[layout.n_inputs :])
+
+    @classmethod
+    def for_any(cls, layout: Layout, example: Array | None = None) -> "Positions":
+        """Lay out the inputs and the outputs of any data set, with room for the largest size.
+
+        A random length gets its room from the longest that the layout or a packed example has seen.
+        """
+        lengths = tuple(array.first_axis(layout.max_rows) for array in layout.arrays)
+        if example is not None:
+            lengths = tuple(map(max, lengths, _first_axes(layout, example)))
+        return cls(layout, lengths, with_inputs=True)
 
     @functools.cached_property
     def shapes(self) -> tuple[Shape, ...]:
@@ -68,107 +70,102 @@ class Positions:
 
     @property
     def is_whole(self) -> bool:
-        """Whether every observed value has a position."""
-        n_observed = sum(
-            length * math.prod(output.row_shape)
-            for output, length in zip(_outputs(self.layout), self.lengths, strict=True)
-        )
-        return n_observed == sum(
-            math.prod(map(min, block.observed, block.kept)) for block in self._blocks
-        )
+        """Whether every value of the example has a position."""
+        n_values = sum(length * self._row_size(i) for i, length in self._lengths.items())
+        return n_values == sum(math.prod(map(min, x.shape, x.kept)) for x in self._blocks)
 
     def holds(self, data: Array) -> bool:
         """Tell whether every value of another packed data set has a position."""
-        batch = Batch.of(np.where(np.isnan(data), 0, data))
+        batch, tables = Batch.of(np.where(np.isnan(data), 0, data)), self.layout.split(data)
         n_found = np.count_nonzero(~np.isnan(self(batch))) - len(self._counted)
-        return bool(n_found == np.count_nonzero(self.layout.outputs(batch)))
+        return bool(n_found == sum(tables[place].size for place in self._lengths))
 
     def __call__(self, batch: Batch) -> Array:
         """Return ``(n, width)`` values, with NaN for those that are absent, or of a failure."""
-        layout, (places, offsets) = self.layout, self._sources
-        flat = batch.values.reshape(len(batch.values), math.prod(batch.values.shape[1:]))
-        if not isinstance(layout, NamedLayout):
-            rows, columns = np.divmod(offsets, layout.parts[-1].width)
-            values = flat.take(rows * layout.width + layout.n_inputs + columns, axis=1, mode="clip")
-            return np.where(rows < batch.lengths[:, None], values, np.nan)
-        failed = batch.lengths[:, None] == 0
-        header = np.where(failed, 0, flat[:, : 1 + len(layout.arrays)])[..., None]
-        edges = layout.edges(header)
-        wanted = edges[:, places] + offsets
-        values = np.take_along_axis(flat, np.minimum(wanted, flat.shape[1] - 1), axis=1)
-        values = np.where(wanted < edges[:, places + 1], values, np.nan)
-        counts = [_lengths(layout, header, output) for output in self._counted]
-        return np.where(failed, np.nan, np.column_stack([*counts, values]))
+        tables, n = self.layout.split_batch(batch, self._lengths), len(batch.values)
+        counts = (tables[i].lengths // self.layout.arrays[i].rows_per_step for i in self._counted)
+        columns = [np.where(batch.lengths == 0, np.nan, count)[:, None] for count in counts]
+        for places, shape, kept in self._blocks:
+            rows = np.concatenate([self._rows(i, tables[i], kept[0]) for i in places], axis=2)
+            values = rows.reshape(n, kept[0], *shape[1:])[:, *map(slice, kept)]
+            columns.append(values.reshape(n, math.prod(kept)))
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    def _rows(self, place: int, table: Batch, length: int) -> Array:
+        """Cut an array to ``(n, length, values in a row)``, or pad it with NaN."""
+        array, n = self.layout.arrays[place], len(table.values)
+        out = np.full((n, length * array.rows_per_step, array.part.width), np.nan)
+        values = table.values[:, : out.shape[1]]
+        is_there = np.arange(values.shape[1]) < table.lengths[:, None]
+        np.copyto(out[:, : values.shape[1]], values, where=is_there[..., None])
+        return out.reshape(n, length, self._row_size(place))
+
+    def _row_size(self, place: int) -> int:
+        return math.prod(self.layout.arrays[place].shape[1:])
 
     @functools.cached_property
-    def _groups(self) -> list[tuple[tuple[_Output, ...], Shape]]:
-        """The outputs of each block, and its observed shape."""
-        groups: dict[Any, list[tuple[_Output, int]]] = {}
-        for output, length in zip(_outputs(self.layout), self.lengths, strict=True):
-            shape = output.row_shape
-            is_narrow = len(shape) < 2 and math.prod(shape) <= _MAX_COLUMNS_TO_JOIN
-            key = (output.twin, length) if is_narrow else output.place
-            groups.setdefault(key, []).append((output, length))
-        found = []
-        for group in groups.values():
-            outputs, lengths = zip(*group, strict=True)
-            n_columns = sum(math.prod(output.row_shape) for output in outputs)
-            row_shape = outputs[0].row_shape if len(outputs) == 1 else (n_columns,)
-            found.append((outputs, (lengths[0], *row_shape)))
-        return found
+    def _lengths(self) -> dict[int, int]:
+        """The example's first axis, by the place of each array that has positions."""
+        places = range(0 if self.with_inputs else self.layout.n_inputs, len(self.layout.arrays))
+        return dict(zip(places, self.lengths, strict=True))
+
+    def _random_length(self, place: int) -> str:
+        """Name an array's random length, which twins share. The name is empty if it has none."""
+        array = self.layout.arrays[place]
+        # Without positions the inputs are the example's, so a length that follows them is fixed.
+        is_given = not self.with_inputs and self.layout.input_twin(place) is not None
+        return array.twin or array.name if array.length == "random" and not is_given else ""
 
     @functools.cached_property
-    def _counted(self) -> list[_Output]:
-        """One output for each random length."""
-        firsts: dict[str, _Output] = {}
-        for output in _outputs(self.layout):
-            firsts.setdefault(output.twin, output)
-        return [output for twin, output in firsts.items() if twin][:MAX_VALUES]
+    def _counted(self) -> list[int]:
+        """The place of one array for each random length."""
+        firsts: dict[str, int] = {}
+        for place in self._lengths:
+            firsts.setdefault(self._random_length(place), place)
+        return [place for name, place in firsts.items() if name][:MAX_VALUES]
+
+    def _groups(self) -> list[list[int]]:
+        """Gather the places of the arrays of each block."""
+        arrays, groups = self.layout.arrays, []
+        alike: dict[Any, list[int]] = {}
+        for place, length in self._lengths.items():
+            follows_size = self.with_inputs and arrays[place].length == "size"
+            is_flat = len(arrays[place].shape) <= 2
+            key = (self._random_length(place), follows_size, length) if is_flat else place
+            alike.setdefault(key, []).append(place)
+        for places in alike.values():
+            has_both = arrays[places[0]].is_input and not arrays[places[-1]].is_input
+            # The corner that is kept of a wider block would lose the outputs.
+            if has_both and sum(map(self._row_size, places)) <= MAX_VALUES // _LEAST_WHOLE_ROWS:
+                groups.append(places)
+                continue
+            narrow = [i for i in places if self._row_size(i) <= _MAX_COLUMNS_TO_JOIN]
+            groups += filter(None, [narrow, *([i] for i in places if i not in narrow)])
+        return sorted(groups, key=lambda places: (not arrays[places[-1]].is_input, places[0]))
 
     @functools.cached_property
     def _blocks(self) -> list[_Block]:
-        wanted = [
-            (max(math.ceil(_ROOM_FOR_RANDOM_LENGTHS * n), 1) if outputs[0].twin else n, *rest)
-            for outputs, (n, *rest) in self._groups
-        ]
-        shares = _fair_shares(list(map(math.prod, wanted)), MAX_VALUES - len(self._counted))
+        blocks = []
+        for places in self._groups():
+            length = room = self._lengths[places[0]]
+            if self._random_length(places[0]):
+                room = max(math.ceil(_ROOM_FOR_RANDOM_LENGTHS * length), 1)
+            row = self.layout.arrays[places[0]].shape[1:]
+            if len(places) > 1:
+                row = (sum(map(self._row_size, places)),)
+            blocks.append(_Block(tuple(places), (length, *row), (room, *row)))
+        wanted = [math.prod(block.kept) for block in blocks]
+        shares = _fair_shares(wanted, MAX_VALUES - len(self._counted))
         return [
-            _Block(*group, _leading_part(shape, share))
-            for group, shape, share in zip(self._groups, wanted, shares, strict=True)
+            block._replace(kept=_leading_part(block.kept, share))
+            for block, share in zip(blocks, shares, strict=True)
             if share
         ]
 
-    @functools.cached_property
-    def _sources(self) -> tuple[Array, Array]:
-        """For each position past the counts, its array's place, and its offset in that array."""
-        places, offsets = [np.empty(0, int)], [np.empty(0, int)]
-        for outputs, observed, kept in self._blocks:
-            indices = np.indices(kept).reshape(len(kept), -1)
-            in_row = np.ravel_multi_index((0 * indices[0], *indices[1:]), (1, *observed[1:]))
-            widths = np.array([math.prod(output.row_shape) for output in outputs])
-            owners = widths.cumsum().searchsorted(in_row, "right")
-            places.append(np.array([output.place for output in outputs])[owners])
-            starts = widths.cumsum() - widths
-            offsets.append(indices[0] * widths[owners] + in_row - starts[owners])
-        return np.concatenate(places), np.concatenate(offsets)
 
-
-def _outputs(layout: AnyLayout) -> list[_Output]:
-    if not isinstance(layout, NamedLayout):
-        part = layout.parts[-1]
-        return [_Output(0, (part.width,) * (part.ndim - 1), "")]
-    outputs = []
-    for place, array in list(enumerate(layout.arrays))[layout.n_inputs :]:
-        # The inputs are the observed ones, so a length that follows them does not vary.
-        is_random = array.length == "random" and layout.input_twin(place) is None
-        outputs.append(_Output(place, array.shape[1:], (array.twin or array.name) * is_random))
-    return outputs
-
-
-def _lengths(layout: NamedLayout, packed: Array, output: _Output) -> Array:
-    """Return an output's first axis in each data set. The header counts the rows of its table."""
-    n_values = packed[:, 1 + output.place, 0] * layout.arrays[output.place].part.width
-    return n_values // math.prod(output.row_shape)
+def _first_axes(layout: Layout, data: Array) -> tuple[int, ...]:
+    pairs = zip(layout.arrays, layout.split(data), strict=True)
+    return tuple(len(table) // array.rows_per_step for array, table in pairs)
 
 
 def _fair_shares(sizes: Sequence[int], total: int) -> list[int]:

@@ -1,15 +1,17 @@
 """All the simulations that a fit knows, for it and for later fits to learn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.raw_values import Chunk, RawValues
 from fastmeta._inference.simulate.results import Results
 from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
 from fastmeta._typing import Array
 
 
@@ -33,13 +35,28 @@ class SimulationBank:
     names: tuple[str, ...]
     theta: Array
     statistics: Array
-    _layout: AnyLayout
+    _layout: Layout
     _kind: Statistics
     _data: Array  # The packed data set whose length and inputs they share.
     _signature: Array | None  # Of the model that last added to them.
     _raw: RawValues | None = None
     # Until a run has chosen among these, ``_kind`` is their `pilot_statistics`.
     _candidates: tuple[Statistics, ...] = ()
+
+    @classmethod
+    def _empty(
+        cls,
+        names: tuple[str, ...],
+        layout: Layout,
+        candidates: Sequence[Statistics],
+        data: Array,
+        signature: Array | None = None,
+        raw: RawValues | None = None,
+    ) -> "SimulationBank":
+        """Begin a bank for data sets like a packed one."""
+        kind = pilot_statistics(list(candidates))
+        theta, statistics = np.empty((0, len(names))), np.empty((0, kind.width))
+        return cls(names, theta, statistics, layout, kind, data, signature, raw, tuple(candidates))
 
     def _with_room_for(self, n_more: int) -> "SimulationBank":
         """Plan to keep as many raw values as will fit, once these simulations are added."""

@@ -72,17 +72,16 @@ class _Round:
         tick: Tick,
         save: Save | None,
     ) -> None:
-        self.results, self.seed, self.runner, self.tick, self.save = (
-            results,
-            seed,
-            runner,
-            tick,
-            save,
-        )
+        self.results = results
+        self.seed = seed
+        self.runner = runner
+        self.tick = tick
+        self.save = save
         inputs = given_inputs(model, bank._layout, bank._data)
         self.simulator = Simulator(model, bank._layout, bank._kind, inputs)
         self.simulator.require_can_run_on(runner.executor)
-        n, self.is_here = len(results.theta), runner.executor is None
+        self.is_here = runner.executor is None
+        n = len(results.theta)
         self.sizes = np.full(n, inputs.length if inputs else bank._size)
         self.states = self.simulator.states(n, seed)
         self.work = functools.partial(
@@ -96,7 +95,7 @@ class _Round:
             if self.states is not None:
                 blocks = cut_to_suit(end, self._largest_block, first, count_workers)
             else:
-                small = [Block(0, min(N_REPEATED, end))] * (first == 0)
+                small = [Block(0, min(N_REPEATED, end))] if first == 0 else []
                 blocks = [*small, *cut(end, MAX_BLOCK, first or N_REPEATED)]
             yield from map(self._order, blocks)
 

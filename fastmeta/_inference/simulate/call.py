@@ -11,11 +11,15 @@ from numba.core.errors import NumbaError
 
 from fastmeta._base.checks import as_floats
 from fastmeta._base.errors import ShapeError, SimulationError
-from fastmeta._inference.data.named import unstack
+from fastmeta._inference.data.coding import NEW_CATEGORIES
+from fastmeta._inference.data.finding import unstack
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import entries_of
 from fastmeta._kernels.simulation.user_loops import is_compiled
 from fastmeta._typing import Array
+
+OUTPUT = "The simulator's output"  # How messages name it.
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,31 @@ class Call:
     rng: np.random.Generator
     x: Any = None  # Inputs that are given, in place of the model's own draw.
 
+    @classmethod
+    def for_one(cls, model: Model, theta: Array, rng: np.random.Generator) -> "Call":
+        """Ask for one data set of the largest size at ``(p,)`` parameters."""
+        return cls(model, theta[None] if model.batched else theta, model._sizes[1], rng)
+
     def __call__(self) -> Any:
         """Make the call from a copy of the generator."""
         return self.using(copy.deepcopy(self.rng))
 
     def using(self, rng: np.random.Generator) -> Any:
         """Simulate from Python, with the arguments that the model's kind takes."""
-        model, theta, size = self.model, self.theta.copy(), [self.size] * bool(self.model.size)
+        model, theta = self.model, self.theta.copy()
+        size = [self.size] if model.size else []
         if model.inputs:
             x = model.inputs(rng, *size) if self.x is None else _copy(self.x)
             return _copy(x), model.simulate(theta, rng, _for_simulator(model, x))
         return model.simulate(theta, rng, *size)
+
+    def data_in(self, result: Any) -> Any:
+        """Return the one data set in its result, even if the simulator is vectorised."""
+        return split_batch(result, 1)[0] if self.model.batched else result
+
+    def packed(self, layout: Layout) -> Array:
+        """Make the call, and pack its one data set."""
+        return layout.pack(self.data_in(self()), OUTPUT, {NEW_CATEGORIES})
 
 
 def _copy(x: Any) -> Any:
@@ -68,25 +86,30 @@ def is_failure(result: Any) -> bool:
 
 
 def split_batch(result: Any, n: int) -> list[Any]:
-    """List the ``n`` data sets of named data that a vectorised simulator returned."""
-    if len(datasets := unstack(result, "With batched=True, the simulator's output")) != n:
-        raise ShapeError(
-            f"With batched=True the simulator's output needs a leading axis of {n} for theta of "
-            f"{n} rows, but it holds {len(datasets)} data sets."
-        )
+    """List the ``n`` data sets that a vectorised simulator returned."""
+    datasets = unstack(result, "With batched=True, the simulator's output")
+    if len(datasets) != n:
+        raise _wrong_batch(n, f"holds {len(datasets)} data sets")
     return datasets
 
 
 def require_batch(result: Any, n: int) -> None:
-    """Check that a vectorised simulator returned ``n`` data sets."""
-    if isinstance(result, list | tuple) and len(result) == n:
-        return
-    shape = getattr(result, "shape", None) or as_floats(result, "The simulator's output").shape
-    if tuple(shape[:1]) != (n,):
-        raise ShapeError(
-            f"With batched=True the simulator's output needs a leading axis of {n} for theta of "
-            f"{n} rows, but it has shape {tuple(shape)}."
-        )
+    """Check that a vectorised simulator's array or table has a leading axis of ``n``."""
+    shape = tuple(getattr(result, "shape", None) or as_floats(result, OUTPUT).shape)
+    if shape[:1] != (n,):
+        raise _wrong_batch(n, f"has shape {shape}")
+
+
+def _wrong_batch(n: int, found: str) -> ShapeError:
+    return ShapeError(
+        f"With batched=True the simulator's output needs a leading axis of {n} for theta of "
+        f"{n} rows, but it {found}."
+    )
+
+
+def changed_shape(model: Model, theta: Array, detail: Any) -> str:
+    """Write the message for an output that is unlike the first."""
+    return f"{OUTPUT} changed shape at {model._prior.describe(np.ravel(theta))}. {detail}"
 
 
 def simulation_error(call: Call, error: Exception) -> SimulationError:

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastmeta._base.checks import as_floats, require_finite
-from fastmeta._base.containers import as_array
 from fastmeta._base.errors import ShapeError, SimulationWarning, warn
 from fastmeta._base.labels import by_name
-from fastmeta._inference.data.counts import has_counts, non_counts, with_counts
-from fastmeta._inference.data.examples import part_of_datasets, parts_of_pairs
+from fastmeta._inference.data.counts import has_counts, marked, non_counts, with_counts
+from fastmeta._inference.data.examples import layout_of_arrays, read_tables
+from fastmeta._inference.data.finding import is_block, is_one_table, lengths_of, unstack
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table, unstack
 from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import StatisticsSpec
@@ -25,7 +24,7 @@ from fastmeta._inference.simulate.count_search import search_counts
 from fastmeta._inference.simulate.probe import LOOKS, Probe, probe, same_signature
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.simulate.results import FinishedBlock
-from fastmeta._inference.summaries.fixed.binding import Bind, bind_statistics, with_functions
+from fastmeta._inference.summaries.fixed.binding import bind_statistics, with_functions
 from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in
 from fastmeta._inference.summaries.fixed.kinds import Statistics, as_observed, summarise_simulations
 from fastmeta._inference.summaries.fixed.observed import layout_like, read_with_gaps
@@ -33,161 +32,164 @@ from fastmeta._inference.summaries.fixed.pilot import contenders, pilot_statisti
 from fastmeta._runs.blocks import cut
 from fastmeta._typing import Array
 
-_MAX_LOOKS_FOR_COUNTS = 64
+_MAX_LOOKS_FOR_COUNTS = 64  # They come out of the budget, and decide only whether to warn.
+_GIVEN = "simulations[1]"  # How messages name the data sets of a user's table.
 
 
-def probe_for(
-    model: Model, data: Any, most: int, random: Collection[str] = (), bind: Bind = bind_statistics
-) -> Probe:
+def probe_for(model: Model, data: Any, most: int, random: Collection[str] = ()) -> Probe:
     """Probe a model, and look further only where the data are unlike its first simulation.
 
     Data of another length are a reason to look for a random one. So is a negative or fractional
     value, where the simulation had a count, to look for another such value.
     """
-    probed = probe(model, most, random, bind=bind)
-    is_short = most <= probed.n_calls + 2
-    if (
-        isinstance(probed.layout, Layout)
-        and not (model.size or is_short)
-        and not _read(probed.layout, data)
-    ):
-        again = probe(model, most - probed.n_calls - 1, looks=LOOKS, bind=bind)
+    probed = probe(model, most, random)
+    can_look_again = probed.layout.is_table and not model.size and most > probed.n_calls + 2
+    if can_look_again and not _try_to_read(probed.layout, data):
+        again = probe(model, most - probed.n_calls - 1, looks=LOOKS)
         probed = again._replace(n_calls=probed.n_calls + again.n_calls)
-    layout, example = probed.layout, probed.example
-    hoped = with_counts(layout, Stack.of([example], layout.width), hopeful=True)
-    any_length = (
-        replace(layout, min_rows=1, max_rows=2**62) if isinstance(layout, Layout) else layout
-    )
-    if (
-        has_counts(hoped)
-        and (stack := _read(any_length, data))
-        and any(non_counts(hoped, stack, many=False))
-    ):
+    if _may_break_counts(probed, data):
         n_looks = min((most - probed.n_calls) // 2, _MAX_LOOKS_FOR_COUNTS)
-        layout, n_calls = search_counts(model, layout, example, n_looks)
-        return probed._replace(layout=layout, n_calls=probed.n_calls + n_calls)
+        layout, n_calls = search_counts(model, probed.layout, probed.example, n_looks)
+        probed = probed._replace(layout=layout, n_calls=probed.n_calls + n_calls)
     return probed
 
 
-def _read(layout: AnyLayout, data: Any) -> Stack | None:
-    """Try to read data. Errors and warnings come when they are read for good."""
+def _may_break_counts(probed: Probe, data: Any) -> bool:
+    layout = probed.layout
+    hoped = with_counts(layout, Stack.of([probed.example], layout.width), hopeful=True)
+    stack = _try_to_read(layout.of_any_length(), data) if has_counts(hoped) else None
+    return stack is not None and any(non_counts(hoped, stack, many=False))
+
+
+def _try_to_read(layout: Layout, data: Any) -> Stack | None:
+    """Errors and warnings come later, when the data are read for good."""
     with contextlib.suppress(ShapeError), warnings.catch_warnings(action="ignore"):
         return Stack.of([layout.pack(data, "data")], layout.width)
     return None
 
 
-def layout_without_probe(model: Model, data: Any, pair: Any) -> AnyLayout:
-    """Learn the shape from the data and a user's ``(theta, data)``, where nothing is simulated."""
-    name = "simulations[1]"
-    others, layout = unstack(pair[1], name), None
-    sides = others[0] if model.inputs else others[:1]
-    if all(map(is_table, sides)):
-        lengths = {
-            len(np.atleast_1d(as_array(x)))
-            for x in (sides if model.size or model.inputs else others)
-        }
-        if len(lengths) == 1 and (model.size or not model.inputs):
-            parts = (
-                parts_of_pairs(others, name) if model.inputs else (part_of_datasets(pair[1], name),)
-            )
-            layout = Layout(parts, 1, 2**62)
-    found: AnyLayout = layout or NamedLayout.of(others, name, has_inputs=bool(model.inputs))
-    if layout is None and not _read(found, data):  # The data may show that a length is random.
-        found = NamedLayout.of([*others, data], name, has_inputs=bool(model.inputs))
+def new_bank(model: Model, data: Any, probed: Probe | None, pair: Any) -> SimulationBank:
+    """Begin a bank for data like these. With no probe, a user's ``(theta, data)`` shows them."""
+    layout = probed.layout if probed else _layout_without_probe(model, data, pair[1])
+    packed = read_with_gaps(data, layout, probed.candidates[0] if probed else None)
+    layout = layout_like(layout, packed)
+    candidates = candidates_for(model.statistics, layout, packed)
+    signature = probed.signature if probed else None
+    raw = RawValues.wanted_for(model.statistics, layout, packed)
+    return SimulationBank._empty(model.names, layout, candidates, packed, signature, raw)
+
+
+def _layout_without_probe(model: Model, data: Any, datasets: Any) -> Layout:
+    examples, has_inputs = unstack(datasets, _GIVEN), bool(model.inputs)
     with warnings.catch_warnings(action="ignore"):  # They come when the simulations are added.
-        found = with_counts(found, found.stack(pair[1], name))
-    return replace(found, missing=Missing.of(model.missing))
+        if _are_tables(model, examples):
+            given = datasets if is_block(datasets) and not has_inputs else examples
+            layout, stack = read_tables(given, _GIVEN, has_inputs=has_inputs)
+            layout = layout.of_any_length()
+        else:
+            layout = layout_of_arrays(examples, _GIVEN, has_inputs=has_inputs)
+            if not _try_to_read(layout, data):  # The data may show that a length is random.
+                layout = layout_of_arrays([*examples, data], _GIVEN, has_inputs=has_inputs)
+            stack = layout.stack(datasets, _GIVEN)
+    return replace(with_counts(layout, stack), missing=Missing.of(model.missing))
 
 
-def candidates_for(
-    spec: StatisticsSpec, layout: AnyLayout, table: Array, bind: Bind = bind_statistics
-) -> list[Statistics]:
-    """List the statistics that may serve data sets like a packed one, in its own layout."""
-    if not (candidates := bind(spec, layout, table)):
+def _are_tables(model: Model, datasets: list[Any]) -> bool:
+    """Tell whether each data set is one table, whose length is fixed or set by the model's size."""
+    if model.inputs:
+        pair = datasets[0]
+        return bool(model.size) and all(map(is_one_table, pair)) and len(set(lengths_of(pair))) == 1
+    return is_one_table(datasets[0]) and (bool(model.size) or len(set(lengths_of(datasets))) == 1)
+
+
+def candidates_for(spec: StatisticsSpec, layout: Layout, packed: Array) -> list[Statistics]:
+    """List the statistics that may serve data sets with the size and inputs of a packed one."""
+    if not (candidates := bind_statistics(spec, layout, packed)):
         advice = " They have gaps: write the function with np.nanmean and the like."
         raise ValueError(
             "The statistics of the data must be finite, but are NaN or inf."
-            + advice * bool(np.isnan(table).any())
+            + (advice if np.isnan(packed).any() else "")
         )
-    if spec == "auto" and isinstance(layout, Layout) and layout.n_inputs:
+    return for_fixed_inputs(candidates, spec, layout)
+
+
+def for_fixed_inputs(
+    candidates: list[Statistics], spec: StatisticsSpec, layout: Layout
+) -> list[Statistics]:
+    """Add the targets, which suffice while the inputs stay the same, and keep the `contenders`."""
+    if spec == "auto" and layout.is_table and layout.n_inputs:
         targets = built_in("targets", layout)
-        candidates += [targets] * (targets.width <= MAX_STATISTICS)
+        if targets.width <= MAX_STATISTICS:
+            candidates = [*candidates, targets]
     return contenders(candidates)
-
-
-def new_bank(
-    model: Model, data: Any, probed: Probe | None, pair: Any, list_candidates: Bind
-) -> tuple[SimulationBank, list[Statistics]]:
-    """Set up for data sets like this one. Also return the statistics that may serve."""
-    layout = probed.layout if probed else layout_without_probe(model, data, pair)
-    table = read_with_gaps(data, layout, probed.candidates[0] if probed else None)
-    layout = layout_like(layout, table)
-    candidates = list_candidates(model.statistics, layout, table)
-    kind, p = pilot_statistics(candidates), len(model.names)
-    nothing = np.empty((0, p)), np.empty((0, kind.width))
-    signature = probed.signature if probed else None
-    raw = RawValues.wanted_for(model.statistics, layout, table)
-    return SimulationBank(model.names, *nothing, layout, kind, table, signature, raw), candidates
 
 
 def reused_bank(
     model: Model, data: Any, bank: SimulationBank, probed: Probe | None
 ) -> SimulationBank:
-    """Check that an earlier fit's simulations serve this model and these data."""
+    """Check that an earlier fit's simulations serve this model and these data.
+
+    If that fit had not yet chosen its statistics, this one will.
+    """
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
-    kind = with_functions(bank._kind, bank._layout, model.statistics)
     layout = bank._layout
-    table = read_with_gaps(data, _layout_for_data(layout, probed), kind)
-    if layout.missing != layout.missing.like(table):
+    candidates = [with_functions(each, layout, model.statistics) for each in bank._options]
+    packed = read_with_gaps(data, _layout_for_data(layout, probed), candidates[0])
+    if layout.missing != layout.missing.like(packed):
         raise ValueError(
             "The simulations were given the gaps of other data, and keep only their statistics. "
             "Leave simulations= out."
         )
-    same_inputs = np.array_equal(layout.inputs_of(table), layout.inputs_of(bank._data))
-    if layout.length_of(table) != bank._size or not same_inputs:
+    same_inputs = np.array_equal(layout.inputs_of(packed), layout.inputs_of(bank._data))
+    if layout.length_of(packed) != bank._size or not same_inputs:
         raise ValueError(
             "The simulations were made for data of another length or on other inputs, so they "
             "tell nothing about these. Leave simulations= out."
         )
-    old, new, p = bank._signature, probed.signature if probed else None, len(bank.names)
-    # The probes can be compared where they drew the same θ, as they do from the same prior.
-    comparable = old is not None and new is not None and np.array_equal(old[:p], new[:p])
-    if comparable and bank.names == model.names and not same_signature(old, new):
+    if probed and bank.names == model.names:
+        _warn_if_changed(bank._signature, probed.signature, len(bank.names))
+    raw = RawValues.wanted_for(model.statistics, layout, packed)
+    return replace(
+        bank,
+        names=model.names,
+        theta=bank.theta[:, [bank.names.index(name) for name in model.names]],
+        _kind=pilot_statistics(candidates),
+        _candidates=tuple(candidates),
+        _data=packed,
+        _signature=probed.signature if probed else None,
+        _raw=raw and raw.inheriting(bank._raw, packed),
+    )
+
+
+def _warn_if_changed(old: Array | None, new: Array, p: int) -> None:
+    """Compare two probes' signatures, if they drew the same θ, as they do from the same prior."""
+    if old is not None and np.array_equal(old[:p], new[:p]) and not same_signature(old, new):
         warn(
             "From the same seed, this model does not simulate what the earlier one did. If its "
             "simulator has changed, those simulations are wrong for it: leave them out.",
             SimulationWarning,
         )
-    theta = bank.theta[:, [bank.names.index(name) for name in model.names]]
-    raw = RawValues.wanted_for(model.statistics, layout, table)
-    bank = replace(bank, _raw=raw and raw.inheriting(bank._raw, table))
-    return replace(bank, names=model.names, theta=theta, _kind=kind, _data=table, _signature=new)
 
 
-def _layout_for_data(kept: AnyLayout, probed: Probe | None) -> AnyLayout:
+def _layout_for_data(kept: Layout, probed: Probe | None) -> Layout:
     """Take the lengths and the counts from this model, and else read as the simulations were."""
     if probed is None:
         return kept
-    if isinstance(kept, NamedLayout):
-        counts = {x.name: x.part.counts for x in getattr(probed.layout, "arrays", ())}
-        arrays = (
-            replace(x, part=replace(x.part, counts=counts.get(x.name, ()))) for x in kept.arrays
-        )
-        return replace(kept, arrays=tuple(arrays))
-    if isinstance(probed.layout, Layout) and any(x.labelling.codings for x in kept.parts):
-        # Another prior may show other categories first, and so number them otherwise.
-        pairs = zip(kept.parts, probed.layout.parts, strict=False)
-        return replace(probed.layout, parts=tuple(replace(x, counts=y.counts) for x, y in pairs))
-    return probed.layout
+    # Another prior may show other categories first, and so number them otherwise.
+    if kept.is_table and not any(part.labelling.codings for part in kept.parts):
+        return probed.layout
+    counts = {array.name: array.part.counts for array in probed.layout.arrays}
+    layout = marked(kept, (counts.get(array.name, ()) for array in kept.arrays))
+    if kept.is_table and probed.layout.is_table:
+        return replace(layout, min_rows=probed.layout.min_rows, max_rows=probed.layout.max_rows)
+    return layout
 
 
 def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
     """Add a user's ``(theta, data)``, as far as they have the observed length and inputs."""
     theta, layout = as_theta(pair[0], bank.names), bank._layout
-    if model.size:
-        layout = replace(layout, min_rows=1, max_rows=2**62)
-    stack = layout.stack(pair[1], "simulations[1]")
+    stack = (layout.of_any_length() if model.size else layout).stack(pair[1], _GIVEN)
     if len(stack) != len(theta):
         raise ValueError(
             f"simulations has {len(theta):,} rows of theta, but {len(stack):,} data sets."
@@ -208,10 +210,11 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
             "length and the inputs of the data.",
             SimulationWarning,
         )
-    chosen, rng = np.flatnonzero(alike), np.random.default_rng(0)
+    chosen = np.flatnonzero(alike)
     results, positions = bank._blank_results(theta[chosen]), bank._positions
-    for start, stop in cut(len(chosen), bank._layout.batch_size):
-        batch = as_observed(bank._layout, rng, stack.batch(chosen[start:stop]))
+    rng = np.random.default_rng(0)  # Unused, since a bank's gaps are the data's and not random.
+    for start, stop in cut(len(chosen), layout.batch_size):
+        batch = as_observed(layout, rng, stack.batch(chosen[start:stop]))
         values = positions(batch)[results.kept(start, stop)] if positions else np.empty((0, 0))
         results.put(FinishedBlock(start, summarise_simulations(bank._kind, batch), values))
     return bank._extended(results)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._typing import Array
 
@@ -38,12 +38,12 @@ class GivenInputs(NamedTuple):
 
 
 def given_inputs(
-    model: Model, layout: AnyLayout, data: Array | None, *, resampled: bool = False
+    model: Model, layout: Layout, data: Array | None, *, resampled: bool = False
 ) -> GivenInputs | None:
     """Take the inputs of a packed data set, if there is one and its model has inputs."""
     if data is None or not layout.n_inputs:
         return None
     inputs = layout.unpack(data, decoded=True)[0]
-    if isinstance(layout, NamedLayout):
+    if not layout.is_table:
         return GivenInputs(inputs, layout.length_of(data), False, whole=True)
     return GivenInputs(inputs, int(np.clip(len(data), *model._sizes)), resampled)

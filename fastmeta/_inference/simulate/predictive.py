@@ -12,28 +12,28 @@ from numpy.random import SeedSequence
 from fastmeta._base.checks import require_finite
 from fastmeta._base.errors import ShapeError, SimulationWarning, warn
 from fastmeta._base.memory import require_memory
-from fastmeta._inference.data.arrays import NamedArray, keyed, pick
+from fastmeta._inference.data.arrays import NamedArray
+from fastmeta._inference.data.finding import keyed, pick
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
-from fastmeta._inference.simulate.call import Call, simulation_error
-from fastmeta._inference.simulate.callers import Job, choose_caller
+from fastmeta._inference.simulate.call import OUTPUT
 from fastmeta._inference.simulate.given_inputs import GivenInputs, given_inputs
-from fastmeta._inference.simulate.simulator import Simulator
-from fastmeta._inference.summaries.fixed.gapped import GappedValues
-from fastmeta._inference.summaries.fixed.kinds import Raw
+from fastmeta._inference.simulate.simulator import Simulator, Task
+from fastmeta._inference.summaries.fixed.kinds import Length
 from fastmeta._kernels.simulation.user_loops import is_compiled
-from fastmeta._runs.blocks import cut
+from fastmeta._runs.blocks import Block, Runner, cut
 from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_MAX_TRIES_PER_SUCCESS = 100
+_MAX_TRIES_PER_SUCCESS = 100  # Past this, the simulator is taken to be broken near the posterior.
 
 
 def predict(
     model: Model,
-    layout: AnyLayout,
+    layout: Layout,
     data: Array | None,
     inputs: Any,
     draw: Callable[[int, np.random.Generator], Array],
@@ -42,97 +42,74 @@ def predict(
 ) -> Any:
     """Return the outputs of n simulations that succeed, like a packed data set or on ``inputs``."""
     size = layout.max_rows if data is None else layout.length_of(data)
-    layout, named = replace(layout, missing=Missing(model.missing == "simulated")), _named(layout)
-    width = sum(array.rows(size) * array.part.width for array in named.arrays)
-    require_memory(3 * n * width, "These data sets", "Lower n.")
-    if isinstance(layout, Layout) and inputs is None:
-        simulate = functools.partial(_tables, model, layout.of_length(size), data)
+    layout = replace(layout.of_length(size), missing=Missing(model.missing == "simulated"))
+    require_memory(3 * n * layout.n_values(size), "These data sets", "Lower n.")
+    if inputs is None:
+        simulator = Simulator(model, layout, Length(layout), given_inputs(model, layout, data))
     else:
-        given = given_inputs(model, layout, data)
-        if inputs is not None:
-            named = replace(named, arrays=tuple(map(_of_any_length, named.arrays)))
-            given = GivenInputs(_checked_inputs(inputs, named), size, False, whole=True)
-            if is_compiled(model.simulate):
-                checked = _with_bounds_checks(model.simulate)
-                model = replace(model, simulate=checked, prior=model._prior.entries)
-        simulate = functools.partial(_arrays, model, named, given, size)
+        simulator = _on_new_inputs(model, layout.of_random_lengths(), inputs)
     kept: list[dict[str, Any]] = []
     n_tried = 0
     while (n_wanted := n - len(kept)) > 0:
         if n_tried > _MAX_TRIES_PER_SUCCESS * (len(kept) + 2):
             raise ValueError("Nearly every simulation from the posterior failed.")
-        kept += simulate(draw(n_wanted, stream(seed, n_tried, "theta")), child(seed, n_tried))
+        theta = draw(n_wanted, stream(seed, n_tried, "theta"))
+        kept += _outputs(simulator, theta, child(seed, n_tried))
         n_tried += n_wanted
     if n_tried > n:
         warn(
             f"{n_tried - n:,} of {n_tried:,} simulations failed, and were replaced.",
             SimulationWarning,
         )
-    outputs: dict[str, Any] = {
-        array.key: [each[array.key] for each in kept] for array in named.arrays[named.n_inputs :]
-    }
-    for i, array in enumerate((own := _named(layout)).arrays):
-        if not array.is_input and (array.length != "random" or own.input_twin(i) is not None):
-            outputs[array.key] = _stacked(outputs[array.key], array)
+    outputs: dict[str, Any] = {}
+    for place in range(layout.n_inputs, len(layout.arrays)):
+        array = layout.arrays[place]
+        values = [each[array.key] for each in kept]
+        is_ragged = array.length == "random" and layout.input_twin(place) is None
+        outputs[array.key] = values if is_ragged else _stacked(values, array)
     return outputs.get("", outputs)
 
 
-def _tables(
-    model: Model, layout: Layout, data: Array | None, theta: Array, seed: SeedSequence
-) -> list[dict[str, Any]]:
-    raw = GappedValues(Raw(layout)) if layout.missing else Raw(layout)
-    table = Simulator(model, layout, raw, given_inputs(model, layout, data)).run(theta, seed)[0]
-    values = raw.values_of(table[np.isfinite(table).all(axis=1)])
-    values = values.reshape(-1, layout.max_rows, layout.width)[..., layout.n_inputs :]
-    return [{"": each} for each in layout.parts[-1].restore(values)]
+def _outputs(simulator: Simulator, theta: Array, seed: SeedSequence) -> list[dict[str, Any]]:
+    """Simulate at ``(n, p)`` parameters, and list the outputs of each success by their keys."""
+    layout = simulator.layout
+    size = simulator.inputs.length if simulator.inputs else layout.max_rows
+
+    def work(block: Block, stop: Array) -> list[dict[str, Any]]:
+        found = []
+
+        def keep(rows: Block, batch: Batch, statistics: Array, error: str) -> None:
+            for i in np.flatnonzero(batch.lengths):
+                data = layout.unpack(batch.values[i, : batch.lengths[i]])
+                found.append(keyed(data[1] if layout.n_inputs else data, OUTPUT))
+
+        task = Task(theta[slice(*block)], np.full(block.size, size), child(seed, block.start))
+        simulator.run_task(task, stop, keep=keep)
+        return found
+
+    blocks = cut(len(theta), simulator.block_size(len(theta)))
+    with one_blas_thread(), Runner().map(work, blocks, threaded=simulator.threaded) as results:
+        return [outputs for found in results for outputs in found]
 
 
-def _arrays(
-    model: Model,
-    layout: NamedLayout,
-    given: GivenInputs | None,
-    size: int,
-    theta: Array,
-    seed: SeedSequence,
-) -> list[dict[str, Any]]:
-    def fail(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
-        if model.on_error == "raise":
-            raise simulation_error(rebuild(), error) from error
-
-    caller, rng, kept = choose_caller(model, layout, given), stream(seed), []
-    missing = Missing(model.missing == "simulated")
-    for block in cut(len(theta), layout.batch_size):
-        out, x = [np.full((1, 1), np.inf)] * block.size, given and given.draw(block.size, rng)
-        sizes, stop = np.full(block.size, size), np.zeros(1, bool)
-        caller.fill(Job(theta[slice(*block)], sizes, x, out, rng, stop, fail, int))
-        for data in (layout.unpack(each) for each in out if not missing.failures(each[None])):
-            kept.append(keyed(data[1] if layout.n_inputs else data, "The output"))
-    return kept
+def _on_new_inputs(model: Model, layout: Layout, inputs: Any) -> Simulator:
+    given = GivenInputs(_checked_inputs(inputs, layout), layout.max_rows, False, whole=True)
+    if is_compiled(model.simulate):
+        checked = _with_bounds_checks(model.simulate)
+        model = replace(model, simulate=checked, prior=model._prior.entries)
+    return Simulator(model, layout, Length(layout), given)
 
 
-def _named(layout: AnyLayout) -> NamedLayout:
-    """Describe a table, or a pair of them, as lone arrays."""
-    if isinstance(layout, NamedLayout):
-        return layout
-    arrays = (
-        NamedArray("", i < len(layout.parts) - 1, (1, part.width)[: part.ndim], "size", part)
-        for i, part in enumerate(layout.parts)
-    )
-    return NamedLayout(tuple(arrays), layout.min_rows, layout.max_rows)
-
-
-def _of_any_length(array: NamedArray) -> NamedArray:
-    return replace(array, length="random") if array.shape else array
-
-
-def _checked_inputs(inputs: Any, layout: NamedLayout) -> Any:
-    if isinstance(inputs, Mapping) and len(inputs) > len(keys := layout.keys[0]) and any(keys):
+def _checked_inputs(inputs: Any, layout: Layout) -> Any:
+    keys = layout.keys[0]
+    if isinstance(inputs, Mapping) and any(keys) and len(inputs) > len(keys):
         raise ShapeError(f"inputs has the keys {list(inputs)}, but the model takes {list(keys)}.")
     x = {}
-    for array, one in zip(layout.arrays, pick(inputs, layout.keys[0], "inputs"), strict=False):
-        name = f"inputs[{array.key!r}]" if array.key else "inputs"
-        require_finite(values := array.read(one, name, set(), paired=True), name)
-        x[array.key] = array.restore(values, decoded=True)
+    for place, given in enumerate(pick(inputs, keys, "inputs")):
+        array = layout.arrays[place]
+        values = layout.read(place, given, "predict", set(), paired=True)
+        require_finite(values, f"inputs[{array.key!r}]" if array.key else "inputs")
+        x[array.key] = array.restore(values.reshape(-1, array.part.width), decoded=True)
     return x.get("", x)
 
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,38 +12,37 @@ from numba.core.errors import NumbaError
 
 from fastmeta._base.containers import columns_in
 from fastmeta._base.errors import ShapeError, SimulationError, SimulationWarning, warn
-from fastmeta._inference.data.arrays import keyed
 from fastmeta._inference.data.coding import NEW_CATEGORIES
-from fastmeta._inference.data.examples import parts_of_pairs
+from fastmeta._inference.data.examples import layout_of_arrays, parts_of_tables
+from fastmeta._inference.data.finding import is_block, is_one_table, keyed
 from fastmeta._inference.data.labelling import Labelling, rough_numbers
-from fastmeta._inference.data.layout import Layout, Part, is_block
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout, is_table
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.call import (
+    OUTPUT,
     Call,
+    changed_shape,
     is_failure,
     require_batch,
     simulation_error,
-    split_batch,
     statistics_error,
 )
-from fastmeta._inference.simulate.callers import changed_shape
-from fastmeta._inference.summaries.fixed.binding import Bind, bind_statistics
+from fastmeta._inference.summaries.fixed.binding import bind_statistics
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._typing import Array
 
-LOOKS = 12  # The examples from which random lengths are told.
-_MAX_PROBES = 300
-_LOOKS_FOR_AN_INDEX = 3
-_OUTPUT = "The simulator's output"
+LOOKS = 12  # The examples from which random lengths are told. A rarer change shows during the run.
+_MAX_PROBES = 300  # If 1 simulation in 20 succeeds, the chance that all of these fail is 2e-7.
+_LOOKS_FOR_AN_INDEX = 3  # Unlike a column of values, an index is seldom the same by chance.
+_VALUES_IN_SIGNATURE = 1000  # Every file holds them, so this is part of the format.
 
 
 class Probe(NamedTuple):
     """What the first good simulations showed."""
 
-    layout: AnyLayout
+    layout: Layout
     candidates: list[Statistics]
     signature: Array  # The first one's θ and first values, by which a changed model is noticed.
     n_calls: int
@@ -59,13 +58,19 @@ class _Example(NamedTuple):
     arrays: list[Array]
     repeats: bool = False
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether the result is one array or table, whose labels include a leading axis."""
+        return bool(self.call.model.batched) and is_block(self.result)
+
+    @property
+    def labelled(self) -> Any:
+        """What its labels are learned from."""
+        return self.result if self.is_stacked else self.data
+
 
 def probe(
-    model: Model,
-    most: int = _MAX_PROBES,
-    random: Collection[str] = (),
-    looks: int = 1,
-    bind: Bind = bind_statistics,
+    model: Model, most: int = _MAX_PROBES, random: Collection[str] = (), looks: int = 1
 ) -> Probe:
     """Simulate, from a fixed seed, until one data set and its statistics are finite.
 
@@ -74,40 +79,22 @@ def probe(
     """
     search = _Search(model, min(most, _MAX_PROBES))
     for first in search:
-        examples = [first]
-        is_plain = _is_plain(first) and not random
-        if not is_plain or (looks > 1 and not model.size):
-            examples += search.more(first)
-            is_plain &= len({each.arrays[-1].shape for each in examples}) == 1
-        elif _has_labels(first):
-            examples += search.more(first, partial(_has_keys, model))
-            is_plain &= bool(model.size) or len({x.arrays[-1].shape for x in examples}) == 1
+        layout, packed = _learn_layout(search, first, random, looks)
         try:
-            layout, table = _plain(examples) if is_plain else _named(examples, random)
-        except ValueError as error:
-            raise ShapeError(str(error)) from None
-        layout = replace(_with_name_of_inputs(model, layout), missing=Missing.of(model.missing))
-        try:
-            candidates = bind(model.statistics, layout, table)
+            candidates = bind_statistics(model.statistics, layout, packed)
         except (ShapeError, SimulationWarning):
             raise
         except Exception as error:
-            theta, data = np.ravel(first.call.theta), layout.unpack(table, decoded=True)
-            search.skip(statistics_error(model, theta, data, error), error)
+            data = layout.unpack(packed, decoded=True)
+            search.skip(statistics_error(model, np.ravel(first.call.theta), data, error), error)
             continue
         if candidates:
-            values = table.ravel() if is_plain else np.concatenate(first.arrays, axis=None)
-            signature = np.append(first.call.theta, np.nan_to_num(values[:1000]))
+            values = np.concatenate([packed] if layout.is_table else first.arrays, axis=None)
+            signature = np.append(first.call.theta, np.nan_to_num(values[:_VALUES_IN_SIGNATURE]))
             return Probe(
-                layout, candidates, signature, search.n_calls, first.call, table, first.repeats
+                layout, candidates, signature, search.n_calls, first.call, packed, first.repeats
             )
-    last_error = search.last_error
-    cause = f"raised, the last time with {last_error!r}," if last_error else "gave NaN or inf"
-    advice = ' If NaN is data, pass missing="simulated".' * (not last_error and not model.missing)
-    raise ValueError(
-        f"All of the first {search.most} simulations failed: the simulator or the statistics "
-        f"{cause} for every θ from the prior.{advice}"
-    ) from last_error
+    raise search.all_failed() from search.last_error
 
 
 def same_signature(first: Any, second: Any) -> bool:
@@ -115,23 +102,17 @@ def same_signature(first: Any, second: Any) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-12)
 
 
-@dataclass
 class _Search:
     """The good ones among a fixed run of simulations."""
 
-    model: Model
-    most: int
-    n_calls: int = 0
-    last_error: Exception | None = None
-    _calls: Iterator[Call] = field(init=False)
-
-    def __post_init__(self) -> None:
-        model, seed = self.model, root_seed(0, "probe")
-        draws = model._prior.sample(_MAX_PROBES, stream(seed))[: self.most]
-        self._calls = (
-            Call(model, theta[None] if model.batched else theta, model._sizes[1], stream(seed, i))
-            for i, theta in enumerate(draws)
-        )
+    def __init__(self, model: Model, most: int) -> None:
+        self.model = model
+        self.most = most
+        self.n_calls = 0
+        self.last_error: Exception | None = None
+        seed = root_seed(0, "probe")
+        draws = model._prior.sample(_MAX_PROBES, stream(seed))[:most]
+        self._calls = (Call.for_one(model, x, stream(seed, i)) for i, x in enumerate(draws))
 
     def __iter__(self) -> Iterator[_Example]:
         return filter(None, (self._run(call, check_seed=True) for call in self._calls))
@@ -145,7 +126,7 @@ class _Search:
         """
         examples = [first]
         for call in self._calls:
-            size = self.model._sizes[len(examples) > 1]
+            size = self.model._sizes[0 if len(examples) == 1 else 1]
             examples += filter(None, [self._run(replace(call, size=size), check_seed=False)])
             sizes = zip(*([x.size for x in each.arrays] for each in examples), strict=False)
             if (len(examples) >= LOOKS and all(map(any, sizes))) or not in_doubt(examples):
@@ -157,6 +138,18 @@ class _Search:
         if self.model.on_error != "skip" or isinstance(error, NumbaError):
             raise wrapped from error
         self.last_error = error
+
+    def all_failed(self) -> ValueError:
+        """Make the error for a model of which no simulation was good."""
+        cause, advice = "gave NaN or inf", ""
+        if self.last_error:
+            cause = f"raised, the last time with {self.last_error!r},"
+        elif not self.model.missing:
+            advice = ' If NaN is data, pass missing="simulated".'
+        return ValueError(
+            f"All of the first {self.most} simulations failed: the simulator or the statistics "
+            f"{cause} for every θ from the prior.{advice}"
+        )
 
     def _run(self, call: Call, check_seed: bool) -> _Example | None:
         rng = copy.deepcopy(call.rng)
@@ -184,13 +177,11 @@ def _example(call: Call, result: Any) -> _Example | None:
     if isinstance(result, str):  # More likely a message or a file's name than one category.
         raise ShapeError(f"The simulator must return real numbers or a table, not {result!r}.")
     try:
-        if model.batched and not isinstance(result, Mapping):
+        if model.batched and not isinstance(result, Mapping | list | tuple):
             require_batch(result, 1)
-        data = split_batch(result, 1)[0] if model.batched else result
+        data = call.data_in(result)
         sides = data if model.inputs else [data]
-        arrays = [
-            rough_numbers(x, _OUTPUT) for side in sides for x in keyed(side, _OUTPUT).values()
-        ]
+        arrays = [rough_numbers(x, OUTPUT) for side in sides for x in keyed(side, OUTPUT).values()]
     except ValueError as error:
         raise ShapeError(str(error)) from None
     gave_up = not isinstance(sides[-1], Mapping) and arrays[-1].size and is_failure(arrays[-1])
@@ -200,13 +191,34 @@ def _example(call: Call, result: Any) -> _Example | None:
     return _Example(call, result, data, arrays)
 
 
-def _is_plain(example: _Example) -> bool:
+def _learn_layout(
+    search: _Search, first: _Example, random: Collection[str], looks: int
+) -> tuple[Layout, Array]:
+    """Simulate as many more examples as the first leaves need for. Also return one, packed."""
+    model, examples = search.model, [first]
+    is_table = _is_table(first) and not random
+    if not is_table or (looks > 1 and not model.size):
+        examples += search.more(first)
+    elif _has_labels(first):
+        examples += search.more(first, _has_keys)
+    has_one_shape = len({example.arrays[-1].shape for example in examples}) == 1
+    try:
+        if is_table and (model.size or has_one_shape):
+            layout, packed = _layout_of_table(examples)
+        else:
+            layout, packed = _layout_of_arrays(examples, random)
+    except ValueError as error:
+        raise ShapeError(str(error)) from None
+    return replace(_with_name_of_inputs(model, layout), missing=Missing.of(model.missing)), packed
+
+
+def _is_table(example: _Example) -> bool:
     """Tell whether it is one table, or inputs and targets with a row of each per observation."""
     model = example.call.model
     if not model.inputs:
-        return is_table(example.data)
+        return is_one_table(example.data)
     rows = {len(np.atleast_1d(array)) for array in example.arrays}
-    return all(map(is_table, example.data)) and rows == {model._sizes[1]}
+    return all(map(is_one_table, example.data)) and rows == {model._sizes[1]}
 
 
 def _has_labels(example: _Example) -> bool:
@@ -214,82 +226,75 @@ def _has_labels(example: _Example) -> bool:
     model = example.call.model
     if model.inputs:
         return any(Labelling.of([side], paired=True).codings for side in example.data)
-    stacked = model.batched and is_block(example.result)
-    own = Labelling.of([example.result if stacked else example.data], stacked=stacked)
-    columns = () if stacked else columns_in(example.data)
+    labelling = Labelling.of([example.labelled], stacked=example.is_stacked)
+    columns = () if example.is_stacked else columns_in(example.data)
     is_table_of_rows = len(columns) > 1 and len(columns[0][1]) > 1
-    return own.looks_needed or is_table_of_rows
+    return labelling.looks_needed or is_table_of_rows
 
 
-def _has_keys(model: Model, examples: list[_Example]) -> bool:
+def _has_keys(examples: list[_Example]) -> bool:
     """Tell whether more examples could show more. A column may be the same twice by chance."""
-    same_size = [x for x in examples if x.call.size == examples[0].call.size]
-    if model.inputs or len(same_size) < 2:
+    first = examples[0]
+    same_size = [x.labelled for x in examples if x.call.size == first.call.size]
+    if first.call.model.inputs or len(same_size) < 2:
         return True
-    stacked = model.batched and is_block(examples[0].result)
-    own = Labelling.of([x.result if stacked else x.data for x in same_size], stacked=stacked)
+    labelling = Labelling.of(same_size, stacked=first.is_stacked)
     return (
-        bool(own.codings)
-        or any(key.is_column for key in own.keys)
-        or (bool(own.keys) and len(same_size) < _LOOKS_FOR_AN_INDEX)
+        bool(labelling.codings)
+        or any(key.is_column for key in labelling.keys)
+        or (bool(labelling.keys) and len(same_size) < _LOOKS_FOR_AN_INDEX)
     )
 
 
-def _with_name_of_inputs(model: Model, layout: AnyLayout) -> AnyLayout:
+def _with_name_of_inputs(model: Model, layout: Layout) -> Layout:
     """Let inputs that have no name go by that of the simulator's third argument."""
-    part = layout.parts[0]
+    part, *others = layout.parts
     if not model.inputs or part.labelling.name:
         return layout
+    function = getattr(model.simulate, "py_func", model.simulate)
     try:
-        name = list(
-            inspect.signature(getattr(model.simulate, "py_func", model.simulate)).parameters
-        )[2]
+        name = list(inspect.signature(function).parameters)[2]
     except (ValueError, IndexError):  # It comes from a C extension, or takes *args.
         return layout
-    part = replace(part, labelling=replace(part.labelling, name=name))
-    if isinstance(layout, NamedLayout):
-        return replace(layout, arrays=(replace(layout.arrays[0], part=part), *layout.arrays[1:]))
-    return replace(layout, parts=(part, *layout.parts[1:]))
+    return layout.with_parts([replace(part, labelling=replace(part.labelling, name=name)), *others])
 
 
-def _plain(examples: list[_Example]) -> tuple[AnyLayout, Array]:
-    example = examples[0]
-    model, result = example.call.model, example.result
-    stacked = model.batched and is_block(result)
-    seen = [each.result if stacked else each.data for each in examples]
-    parts = (
-        parts_of_pairs(seen, _OUTPUT)
-        if model.inputs
-        else (Part.learn(seen, _OUTPUT, stacked=stacked),)
-    )
-    rows = len(np.atleast_1d(example.arrays[0]))
+def _layout_of_table(examples: list[_Example]) -> tuple[Layout, Array]:
+    first, model = examples[0], examples[0].call.model
+    seen = [example.labelled for example in examples]
+    parts = parts_of_tables(seen, OUTPUT, stacked=first.is_stacked, has_inputs=bool(model.inputs))
+    rows = len(np.atleast_1d(first.arrays[0]))
     if model.size and rows != model._sizes[1]:
         raise ShapeError(f"The model was asked for n={model._sizes[1]} rows, but gave {rows}.")
-    layout = Layout(parts, model._sizes[0] or rows, rows)
-    return layout, layout.stack(result, _OUTPUT).rows if stacked else layout.pack(
-        example.data, _OUTPUT
-    )
+    layout = Layout.of_table(parts, model._sizes[0] or rows, rows)
+    if first.is_stacked:
+        return layout, layout.stack(first.result, OUTPUT).rows
+    return layout, layout.pack(first.data, OUTPUT)
 
 
-def _named(examples: list[_Example], random: Collection[str]) -> tuple[AnyLayout, Array]:
+def _layout_of_arrays(examples: list[_Example], random: Collection[str]) -> tuple[Layout, Array]:
     """Return the layout, and the largest example, which is the safest to try statistics on."""
-    datasets, sizes = [x.data for x in examples], [x.call.size or 1 for x in examples]
-    has_inputs = bool(examples[0].call.model.inputs)
-    layout = NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs, random=random)
-    tables = []
+    model = examples[0].call.model
+    learn = partial(
+        layout_of_arrays,
+        [example.data for example in examples],
+        OUTPUT,
+        sizes=[example.call.size or 1 for example in examples],
+        has_inputs=bool(model.inputs),
+    )
+    layout, packed = learn(random=random), []
     for example in examples:
         try:
-            tables.append(layout.pack(example.data, _OUTPUT, {NEW_CATEGORIES}))
+            packed.append(layout.pack(example.data, OUTPUT, {NEW_CATEGORIES}))
         except ShapeError as error:
-            theta = np.ravel(example.call.theta)
-            raise ShapeError(changed_shape(example.call.model, theta, str(error))) from None
-    if random and layout != NamedLayout.of(datasets, _OUTPUT, sizes=sizes, has_inputs=has_inputs):
+            raise ShapeError(changed_shape(model, example.call.theta, error)) from None
+    if random and layout != learn():
         warn(
             "The simulator's output changed shape, but seldom. Its length is taken as random, and "
             "so as data. If a short output means that a simulation failed, return NaN instead.",
             SimulationWarning,
         )
-    return layout, max(tables, key=len)
+    return layout, max(packed, key=len)
 
 
 def _repeats(example: _Example) -> bool:

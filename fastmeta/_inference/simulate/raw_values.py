@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, entries_of
 from fastmeta._runs.blocks import cut
@@ -31,7 +31,7 @@ class RawValues:
     stride: int = 1
 
     @classmethod
-    def wanted_for(cls, spec: StatisticsSpec, layout: AnyLayout, data: Array) -> "RawValues | None":
+    def wanted_for(cls, spec: StatisticsSpec, layout: Layout, data: Array) -> "RawValues | None":
         """Begin an empty store, unless the user has said what to see of the data."""
         wanted = all(entry in ("auto", "raw") for entry in entries_of(spec))
         return cls(Positions.of(layout, data)) if wanted else None

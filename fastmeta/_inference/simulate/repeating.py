@@ -12,15 +12,17 @@ from fastmeta._runs.blocks import Runner
 from fastmeta._typing import Array
 
 _ROUNDING = 1e-6  # Of another processor, as a share of a value's usual size.
-_N_NEAREST = 2
+_N_NEAREST = 2  # Of the `N_REPEATED`, so that most are left for the ends of the parameters.
 
 
 def rows_to_repeat(model: Model, bank: SimulationBank, stored: Results) -> Array:
     """Choose where an edit would show: nearest to the data, and at the ends of each parameter."""
     good = np.flatnonzero(stored.is_done)
     good = good[np.isfinite(stored.statistics[good]).all(axis=1)]
-    if model.batched or len(good) <= N_REPEATED:
-        return np.arange(stored.blocks.get(0, 0)) if model.batched else good
+    if model.batched:  # A batch can only be repeated whole, and the first is small.
+        return np.arange(stored.blocks.get(0, 0))
+    if len(good) <= N_REPEATED:
+        return good
     misses = np.abs(stored.statistics[good] - bank._kind(Batch.of(bank._data)))
     ranks = misses.argsort(axis=0, kind="stable").argsort(axis=0).sum(axis=1)
     ends = stored.theta[good].argsort(axis=0)[[-1, 0]].T.ravel()

@@ -7,7 +7,7 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._typing import Array
 
-_MAX_FAILED_SHARE = 0.95
+_MAX_FAILED_SHARE = 0.95  # Past this, a fault in the model is likelier than a hard prior.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Simulations:
 
 def describe_failure(theta: Array, first_error: str) -> str:
     """Write an example for the end of a sentence."""
-    error = f" (the first error was {first_error})" * bool(first_error)
+    error = f" (the first error was {first_error})" if first_error else ""
     return f", such as at theta={theta.tolist()}{error}"
 
 

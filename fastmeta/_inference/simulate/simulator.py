@@ -2,20 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._base.errors import SimulationError
-from fastmeta._base.memory import require_memory
 from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
-from fastmeta._inference.data.stack import Batch, Stack
+from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import entries_of
-from fastmeta._inference.simulate.call import Call, simulation_error, statistics_error
+from fastmeta._inference.simulate.call import statistics_error
 from fastmeta._inference.simulate.callers import Job, choose_caller
 from fastmeta._inference.simulate.given_inputs import GivenInputs
 from fastmeta._inference.summaries.fixed.kinds import Statistics, as_observed, summarise_simulations
@@ -29,8 +27,11 @@ from fastmeta._typing import Array
 Tick = Callable[[int], Any]
 
 # Changing these changes which random numbers each simulation gets, and so breaks old checkpoints.
-MAX_BLOCK = 1024
-_MIN_BLOCKS = 64
+MAX_BLOCK = 1024  # Enough that a block's own costs vanish beside those of its simulations.
+_MIN_BLOCKS = 64  # Enough for the cores of one machine to finish together.
+# Log lengths are uniform in this range, where 0 is the least size and 1 the greatest, and are then
+# clipped. Drawing past both ends gives the shortest and longest data a share of their own.
+_SPAN_OF_SIZES = -0.04, 1.04
 
 
 class Task(NamedTuple):
@@ -48,13 +49,14 @@ class Simulator:
     def __init__(
         self,
         model: Model,
-        layout: AnyLayout,
+        layout: Layout,
         statistics: Statistics,
         inputs: GivenInputs | None = None,
     ) -> None:
         self.model, self.layout, self.statistics, self.inputs = model, layout, statistics, inputs
         self._caller = choose_caller(model, layout, inputs)
         self.threaded = self._caller.threaded
+        self._n_calls = inputs.n_calls if inputs else 1  # For each data set.
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.model, self.layout, self.statistics, self.inputs
@@ -76,19 +78,23 @@ class Simulator:
         ``tick`` is told of finished simulations, and a checkpoint keeps them under ``name``.
         ``few_blocks`` suits a run that is short and often repeated.
         """
-        n, runner, errors = len(theta), runner or Runner(), [""]
+        n, runner = len(theta), runner or Runner()
+        first_error = ""
         size = self.inputs.length if self.inputs else size
         sizes = self.draw_sizes(n, stream(seed, "sizes")) if size is None else np.full(n, size)
         step = self.layout.batch_size if few_blocks else self.block_size(n)
-        shape, here = (n, self.statistics.width), runner.executor is None
+        shape = n, self.statistics.width
+        here = runner.executor is None
 
         def task_of(block: Block) -> Task:
             return Task(theta[slice(*block)], sizes[slice(*block)], child(seed, block.start))
 
         def rows_of(result: tuple[Array, str]) -> Array:
-            tick(0 if here else len(result[0]))
-            errors[0] = errors[0] or result[1]
-            return result[0]
+            nonlocal first_error
+            rows, error = result
+            first_error = first_error or error
+            tick(0 if here else len(rows))
+            return rows
 
         tick(len(runner.saved(name, shape, step)))
         work = functools.partial(self.run_task, tick=tick if here else int)
@@ -106,7 +112,7 @@ class Simulator:
                 )
         except WorkerLost as lost:
             raise self.error_of_a_crash(lost.tasks, lost.advice) from lost.__cause__
-        return values, errors[0]
+        return values, first_error
 
     def require_can_run_on(self, executor: Any) -> None:
         """Raise if the model's functions are sure to kill this executor's workers."""
@@ -120,7 +126,8 @@ class Simulator:
         theta = np.vstack([task.theta for task in tasks])
         where = f"one of the {len(theta):,} θ in this error's .theta"
         if len(theta) == 1:
-            where = self.model._prior.describe(theta := theta[0])
+            theta = theta[0]
+            where = self.model._prior.describe(theta)
         return SimulationError(
             f"A worker died while it simulated at {where}. The simulator may have crashed, or run "
             "out of memory. This error's .replay() repeats the work here, and may end this process "
@@ -135,20 +142,17 @@ class Simulator:
 
     def states(self, n: int, seed: SeedSequence) -> Array | None:
         """Draw a generator's state for each call, unless a block's rows must share their draws."""
-        inputs = self.inputs
-        if self.model.batched or self.layout.missing.share or (inputs and inputs.resampled):
+        resamples = self.inputs and self.inputs.resampled
+        if self.model.batched or self.layout.missing.share or resamples:
             return None
-        return stream(seed, "states").bit_generator.random_raw(
-            (n, inputs.n_calls if inputs else 1, 4)
-        )
+        return stream(seed, "states").bit_generator.random_raw((n, self._n_calls, 4))
 
     def draw_sizes(self, n: int, rng: np.random.Generator) -> Array:
         """Spread lengths evenly in the logarithm, as errors fall with a power of the length."""
         low, high = self.layout.min_rows, self.layout.max_rows
         if low == high:
             return np.full(n, low, np.int64)
-        # Drawing past both ends gives the shortest and longest data a share of their own.
-        logs = np.log(low) + np.log((high + 1) / low) * rng.uniform(-0.04, 1.04, n)
+        logs = np.log(low) + np.log((high + 1) / low) * rng.uniform(*_SPAN_OF_SIZES, n)
         return np.exp(logs).astype(np.int64).clip(low, high)
 
     def run_task(
@@ -163,85 +167,73 @@ class Simulator:
         Only ``keep`` sees the data sets themselves, with their statistics and the first error so
         far. If a batch is cut short, it still gets the part that had finished.
         """
-        rng, input_rng = stream(task.seed), self.inputs and stream(task.seed, "inputs")
-        if isinstance(layout := self.layout, Layout):
-            layout = layout.of_length(max(layout.max_rows, int(task.sizes.max())))
-        n_calls = self.inputs.n_calls if self.inputs else 1
+        layout = self.layout.of_length(max(self.layout.max_rows, int(task.sizes.max())))
+        rng = stream(task.seed)
         gap_rng = stream(task.seed, "gaps") if layout.missing else rng
-        errors: list[str] = []
-        n_sound = 0  # The calls of this batch before any that ended the task.
-
-        def count(n: int) -> None:
-            nonlocal n_sound
-            n_sound += n
-            tick(n * (n_calls == 1))
-
-        def simulator_failed(row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
-            nonlocal n_sound
-            if self.model.on_error == "raise":
-                n_sound = row
-                raise simulation_error(rebuild(), error) from error
-            lengths[row // n_calls] = 0
-            errors.append(repr(error))
-
-        def summarise(n: int) -> None:
-            def failed(row: int, error: Exception) -> None:
-                nonlocal n_sound
-                if self.model.on_error == "raise":
-                    n_sound = row * n_calls
-                    data = layout.unpack(batch.values[row, : batch.lengths[row]], decoded=True)
-                    raise statistics_error(self.model, theta[n_sound], data, error) from error
-                errors.append(repr(error))
-
-            batch = self._as_batch(job.out[: n * n_calls], layout, lengths[:n])
-            seen = as_observed(layout, gap_rng, batch)
-            out[start : start + n] = table = summarise_simulations(
-                self.statistics, seen, failed, stop
-            )
-            if keep:
-                keep(Block(start, start + n), seen, table, "".join(errors[:1]))
-
         out = np.empty((len(task.theta), self.statistics.width))
-        for start, end in cut(len(out), layout.batch_size):
-            if stop[0]:
-                break
-            # These are copies, since a worker may have been sent the task read-only.
-            theta, lengths = task.theta[start:end].repeat(n_calls, 0), task.sizes[start:end].copy()
-            given, sizes, n_rows, n_sound = None, lengths.copy(), layout.max_rows, 0
-            if self.inputs and input_rng:
-                given, n_rows = self.inputs.draw(end - start, input_rng), self.inputs.size
-                sizes = np.full(len(given), n_rows)
-            blank = _blank(layout, sizes, n_rows)
-            job = Job(theta, sizes, given, blank, rng, stop, simulator_failed, count)
-            if task.states is not None:
-                job.states = task.states[start:end].reshape(-1, 4).copy()
+        first_error = ""
+
+        def summarise(job: Job, start: int) -> None:
+            nonlocal first_error
+            batch = as_observed(layout, gap_rng, self._finished_datasets(job))
+            on_error = functools.partial(self._statistics_failed, job, batch)
+            rows = Block(start, start + len(batch.values))
+            out[slice(*rows)] = summarise_simulations(self.statistics, batch, on_error, stop)
+            first_error = first_error or "".join(job.errors[:1])
+            if keep:
+                keep(rows, batch, out[slice(*rows)], first_error)
+
+        for start, job in self._jobs(task, layout, rng, stop, tick):
             try:
                 self._caller.fill(job)
-                tick((end - start) * (n_calls > 1))
-                summarise(end - start)
+                if self._n_calls > 1:
+                    tick(len(job.sizes) // self._n_calls)
+                summarise(job, start)
             except BaseException:
-                if keep and n_sound >= n_calls:
+                if keep and job.n_finished >= self._n_calls:
                     with contextlib.suppress(Exception):  # It must not hide the first error.
-                        summarise(n_sound // n_calls)
+                        summarise(job, start)
                 raise
-        return out, "".join(errors[:1])
+        return out, first_error
 
-    def _as_batch(self, filled: Any, layout: AnyLayout, lengths: Array) -> Batch:
-        """Gather a job's output. Where a call raised, its entry of ``lengths`` is 0."""
-        if isinstance(layout, NamedLayout):
-            require_memory(3 * len(lengths) * max(map(len, filled)), "Data sets this long")
-            return Stack.of(filled, 1).batch(np.arange(len(lengths)))
-        if self.inputs:
-            filled = filled.reshape(len(lengths), -1, layout.width)[:, : self.inputs.length]
-        return Batch(np.ascontiguousarray(filled), lengths)
+    def _jobs(
+        self, task: Task, layout: Layout, rng: np.random.Generator, stop: Array, tick: Tick
+    ) -> Iterator[tuple[int, Job]]:
+        """Cut a task into batches until it is stopped, and give each with its first row."""
+        input_rng = stream(task.seed, "inputs") if self.inputs else rng
+        for start, end in cut(len(task.theta), layout.batch_size):
+            if stop[0]:
+                return
+            # These are copies, since a worker may have been sent the task read-only.
+            theta = task.theta[start:end].repeat(self._n_calls, 0)
+            states = np.empty((0, 4), np.uint64)
+            if task.states is not None:
+                states = task.states[start:end].reshape(-1, 4).copy()
+            if self.inputs:
+                given = self.inputs.draw(end - start, input_rng)
+                sizes = np.full(len(given), self.inputs.size)
+            else:
+                given, sizes = None, task.sizes[start:end].copy()
+            blank = layout.blank(sizes, self.inputs.size if self.inputs else layout.max_rows)
+            tick_calls = tick if self._n_calls == 1 else int
+            yield start, Job(theta, sizes, given, blank, rng, states, stop, tick_calls)
 
+    def _finished_datasets(self, job: Job) -> Batch:
+        """Gather a job's output, and join the calls that are pieces of one data set."""
+        n = job.n_finished // self._n_calls
+        values, lengths = (each[: n * self._n_calls] for each in job.out)
+        if self.inputs and not self.inputs.whole:
+            values = values.reshape(n, -1, self.layout.width)[:, : self.inputs.length]
+            lengths = np.where(lengths.reshape(n, -1).all(axis=1), self.inputs.length, 0)
+        return Batch(np.ascontiguousarray(values), lengths)
 
-def _blank(layout: AnyLayout, sizes: Array, n_rows: int) -> Any:
-    """Make room for the output of each call. The rows of failures are cleared later."""
-    if isinstance(layout, NamedLayout):
-        return [np.full((1 + len(layout.arrays), 1), np.inf)] * len(sizes)
-    shape = len(sizes), n_rows, layout.width
-    return np.zeros(shape) if sizes.min(initial=n_rows) < n_rows else np.empty(shape)
+    def _statistics_failed(self, job: Job, batch: Batch, row: int, error: Exception) -> None:
+        """Raise the error of a user's statistics function, or skip it if the model says."""
+        if self.model.on_error == "raise":
+            job.n_finished = row * self._n_calls
+            data = self.layout.unpack(batch.values[row, : batch.lengths[row]], decoded=True)
+            raise statistics_error(self.model, job.theta[job.n_finished], data, error) from error
+        job.errors.append(repr(error))
 
 
 def _on_worker(draws: Array, model: Model, *parts: Any) -> Simulator:

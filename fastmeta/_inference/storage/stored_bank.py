@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
@@ -22,7 +22,7 @@ _VALUES_PER_RECORD = 1 << 22  # SQLite takes no record of over a gigabyte.
 
 
 class _Candidate(NamedTuple):
-    layout: AnyLayout
+    layout: Layout
     statistics: Statistics
 
 

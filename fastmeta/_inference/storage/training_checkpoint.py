@@ -21,7 +21,9 @@ from fastmeta._runs.parts import DAMAGE, Stored, flatten
 from fastmeta._runs.seeds import RandomState, root_seed, stream
 from fastmeta._typing import Array
 
-N_PRIOR_DRAWS, _SIMULATIONS_IN_FINGERPRINT = 1000, 16
+# A checkpoint knows its model by a digest of so many, so these are part of the format.
+N_PRIOR_DRAWS = 1000
+_SIMULATIONS_IN_FINGERPRINT = 16
 Plan = TypeVar("Plan")
 
 

@@ -6,7 +6,8 @@ from numba import njit
 
 import fastmeta as fm
 from bench import real_models
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.arrays import Part
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.summaries.fixed.built_in import built_in
@@ -127,7 +128,7 @@ def test_a_simulation_can_still_fail_where_nan_is_data(compile_):
 @pytest.mark.parametrize("width", [1, 2, 6])
 @pytest.mark.parametrize("name", ["iid", "series", "moments"])
 def test_families_serve_any_gaps_and_change_nothing_without_them(name, width):
-    plain = Layout((Part(2, width, "float64"),), 1, 12)
+    plain = Layout.of_table((Part(2, width, "float64"),), 1, 12)
     gapped = built_in(name, dataclasses.replace(plain, missing=Missing(simulated=True)))
     rng, lengths = np.random.default_rng(0), np.tile([1, 2, 7, 12], 10)
     values = rng.normal(size=(40, 12, width)) * (np.arange(12) < lengths[:, None])[..., None]

@@ -8,7 +8,8 @@ from numba import njit
 
 import fastmeta as fm
 from bench import real_models
-from fastmeta._inference.data.named import NamedLayout
+from fastmeta._inference.data.examples import layout_of_arrays
+from fastmeta._inference.simulate.probe import probe
 from fastmeta._inference.summaries.fixed.observed import read_with_gaps
 from fastmeta._inference.summaries.fixed.of_arrays import groups_of
 from tests.inference.data.test_missing import assert_near
@@ -57,7 +58,7 @@ def test_packing_loses_nothing():
         )
         for n, k in [(6, 0), (3, 4), (4, 1)]
     ]
-    layout = NamedLayout.of(datasets, "data", sizes=[6, 3, 4], has_inputs=True)
+    layout = layout_of_arrays(datasets, "data", sizes=[6, 3, 4], has_inputs=True)
     for data in datasets:
         for found, given in zip(layout.unpack(layout.pack(data, "data")), data, strict=True):
             assert found.keys() == given.keys()
@@ -173,7 +174,7 @@ def test_fit_finds_a_random_length_within_its_budget(count):
 
     model = fm.Model(simulate, {"rate": (0.1, 30)})
     if isinstance(count, str):
-        fm._inference.simulation.probe.probe(model)
+        probe(model)
         count = lengths.pop()
     estimate = fm.fit(
         model, np.random.default_rng(0).random(count), n_simulations=3000, random_state=0
@@ -257,7 +258,7 @@ def test_named_data_with_random_gaps_and_refinement(tmp_path):
 def test_random_lengths_are_joined_only_if_they_always_agree():
     lengths = [(5, 5, 1), (2, 2, 5), (3, 3, 4)]
     datasets = [(np.ones(n), {"y": np.ones(m), "other": np.ones(k)}) for n, m, k in lengths]
-    layout = NamedLayout.of(datasets, "data", has_inputs=True)
+    layout = layout_of_arrays(datasets, "data", has_inputs=True)
     assert groups_of(layout, range(3)) == [[0, 1], [2]]
     with pytest.raises(ValueError, match="y has 2 rows and input has 3"):
         read_with_gaps((np.ones(3), {"y": np.ones(2), "other": []}), layout, None)

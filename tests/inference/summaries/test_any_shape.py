@@ -6,7 +6,6 @@ import fastmeta as fm
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.simulate.probe import probe
-from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
 
 PRIOR = {"mu": (-1, 1), "sd": (0.5, 2)}
 
@@ -19,7 +18,7 @@ def normal(shape):
 
 
 def candidates(shape, **options):
-    return probe(fm.Model(normal(shape), PRIOR, **options), bind=bind_any_shape).candidates
+    return probe(fm.Model(normal(shape), PRIOR, **options)).candidates
 
 
 @pytest.mark.parametrize(
@@ -38,11 +37,7 @@ def test_what_is_offered(shape, names):
     assert ", ".join(each.name for each in candidates(shape)) == names
 
 
-def test_narrow_data_get_what_train_gets_and_train_is_as_it_was():
-    shape = {"x": 50, "y": (50, 2), "z": 3}
-    assert candidates(shape) == probe(fm.Model(normal(shape), PRIOR)).candidates
-    with pytest.raises(ShapeError, match="limit is 2,000"):
-        probe(fm.Model(normal((200, 200)), PRIOR))
+def test_statistics_that_the_user_named_are_not_replaced():
     with pytest.raises(ShapeError, match="limit is 2,000"):
         candidates({"x": (200, 200), "y": 5}, statistics={"x": "raw"})
 
@@ -78,3 +73,19 @@ def test_no_shape_loses_the_textbook_posterior(shape, has_gap, tmp_path):
     estimate.save(tmp_path / "estimate")
     bank, loaded = estimate.simulations, fm.load(tmp_path / "estimate", model).simulations
     assert_array_equal(loaded._kind(Batch.of(bank._data)), bank._kind(Batch.of(bank._data)))
+
+
+@pytest.mark.parametrize("shape", [(50, 50), (6, 10, 50)])
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_an_estimator_of_wide_data_has_the_textbook_posterior(shape, elsewhere):
+    model, rng = fm.Model(normal(shape), PRIOR), np.random.default_rng(0)
+    if elsewhere:
+        theta = model.sample_prior(1_500, 0)
+        datasets = [model.simulate(each, rng) for each in theta]
+        estimator = fm.from_simulations(theta, datasets, prior=PRIOR, random_state=0)
+    else:
+        estimator = fm.train(model, n_simulations=1_500, random_state=0)
+    data = model.simulate([0.3, 1.2], rng)
+    estimate, sd = estimator.estimate(data), data.std() / np.sqrt([data.size, 2 * data.size])
+    assert_allclose((estimate.mean - [data.mean(), data.std()]) / sd, 0, atol=0.7)
+    assert_allclose(estimate.sd, sd, rtol=0.3)

@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
 from bench import lengths
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.arrays import Part
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.summaries.fixed.built_in import built_in
 from tests import models
@@ -18,7 +19,7 @@ def fit(model, n=6_000):
 @pytest.mark.parametrize("family", ["iid", "series"])
 @pytest.mark.parametrize("width", [1, 2, 5])
 def test_families_are_finite_and_ignore_padding(family, width):
-    rng, layout = np.random.default_rng(0), Layout((Part(2, width, "float64"),), 1, 40)
+    rng, layout = np.random.default_rng(0), Layout.of_table((Part(2, width, "float64"),), 1, 40)
     shape = (40, width)
     kinds = (
         rng.normal(size=shape),

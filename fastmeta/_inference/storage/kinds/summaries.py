@@ -7,12 +7,11 @@ import numpy as np
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._base.containers import LIBRARIES
 from fastmeta._base.keys import KINDS
-from fastmeta._inference.data.arrays import LENGTHS, NamedArray
+from fastmeta._inference.data.arrays import LENGTHS, NamedArray, Part
 from fastmeta._inference.data.coding import Coding
 from fastmeta._inference.data.labelling import Labelling
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.ordering import AxisKey
 from fastmeta._inference.summaries.fixed.built_in import built_in, newest_revision
 from fastmeta._inference.summaries.fixed.factors import Factors
@@ -23,12 +22,11 @@ from fastmeta._inference.summaries.fixed.kinds import (
     Means,
     Raw,
     Statistics,
-    Targets,
     core_of,
 )
 from fastmeta._inference.summaries.fixed.moments import MomentStatistics
 from fastmeta._inference.summaries.fixed.of_arrays import OfArrays, table_layout
-from fastmeta._inference.summaries.fixed.pooled import Pooled, column_layout
+from fastmeta._inference.summaries.fixed.pooled import PooledValues, column_layout
 from fastmeta._inference.summaries.fixed.user import UserStatistics
 from fastmeta._inference.summaries.normal_scores import Scores
 from fastmeta._runs.parts import Stored, Write, fields, kind
@@ -110,15 +108,15 @@ def _missing(stored: Stored) -> Missing:
 
 
 @kind("statistics of arrays", fields("group", "inner"), OfArrays)
-def _of_arrays(stored: Stored, layout: NamedLayout) -> OfArrays:
+def _of_arrays(stored: Stored, layout: Layout) -> OfArrays:
     group = tuple(as_count(place, "group", 0) for place in stored["group"])
-    stored.require(isinstance(layout, NamedLayout), "needs named data")
+    stored.require(not layout.is_table, "needs named data")
     return OfArrays(layout, group, stored.part("inner", Statistics, table_layout(layout, group)))
 
 
-@kind("pooled statistics", fields("inner"), Pooled)
-def _pooled(stored: Stored, layout: AnyLayout) -> Pooled:
-    return Pooled(layout, stored.part("inner", Statistics, column_layout(layout)))
+@kind("pooled statistics", fields("inner"), PooledValues)
+def _pooled(stored: Stored, layout: Layout) -> PooledValues:
+    return PooledValues(layout, stored.part("inner", Statistics, column_layout(layout)))
 
 
 @kind("factors", fields("mean", "loadings", "noise"), Factors)
@@ -128,18 +126,19 @@ def _factors(stored: Stored, k: int) -> Factors:
 
 
 @kind("imputed", fields("inner", "scores", "factors"), Imputed)
-def _imputed(stored: Stored, layout: AnyLayout) -> Imputed:
-    k = (inner := stored.part("inner", Statistics, layout)).width // 2
+def _imputed(stored: Stored, layout: Layout) -> Imputed:
+    inner = stored.part("inner", Statistics, layout)
+    k = inner.width // 2
     return Imputed(inner, stored.part("scores", Scores, k), stored.part("factors", Factors, k))
 
 
 @kind(
     "built-in statistics",
     lambda own: {"name": own.name, "revision": getattr(core_of(own), "revision", 1)},
-    *(Raw, Targets, Means, Family, MomentStatistics, Gapped, GappedValues),
+    *(Raw, Means, Family, MomentStatistics, Gapped, GappedValues),
 )
 def _built_in(stored: Stored, layout: Layout) -> Statistics:
-    stored.require(isinstance(layout, Layout), "cannot serve named data")
+    stored.require(layout.is_table, "cannot serve named data")
     name, revision = stored["name"], stored["revision"]
     stored.require(
         revision in range(1, newest_revision(name) + 1),
@@ -149,7 +148,7 @@ def _built_in(stored: Stored, layout: Layout) -> Statistics:
 
 
 @kind("user statistics", fields("name", "example", "values"), UserStatistics)
-def _user(stored: Stored, layout: AnyLayout) -> UserStatistics:
+def _user(stored: Stored, layout: Layout) -> UserStatistics:
     example = stored.array("example", None, layout.width, finite=False)
     values = stored.array("values", None, finite=False)
     return UserStatistics.absent(str(stored["name"]), layout, example, values)

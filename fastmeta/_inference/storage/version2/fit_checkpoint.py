@@ -11,17 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.model.statistics_spec import StatisticsSpec
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.storage.bank_file import KIND, BankFile
 from fastmeta._inference.storage.stored_bank import narrowed
-from fastmeta._inference.summaries.fixed.binding import bind_statistics
-from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in
 from fastmeta._inference.summaries.fixed.kinds import Statistics
-from fastmeta._inference.summaries.fixed.pilot import is_short
 from fastmeta._runs.archives import FilePath, read_archive, unreadable
 from fastmeta._runs.checkpoints import fingerprint, resumed_seed
 from fastmeta._runs.database import Record
@@ -80,15 +74,6 @@ class Archive:
 def read_notes(path: FilePath) -> dict[str, Any]:
     """Return the notes that an archive will have once it is migrated."""
     return _notes_of(read_archive(path, KIND)[0])
-
-
-def bind(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> list[Statistics]:
-    """List the statistics that `fit` simulated."""
-    candidates = bind_statistics(spec, layout, table)
-    if spec == "auto" and isinstance(layout, Layout) and layout.n_inputs:
-        targets = built_in("targets", layout)
-        candidates += [targets] * (targets.width <= MAX_STATISTICS)
-    return [each for each in candidates if each.name != "series" or not is_short(candidates[0])]
 
 
 def migrate(

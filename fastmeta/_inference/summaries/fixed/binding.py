@@ -1,15 +1,19 @@
 """From a user's ``statistics=`` to the kinds that compute them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fastmeta._base.errors import ShapeError
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, entries_of
-from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in, names_for_auto
+from fastmeta._inference.summaries.fixed.auto import (
+    is_narrow,
+    options_for_arrays,
+    options_for_table,
+)
+from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in
 from fastmeta._inference.summaries.fixed.kinds import (
-    FAMILIES,
     Joined,
     Length,
     Statistics,
@@ -19,12 +23,10 @@ from fastmeta._inference.summaries.fixed.of_arrays import groups_of, suited, wit
 from fastmeta._inference.summaries.fixed.user import UserStatistics
 from fastmeta._typing import Array
 
-Bind = Callable[[StatisticsSpec, AnyLayout, Array], list[Statistics]]
 
-
-def join(members: Sequence[Statistics], layout: AnyLayout) -> Statistics:
+def join(members: Sequence[Statistics], layout: Layout) -> Statistics:
     """Put statistics side by side, followed by the length where that varies."""
-    members = [*members, Length(isinstance(layout, NamedLayout))] if layout.sized else members
+    members = [*members, Length(layout)] if layout.sized else members
     joined = members[0] if len(members) == 1 else Joined(tuple(members))
     if joined.width > MAX_STATISTICS:
         raise ShapeError(
@@ -34,34 +36,44 @@ def join(members: Sequence[Statistics], layout: AnyLayout) -> Statistics:
     return joined
 
 
-def bind_statistics(spec: StatisticsSpec, layout: AnyLayout, example: Array) -> list[Statistics]:
+def bind_statistics(spec: StatisticsSpec, layout: Layout, example: Array) -> list[Statistics]:
     """Fit a choice to a layout. ``"auto"`` gives several candidates, from the simplest on.
 
     There are none if a user's function gives nothing finite for the packed example.
     """
     if (functions := bind_functions(spec, layout, example)) is None:
         return []
-    if isinstance(layout, NamedLayout):
-        options = [_of_arrays(spec, layout, name) for name in ("raw", *FAMILIES, "moments")]
-        distinct = [own + functions for i, own in enumerate(options) if own not in options[:i]]
-        narrow = [own for own in distinct if sum(x.width for x in own) < MAX_STATISTICS]
-        return [join(own, layout) for own in narrow or distinct[:1]]
-    if spec == "auto":
-        names = ["moments"] if layout.n_inputs else names_for_auto(layout)
-        return [join([built_in(name, layout)], layout) for name in names]
-    bound = iter(functions)
-    members = [next(bound) if callable(x) else built_in(x, layout) for x in entries_of(spec)]
-    return [join(members, layout)]
+    if not layout.is_table:
+        places = places_of_families(spec, layout)
+        free = places.pop("auto", [])
+        named = [
+            suited(name, layout, group, auto=False)
+            for name, wanted_for in places.items()
+            for group in groups_of(layout, wanted_for)
+        ]
+        if not free:
+            return [join([*with_means(named), *functions], layout)]
+        options = options_for_arrays(layout, free, named, functions)
+    elif spec == "auto":
+        options = options_for_table(layout)
+    else:
+        bound = iter(functions)
+        members = [next(bound) if callable(x) else built_in(x, layout) for x in entries_of(spec)]
+        return [join(members, layout)]
+    distinct = [members for i, members in enumerate(options) if members not in options[:i]]
+    narrow = [members for members in distinct if is_narrow(members, layout)]
+    # Only statistics that the user named can leave none, and then `join` says so.
+    return [join(members, layout) for members in narrow or distinct[-1:]]
 
 
-def bind_functions(
-    spec: StatisticsSpec, layout: AnyLayout, example: Array
-) -> list[Statistics] | None:
+def bind_functions(spec: StatisticsSpec, layout: Layout, example: Array) -> list[Statistics] | None:
     """Check a choice's keys, and bind its functions. None means that one gave nothing finite."""
     if isinstance(spec, Mapping):
-        keys = [key for side in getattr(layout, "keys", ()) for key in side if key]
-        for key in sorted(set(spec) - set(keys)) or ([""] if not keys else []):
+        keys = [array.key for array in layout.arrays if array.key]
+        unknown = sorted(set(spec) - set(keys))
+        if unknown or not keys:
             has = f"only {keys}" if keys else "no dict"
+            key = unknown[0] if unknown else ""
             raise ShapeError(f"statistics has the key {key!r}, but the data have {has}.")
     functions = [UserStatistics.bind(x, layout, example) for x in entries_of(spec) if callable(x)]
     if any(not np.isfinite(function.values).any() for function in functions):
@@ -77,7 +89,7 @@ def bind_functions(
     return [*functions]
 
 
-def places_of_families(spec: StatisticsSpec, layout: NamedLayout) -> dict[str, list[int]]:
+def places_of_families(spec: StatisticsSpec, layout: Layout) -> dict[str, list[int]]:
     """List the arrays that each family is wanted for. One that a dict leaves out gets "auto"."""
     places: dict[str, list[int]] = {}
     for i, array in enumerate(layout.arrays):
@@ -87,21 +99,10 @@ def places_of_families(spec: StatisticsSpec, layout: NamedLayout) -> dict[str, l
     return places
 
 
-def _of_arrays(spec: StatisticsSpec, layout: NamedLayout, for_auto: str) -> list[Statistics]:
-    members = [
-        suited(for_auto if name == "auto" else name, layout, group, auto=name == "auto")
-        for name, own in places_of_families(spec, layout).items()
-        for group in groups_of(layout, own)
-    ]
-    return [*with_means(members)]
-
-
-def with_functions(statistics: Statistics, layout: AnyLayout, spec: StatisticsSpec) -> Statistics:
+def with_functions(statistics: Statistics, layout: Layout, spec: StatisticsSpec) -> Statistics:
     """Put a user's functions in the places of those that made earlier statistics, if they agree."""
-    functions, members = (
-        [entry for entry in entries_of(spec) if callable(entry)],
-        members_of(statistics),
-    )
+    functions = [entry for entry in entries_of(spec) if callable(entry)]
+    members = members_of(statistics)
     places = [(i, member) for i, member in enumerate(members) if isinstance(member, UserStatistics)]
     if len(functions) != len(places):
         raise ValueError(

@@ -9,20 +9,17 @@ from fastmeta._inference.summaries.fixed.kinds import (
     Means,
     Raw,
     Statistics,
-    Targets,
 )
 from fastmeta._inference.summaries.fixed.moments import MomentStatistics
 
-MAX_STATISTICS = 2_000
+MAX_STATISTICS = 2_000  # A regression's memory grows with the square, and its time with the cube.
 
 
 def newest_revision(name: str) -> int:
     """Return the last revision of built-in statistics, or 0 for a name that is not known."""
-    return (
-        len(FAMILIES[name].revisions)
-        if name in FAMILIES
-        else int(name in ("raw", "moments", "targets", "means"))
-    )
+    if name in FAMILIES:
+        return len(FAMILIES[name].revisions)
+    return int(name in ("raw", "moments", "targets", "means"))
 
 
 def built_in(name: str, layout: Layout, revision: int | None = None) -> Statistics:
@@ -30,14 +27,15 @@ def built_in(name: str, layout: Layout, revision: int | None = None) -> Statisti
     if name in ("raw", "targets"):
         if layout.sized:
             raise ShapeError("Raw statistics need data sets of one length, but size is a range.")
-        values = Raw(layout) if name == "raw" else Targets(layout)
+        values = Raw(layout, name)
         return GappedValues(values) if layout.missing else values
     if name == "means":
         return Means(layout)
     family: Statistics
     if name == "moments":
-        spare = layout.sized + layout.width * bool(layout.missing)
-        family = MomentStatistics.of(layout, MAX_STATISTICS - spare)
+        # The length and each column's share of gaps will stand beside them.
+        n_beside = int(layout.sized) + (layout.width if layout.missing else 0)
+        family = MomentStatistics.of(layout, MAX_STATISTICS - n_beside)
     elif layout.width > (most := FAMILIES[name].max_columns):
         raise ShapeError(
             f"The {name!r} statistics serve up to {most} columns, but the data have "
@@ -57,6 +55,5 @@ def names_for_auto(layout: Layout) -> list[str]:
     ]
     if layout.sized:
         return names or ["iid"]
-    return (
-        ["raw", *names] if built_in("raw", layout).width <= MAX_STATISTICS or not names else names
-    )
+    raw_fits = built_in("raw", layout).width <= MAX_STATISTICS
+    return ["raw", *names] if raw_fits or not names else names

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastmeta._typing import Array
 
-N_MAIN = 3
-_MAX_FACTORS = 24
-_EM_STEPS = 12
-_LEAST_NOISE = 1e-6
+N_MAIN = 3  # The largest factors, whose remaining variance tells how much the gaps have cost.
+_MAX_FACTORS = 24  # Filling a row takes time in the cube of this.
+_EM_STEPS = 12  # A rough fit costs only precision, since simulations and data are filled alike.
+_LEAST_NOISE = 1e-6  # A variance of scores. It keeps the loadings finite if values are collinear.
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,6 @@ class Factors:
         pulls = (seen * (values - self.mean)) @ self.loadings
         main = np.eye(r)[::-1][:N_MAIN].T
         sides = np.concatenate([pulls[..., None], np.tile(main, (len(seen), 1, 1))], axis=2)
-        factors = (solved := np.linalg.solve(precisions, sides))[..., 0]
-        filled = np.where(gaps, self.mean + factors @ self.loadings.T, values)
+        solved = np.linalg.solve(precisions, sides)
+        filled = np.where(gaps, self.mean + solved[..., 0] @ self.loadings.T, values)
         return filled, (solved[..., 1:] * main).sum(axis=1)

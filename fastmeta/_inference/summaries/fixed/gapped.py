@@ -16,9 +16,10 @@ from fastmeta._inference.summaries.fixed.iid import (
     marginal_blocks,
     sort_rows,
 )
-from fastmeta._inference.summaries.fixed.kinds import Raw, Statistics, Targets
+from fastmeta._inference.summaries.fixed.kinds import Raw, Statistics
 from fastmeta._typing import Array
 
+# With 30% of the values missing, a quarter of the rows of four columns are still complete.
 _MAX_COLUMNS_FOR_COMPLETE_ROWS = 4
 
 
@@ -26,7 +27,7 @@ _MAX_COLUMNS_FOR_COMPLETE_ROWS = 4
 class GappedValues:
     """The values as they are. Where the gaps vary, each is 0 and marks of them all follow."""
 
-    inner: Raw | Targets
+    inner: Raw
 
     @property
     def layout(self) -> Layout:
@@ -61,7 +62,8 @@ class GappedValues:
         values = self.inner(batch)
         if self.layout.missing.places:
             return np.ascontiguousarray(values[:, self.present])
-        return np.hstack([np.where(gaps := np.isnan(values), 0, values), gaps])
+        gaps = np.isnan(values)
+        return np.hstack([np.where(gaps, 0, values), gaps])
 
     def values_of(self, table: Array) -> Array:
         """Undo the call, but for the flattening."""
@@ -88,7 +90,7 @@ class Gapped:
     @functools.cached_property
     def names(self) -> list[str]:
         """What to call each of its numbers."""
-        shares = [f"share missing{' of ' * bool(label)}{label}" for label in self.layout.labels]
+        shares = [f"share missing of {x}" if x else "share missing" for x in self.layout.labels]
         return [*self.inner.names, *shares]
 
     @property

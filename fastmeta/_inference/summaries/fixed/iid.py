@@ -17,10 +17,10 @@ from fastmeta._kernels.simulation.summaries import (
 )
 from fastmeta._typing import Array
 
-TINY = 1e-300
+TINY = 1e-300  # Added to a spread of 0, it keeps logarithms and ratios finite.
 TIE_SHARES = "share of zeros", "share of ones", "share of ties"
-_SAME_ROW = np.arange(2)
-_MAX_COLUMNS_FOR_SHAPES = 4
+_SAME_ROW = np.arange(2)  # The edges of a band of lags that holds only the lag 0.
+_MAX_COLUMNS_FOR_SHAPES = 4  # Each pair adds several statistics, and more columns have many pairs.
 
 
 class NamedColumns(NamedTuple):

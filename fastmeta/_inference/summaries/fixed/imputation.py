@@ -17,9 +17,10 @@ from fastmeta._inference.summaries.normal_scores import Scores
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_N_CONDITIONS = 2
-_MAX_ROWS, _LEAST_ROWS = 3000, 50
-_MAX_KURTOSIS = 25
+_N_CONDITIONS = 2  # Of the main factors. Each is one more dimension for the cells to divide.
+_MAX_ROWS = 3000  # Each row has a linear system of its own, so this bounds time and memory.
+_LEAST_ROWS = 50  # Fewer show too little of a covariance, and the gaps are only marked.
+_MAX_KURTOSIS = 25  # A Gaussian has 3. Far above that, a few extremes would set the covariance.
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from fastmeta._base.row_errors import OnError
 from fastmeta._inference.data.layout import Layout
-from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.summaries.fixed.iid import TIE_SHARES, NamedColumns, iid_blocks
 from fastmeta._inference.summaries.fixed.series import series_blocks
@@ -25,7 +24,7 @@ class Recipe(NamedTuple):
     # Files hold a family by its name and revision, so a change is added here as a new function.
     revisions: tuple[Callable[[Array, Array, int, list[str]], Iterator[NamedColumns]], ...]
     max_columns: int  # Statistics of pairs grow with the square of this.
-    min_rows_for_auto: int
+    min_rows_for_auto: int  # With fewer, the values themselves say as much in fewer numbers.
 
 
 FAMILIES = {"iid": Recipe((iid_blocks,), 36, 5), "series": Recipe((series_blocks,), 16, 10)}
@@ -56,52 +55,33 @@ class Statistics(Protocol):
 
 @dataclass(frozen=True)
 class Raw:
-    """The values as they are."""
+    """The values as they are: all of them, or just the targets, which suffice for fixed inputs."""
 
     layout: Layout
-    name = "raw"
+    name: str = "raw"  # Or "targets".
 
     @property
+    def _first_column(self) -> int:
+        return self.layout.n_input_columns if self.name == "targets" else 0
+
+    @functools.cached_property
     def width(self) -> int:
         """The number of values."""
-        return self.layout.max_rows * self.layout.width
+        return self.layout.max_rows * (self.layout.width - self._first_column)
 
     @property
     def names(self) -> list[str]:
         """Their places in a data set."""
-        columns = [f", {label}" * bool(label) for label in self.layout.labels]
+        columns = [f", {x}" if x else "" for x in self.layout.labels[self._first_column :]]
         return [f"data[{row}{column}]" for row in range(self.layout.max_rows) for column in columns]
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Flatten each data set."""
-        return batch.values.reshape(len(batch.values), self.width)
+        return batch.values[..., self._first_column :].reshape(len(batch.values), self.width)
 
     def values_of(self, table: Array) -> Array:
         """Return the flattened data sets, which these statistics are."""
         return table
-
-
-@dataclass(frozen=True)
-class Targets:
-    """The targets of supervised data as they are, which suffice while the inputs stay the same."""
-
-    layout: Layout
-    name = "targets"
-
-    @property
-    def names(self) -> list[str]:
-        """Their places in a data set."""
-        labels = self.layout.labels[self.layout.n_inputs :]
-        return [f"data[{row}, {label}]" for row in range(self.layout.max_rows) for label in labels]
-
-    @property
-    def width(self) -> int:
-        """The number of values."""
-        return self.layout.max_rows * self.layout.parts[-1].width
-
-    def __call__(self, batch: Batch, *watch: Any) -> Array:
-        """Flatten each data set's targets."""
-        return batch.values[..., self.layout.n_inputs :].reshape(len(batch.values), self.width)
 
 
 @dataclass(frozen=True)
@@ -114,7 +94,7 @@ class Means:
     @property
     def names(self) -> list[str]:
         """What to call each."""
-        return [f"mean{' of ' * bool(label)}{label}" for label in self.layout.labels]
+        return [f"mean of {label}" if label else "mean" for label in self.layout.labels]
 
     @property
     def width(self) -> int:
@@ -169,7 +149,7 @@ class Family:
 class Length:
     """The length of a data set, which is a condition where it varies."""
 
-    in_header: bool = False  # As it is in a `NamedLayout`.
+    layout: Layout = field(repr=False)
     name = ""
     width = 1
 
@@ -180,8 +160,7 @@ class Length:
 
     def __call__(self, batch: Batch, *watch: Any) -> Array:
         """Take the logarithm."""
-        lengths = batch.values[:, 0, 0] if self.in_header else batch.lengths
-        return np.log(np.maximum(lengths, 1))[:, None]
+        return np.log(np.maximum(self.layout.sizes(batch), 1))[:, None]
 
 
 @dataclass(frozen=True)
@@ -251,7 +230,7 @@ def summarise_unless(failed: Array, statistics: Statistics, batch: Batch, *watch
     return np.where(failed[:, None], np.nan, statistics(_cleared(failed, batch), *watch))
 
 
-def as_observed(layout: AnyLayout, rng: np.random.Generator, batch: Batch) -> Batch:
+def as_observed(layout: Layout, rng: np.random.Generator, batch: Batch) -> Batch:
     """Give simulations the layout's gaps. Those that failed become zeros, of length 0."""
     if missing := layout.missing:
         failed = missing.failures(batch.values) | (batch.lengths == 0)

@@ -31,7 +31,7 @@ class MomentStatistics:
         """Fit a layout. A supervised model too wide for the products gets equation 5."""
         if layout.n_inputs == 0:
             return cls(layout.width, 0)
-        shape = layout.n_inputs, layout.width - layout.n_inputs
+        shape = layout.n_input_columns, layout.parts[-1].width
         return cls(*shape, products=cls(*shape).width <= max_width)
 
     @property

@@ -18,11 +18,9 @@ MAX_SHORT = 24  # So few raw values can be regressed on with all their products.
 
 def pilot_statistics(candidates: list[Statistics]) -> Statistics:
     """Say what to keep of each pilot simulation. Short data sets are simply kept."""
-    return (
-        candidates[0]
-        if len(candidates) == 1 or is_short(candidates[0])
-        else Joined(tuple(candidates))
-    )
+    if len(candidates) == 1 or is_short(candidates[0]):
+        return candidates[0]
+    return Joined(tuple(candidates))
 
 
 def tables_of(candidates: list[Statistics], pilot: Array) -> list[Array]:
@@ -40,16 +38,13 @@ def contenders(candidates: list[Statistics]) -> list[Statistics]:
     return [each for each in candidates if each.name != "series" or not is_short(candidates[0])]
 
 
-def is_raw(statistics: Statistics) -> bool:
-    """Tell whether these are all the values of a table, with or without gaps."""
-    return isinstance(statistics, Raw | GappedValues) and statistics.name == "raw"
-
-
 def is_short(statistics: Statistics) -> bool:
     """Tell whether these are few enough raw values to need no summary."""
-    return is_raw(statistics) and core_of(statistics).width <= MAX_SHORT
+    is_raw = isinstance(statistics, Raw | GappedValues) and statistics.name == "raw"
+    return is_raw and core_of(statistics).width <= MAX_SHORT
 
 
 def raw_values_of(raw: Statistics, table: Array) -> Array:
+    """Undo raw statistics, and return ``(n, rows, columns)`` data sets."""
     assert isinstance(raw, Raw | GappedValues)
     return raw.values_of(table).reshape(len(table), raw.layout.max_rows, raw.layout.width)

@@ -24,8 +24,10 @@ from fastmeta._kernels.simulation.summaries import (
 )
 from fastmeta._typing import Array
 
+# Correlations are averaged in bands of lags, which widen since they change ever more slowly.
 _LAG_EDGES = np.array([1, 2, 3, 4, 6, 9, 14, 22, 34])
 _CROSS_LAG_EDGES = np.array([1, 2, 3, 6])
+# The first value, the four quarters and the last value, as shares of the length.
 _STRETCHES = np.array([[0, 0], [0, 0.25], [0.25, 0.5], [0.5, 0.75], [0.75, 1], [1, 1]])
 
 

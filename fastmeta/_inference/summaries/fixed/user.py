@@ -10,7 +10,7 @@ from numba.core.errors import TypingError
 from fastmeta._base.checks import as_floats
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.row_errors import OnError, reraise, run_resuming
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._kernels.simulation.user_loops import is_compiled, link, summarise_rows
 from fastmeta._runs.pickling import reduce_by_value
@@ -21,7 +21,7 @@ class UserStatistics:
     """A user's function of one data set, with a packed example and the values that it gave."""
 
     def __init__(
-        self, function: Callable[[Any], Any], layout: AnyLayout, example: Array, values: Array
+        self, function: Callable[[Any], Any], layout: Layout, example: Array, values: Array
     ) -> None:
         self.function = function
         self.layout = layout
@@ -30,24 +30,21 @@ class UserStatistics:
         self.width = len(values)
         self.name = str(getattr(function, "__name__", type(function).__name__))
         self.names = [f"{self.name}[{i}]" for i in range(self.width)]
-        self._compiled = is_compiled(function) and len(layout.parts) == 1
-        self._compiled &= (
-            not isinstance(layout, NamedLayout) and not layout.parts[0].labelling.codings
-        )
+        is_one_table = layout.is_table and not layout.n_inputs
+        has_text = bool(layout.parts[0].labelling.codings)
+        self._compiled = is_compiled(function) and is_one_table and not has_text
         self._loops: dict[np.dtype[Any], Callable[..., bool]] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def bind(
-        cls, function: Callable[[Any], Any], layout: AnyLayout, example: Array
+        cls, function: Callable[[Any], Any], layout: Layout, example: Array
     ) -> "UserStatistics":
         """Try the function on a packed data set."""
         return cls(function, layout, example.copy(), _evaluate(function, layout, example).copy())
 
     @classmethod
-    def absent(
-        cls, name: str, layout: AnyLayout, example: Array, values: Array
-    ) -> "UserStatistics":
+    def absent(cls, name: str, layout: Layout, example: Array, values: Array) -> "UserStatistics":
         """Stand in for the function of a saved estimator."""
 
         def explain(data: Any) -> Array:
@@ -107,8 +104,8 @@ class UserStatistics:
         )
 
 
-def _evaluate(function: Callable[[Any], Any], layout: AnyLayout, table: Array) -> Array:
-    if isinstance(layout, NamedLayout) and layout.keys != [("",)]:  # Numba takes no Python dict.
+def _evaluate(function: Callable[[Any], Any], layout: Layout, table: Array) -> Array:
+    if not layout.is_table and layout.keys != [("",)]:  # Numba takes no Python dict.
         function = getattr(function, "py_func", function)
     result = function(layout.unpack(table, decoded=True))
     if result is None:
