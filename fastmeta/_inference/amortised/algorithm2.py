@@ -12,7 +12,6 @@ from fastmeta._base.memory import require_memory
 from fastmeta._inference.amortised.fitted import Direct, Fitted
 from fastmeta._inference.amortised.quantile_copula import QuantileCopula
 from fastmeta._inference.amortised.regression.location import LinearLocation
-from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.given_inputs import given_inputs
 from fastmeta._inference.simulate.simulator import Simulator
@@ -48,7 +47,7 @@ def refine_by_iteration(
             "radius and literal belong to Zelinka's Algorithm 2, which needs both a radius and an "
             'estimator from train(model, method="linear").'
         )
-    if isinstance(fitted.layout, NamedLayout) or fitted.layout.missing:
+    if not fitted.layout.is_table or fitted.layout.missing:
         raise ValueError(
             "Algorithm 2 needs data that are one table with no gaps. Leave radius out."
         )

@@ -13,7 +13,7 @@ from fastmeta._inference.amortised.regression.distances import NullDistances
 from fastmeta._inference.amortised.settings import FitSettings
 from fastmeta._inference.checks.identifiability import Identifiability
 from fastmeta._inference.data.groups import Keys
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Prior, Region
@@ -41,7 +41,7 @@ class Fitted:
 
     names: tuple[str, ...]
     method: str
-    layout: AnyLayout
+    layout: Layout
     statistics: Statistics
     comparison: dict[str, float]  # The pilot error of each family that "auto" tried.
     support: Support
@@ -63,7 +63,7 @@ class Fitted:
     def of(
         cls,
         prior: Prior,
-        layout: AnyLayout,
+        layout: Layout,
         choice: Choice,
         settings: FitSettings,
         simulations: Simulations,

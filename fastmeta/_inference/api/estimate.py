@@ -19,7 +19,7 @@ from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.fit_curves import curves_of
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.checks.unchanged import left_at_prior
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Prior, PriorSpec
 from fastmeta._inference.model.replacement import Replacement, in_order
@@ -474,7 +474,7 @@ class Estimate(Tabular):
             )
         return self._record
 
-    def _data_format(self, action: str) -> tuple[AnyLayout, Statistics]:
+    def _data_format(self, action: str) -> tuple[Layout, Statistics]:
         if isinstance(record := self._of_parameters(action), Rounds):
             return record.bank._layout, record.bank._kind
         return record.fitted.layout, record.fitted.statistics

@@ -23,14 +23,13 @@ from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
-from fastmeta._inference.data.named import unstack
+from fastmeta._inference.data.finding import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.first_bank import (
-    candidates_for,
     new_bank,
     probe_for,
     reused_bank,
@@ -40,10 +39,8 @@ from fastmeta._inference.simulate.probe import Probe
 from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.storage.fit_checkpoint import open_checkpoint, read_notes, read_simulations
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
+from fastmeta._inference.storage.version2.candidates import with_candidates_of_fit
 from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
-from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
-from fastmeta._inference.summaries.fixed.binding import with_functions
-from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
 from fastmeta._kernels.density.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.checkpoints import Approximate, Checkpoint, SavedRun, seeded_identity
@@ -173,7 +170,7 @@ def _fit(
     left = n - attempts.n_spent
     probed = None
     if left > 1:
-        probed = probe_for(model, data, left // 2, attempts.random, bind_any_shape)
+        probed = probe_for(model, data, left // 2, attempts.random)
     is_old = version2.NOTE in read_notes(checkpoint)
     bank = _first_bank(model, data, n, simulations, probed, is_old)
     prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
@@ -223,28 +220,22 @@ def _first_bank(
 ) -> SimulationBank:
     """Return the earlier simulations, with room for ``n`` more, and the statistics to try."""
     if isinstance(simulations, SimulationBank):
-        bank = _reused(model, data, simulations, probed)._with_room_for(n)
+        bank = reused_bank(model, data, simulations, probed)._with_room_for(n)
     elif isinstance(simulations, version2.Archive):
-        bank, candidates = new_bank(model, data, probed, (None, [data]), version2.bind)
-        bank = simulations.added_to(replace(bank, _candidates=tuple(candidates))._with_room_for(n))
+        bank = new_bank(model, data, probed, (None, [data]))
+        bank = simulations.added_to(
+            with_candidates_of_fit(bank, model.statistics)._with_room_for(n)
+        )
     else:
-        list_candidates = version2.bind if is_old else partial(candidates_for, bind=bind_any_shape)
-        bank, candidates = new_bank(model, data, probed, simulations, list_candidates)
-        bank = replace(bank, _candidates=tuple(candidates))._with_room_for(n + _count(simulations))
+        bank = new_bank(model, data, probed, simulations)
+        bank = with_candidates_of_fit(bank, model.statistics) if is_old else bank
+        bank = bank._with_room_for(n + _count(simulations))
         bank = bank if simulations is None else with_table(bank, model, simulations)
     require_finite(bank._kind(Batch.of(bank._data))[0], "The statistics of the data")
     n_values = _WORKING_COPIES * (n + len(bank)) * (bank._kind.width + len(model.names))
     n_values += n // bank._raw.stride * bank._raw.positions.width if bank._raw else 0
     require_memory(n_values, "These simulations", "Lower n_simulations, or use train.")
     return bank
-
-
-def _reused(model: Model, data: Any, bank: SimulationBank, probed: Probe | None) -> SimulationBank:
-    """Take over a bank. If its run had not yet chosen its statistics, this one will."""
-    first, *others = bank._options
-    own = reused_bank(model, data, replace(bank, _kind=first), probed)
-    candidates = [own._kind, *(with_functions(x, bank._layout, model.statistics) for x in others)]
-    return replace(own, _kind=pilot_statistics(candidates), _candidates=tuple(candidates))
 
 
 def _identity(

@@ -32,8 +32,8 @@ from fastmeta._inference.amortised.settings import (
 )
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.data.examples import read_datasets
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout, NamedLayout
 from fastmeta._inference.data.stack import Stack
 from fastmeta._inference.model.prior import Prior, PriorSpec
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
@@ -222,9 +222,9 @@ def _following_prior(
     return inside, ordered, rows if is_few and not is_whole else rows[:0]
 
 
-def _bind(spec: StatisticsSpec, layout: AnyLayout, stack: Stack) -> list[Statistics]:
+def _bind(spec: StatisticsSpec, layout: Layout, stack: Stack) -> list[Statistics]:
     rows = np.arange(len(stack))
-    if isinstance(layout, NamedLayout):  # A user's function may fail on next to no data.
+    if not layout.is_table:  # A user's function may fail on next to no data.
         rows = np.argsort(-stack.lengths, kind="stable")
     for table in map(stack.__getitem__, rows):
         if not layout.missing.failures(table[None]) and (

@@ -11,7 +11,7 @@ from fastmeta._inference.amortised.other_laws.thinned import Thinned
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.campaign.rounds import Rounds
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
 from fastmeta._inference.model.support import Support
@@ -19,7 +19,6 @@ from fastmeta._inference.posterior.derived import Derived
 from fastmeta._inference.simulate.probe import probe, same_signature
 from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2.scipy_draws import as_the_file_knew_it
-from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
 from fastmeta._inference.summaries.fixed.binding import with_functions
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.archives import FilePath
@@ -130,7 +129,7 @@ class _UserCode:
             return saved.with_functions_of(self.model._prior)
         return saved
 
-    def _statistics(self, statistics: Statistics, layout: AnyLayout) -> Statistics:
+    def _statistics(self, statistics: Statistics, layout: Layout) -> Statistics:
         return statistics if self.spec is None else with_functions(statistics, layout, self.spec)
 
     def _signature(self, saved: Array | None) -> Array | None:
@@ -138,7 +137,7 @@ class _UserCode:
         if self.model and self._own_signature is None:
 
             def signature_of(model: Model) -> Array:
-                return probe(model, bind=bind_any_shape).signature
+                return probe(model).signature
 
             found = self._own_signature = signature_of(self.model)
             if saved is not None and not same_signature(found, saved):
@@ -156,7 +155,7 @@ class _UserCode:
         return self._own_signature if saved is None else saved
 
     def _support(
-        self, support: Support, names: tuple[str, ...], layout: AnyLayout, draws: Array, local: bool
+        self, support: Support, names: tuple[str, ...], layout: Layout, draws: Array, local: bool
     ) -> Support:
         if (model := self.model) is None:
             return support

@@ -16,7 +16,7 @@ from fastmeta._inference.amortised.settings import METHODS, FitSettings, require
 from fastmeta._inference.amortised.stream_tasks import Stream
 from fastmeta._inference.amortised.streaming import StreamPlan, first_sample_size, fit_streaming
 from fastmeta._inference.api.estimator import Estimator
-from fastmeta._inference.checks.no_noise import warn_if_noise_is_lacking
+from fastmeta._inference.checks.noise import warn_if_noise_is_lacking
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.count_search import layout_with_counts
@@ -25,6 +25,7 @@ from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.simulate.simulations import Simulations, warn_of_failures
 from fastmeta._inference.simulate.simulator import Simulator, Tick
 from fastmeta._inference.storage.training_checkpoint import N_PRIOR_DRAWS, TrainingCheckpoint
+from fastmeta._inference.storage.version2.candidates import with_candidates_of_checkpoint
 from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
 from fastmeta._inference.summaries.fixed.imputation import with_imputation
 from fastmeta._inference.summaries.fixed.pilot import pilot_statistics, tables_of
@@ -117,6 +118,7 @@ def _train(
     progress: bool | None,
 ) -> Estimator:
     probed, prior = probe(model, random=attempts.random), model._prior
+    probed = with_candidates_of_checkpoint(probed, checkpoint)
     attempts.n_begun = n
     require_enough(n, min(candidate.width for candidate in probed.candidates))
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)

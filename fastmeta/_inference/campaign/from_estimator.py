@@ -13,12 +13,11 @@ from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.rounds import Rounds
-from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.model.ellipsoid import Ellipsoid
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
-from fastmeta._inference.summaries.fixed.any_shape import bind_any_shape
+from fastmeta._inference.summaries.fixed.binding import bind_statistics
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._inference.summaries.fixed.observed import layout_like
 from fastmeta._inference.summaries.fixed.pilot import contenders, pilot_statistics
@@ -42,14 +41,14 @@ def campaign_from(
     draws = fitted.condition(observed)[0].sample(_POSTERIOR_DRAWS, rng)[0]
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
     candidates = [fitted.statistics]
-    if layout.missing or isinstance(layout, NamedLayout):
+    if layout.missing or not layout.is_table:
         layout = replace(layout, missing=layout_like(layout, data).missing)
-        every = bind_any_shape(model.statistics, layout, data)
+        every = bind_statistics(model.statistics, layout, data)
         candidates = contenders(_affordable(every, budget) or every[:1])
     elif (
         model.statistics == "auto" and not model.inputs
     ):  # The best choice may differ near the data.
-        affordable = _affordable(bind_any_shape("auto", layout, data), budget)
+        affordable = _affordable(bind_statistics("auto", layout, data), budget)
         candidates = contenders(affordable) if fitted.statistics in affordable else candidates
     kind, raw = pilot_statistics(candidates), RawValues.wanted_for(model.statistics, layout, data)
     nothing = draws[:0], np.empty((0, kind.width))

@@ -15,8 +15,8 @@ from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.comparison.narrowing import can_narrow, narrow
 from fastmeta._inference.comparison.prior_share import share_near
 from fastmeta._inference.comparison.shared_statistics import Shared
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
-from fastmeta._inference.data.named import AnyLayout
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.warp import Warp
@@ -182,7 +182,7 @@ def _share_near(run: Run, shared: Shared, observed: Array, seed: SeedSequence) -
 
 
 def _raw_values(
-    models: Mapping[str, Model], layout: AnyLayout, table: Array, n_each: int
+    models: Mapping[str, Model], layout: Layout, table: Array, n_each: int
 ) -> RawValues | None:
     """Plan to keep raw values, if any model may see them and all of them have positions."""
     for model in models.values():
@@ -193,7 +193,7 @@ def _raw_values(
     return None
 
 
-def _shared_layout(probes: Mapping[str, Probe], data: Any) -> tuple[AnyLayout, Array]:
+def _shared_layout(probes: Mapping[str, Probe], data: Any) -> tuple[Layout, Array]:
     """Check that every model makes data like these, and take the loosest of their layouts."""
     options = []
     for name, probed in probes.items():
@@ -203,9 +203,7 @@ def _shared_layout(probes: Mapping[str, Probe], data: Any) -> tuple[AnyLayout, A
             )
         except ShapeError as error:
             raise ShapeError(f"The model {name!r} cannot have made these data: {error}") from None
-    layout, table = max(
-        options, key=lambda pair: sum(x.length == "random" for x in getattr(pair[0], "arrays", ()))
-    )
+    layout, table = max(options, key=lambda pair: sum(x.length == "random" for x in pair[0].arrays))
     simulated = {own.missing.simulated for own, _ in options}
     if len(simulated) > 1:
         raise ValueError('All the models or none must have missing="simulated".')

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._base.errors import ShapeError
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.statistics_spec import StatisticsSpec
 from fastmeta._inference.simulate.first_bank import candidates_for
 from fastmeta._inference.summaries.fixed.kinds import Joined, Statistics, members_of
@@ -24,7 +24,7 @@ class Shared(NamedTuple):
     every: Joined
 
     @classmethod
-    def of(cls, specs: Sequence[StatisticsSpec], layout: AnyLayout, table: Array) -> "Shared":
+    def of(cls, specs: Sequence[StatisticsSpec], layout: Layout, table: Array) -> "Shared":
         """Join the statistics of all the models, with each candidate of ``"auto"`` in turn."""
         distinct = [spec for i, spec in enumerate(specs) if spec not in specs[:i]]
         lists = [_candidates(spec, layout, table) for spec in distinct]
@@ -46,7 +46,7 @@ class Shared(NamedTuple):
         return np.concatenate([np.arange(edges[i], edges[i + 1]) for i in places])
 
 
-def _candidates(spec: StatisticsSpec, layout: AnyLayout, table: Array) -> list[Statistics]:
+def _candidates(spec: StatisticsSpec, layout: Layout, table: Array) -> list[Statistics]:
     every = candidates_for(spec, layout, table)
     least = min(each.width for each in every)
     return [each for each in every if each.width <= max(least, _MAX_WIDTH_BESIDE_OTHERS)]

@@ -6,7 +6,8 @@ import fastmeta as fm
 from fastmeta._inference.amortised.other_laws.filling_in import error_when_filled
 from fastmeta._inference.amortised.other_laws.whole_points import holding_out_whole, number_points
 from fastmeta._inference.amortised.settings import FitSettings
-from fastmeta._inference.data.layout import Layout, Part
+from fastmeta._inference.data.arrays import Part
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.prior import Prior
 from fastmeta._inference.summaries.fixed.kinds import Raw
 
@@ -59,7 +60,7 @@ def test_statistics_that_jump_between_points_are_not_filled_in():
     rng, prior = np.random.default_rng(0), Prior({"a": (0, 1)}, None)
     theta = rng.permutation(rng.random((60, 1)).repeat(20, axis=0))
     settings = FitSettings(
-        prior.support, "local", Raw(Layout((Part(1, 1, "float64"),), 30, 30)), (1, 1)
+        prior.support, "local", Raw(Layout.of_table((Part(1, 1, "float64"),), 30, 30)), (1, 1)
     )
     smooth, rough = (
         error_when_filled(theta, rng.normal(mean, 0.05), prior, settings, rng)

@@ -9,7 +9,7 @@ from fastmeta._inference.campaign.budgets import Total
 from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.rounds import Rounds
-from fastmeta._inference.simulate.first_bank import candidates_for, new_bank, probe_for
+from fastmeta._inference.simulate.first_bank import new_bank, probe_for
 from fastmeta._inference.simulate.results import FinishedBlock
 from fastmeta._runs.seeds import root_seed
 from tests import models
@@ -19,11 +19,11 @@ MODEL, DATA = fm.Model(models.noisy_theta, {"a": (-1, 1), "b": (-1, 1)}), [0.2, 
 
 
 def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
-    bank, candidates = new_bank(MODEL, DATA, probe_for(MODEL, DATA, 9), None, candidates_for)
+    bank = new_bank(MODEL, DATA, probe_for(MODEL, DATA, 9), None)
     seed, draws = root_seed(0, "test"), MODEL.sample_prior(2000, random_state=0)
     campaign = Campaign(
         bank,
-        Learning(MODEL, bank, candidates, draws, seed),
+        Learning(MODEL, bank, bank._options, draws, seed),
         Total(1000, 50, 0, False, MODEL.names),
         seed,
         partial(Rounds, method="local", prior_draws=draws, prior_sd=draws.std(axis=0)),
