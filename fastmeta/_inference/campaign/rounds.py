@@ -15,7 +15,7 @@ from fastmeta._inference.checks.alerts import (
     warn_of_modes,
 )
 from fastmeta._inference.checks.unchanged import left_at_prior
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.replacement import Replacement
 from fastmeta._inference.posterior.result import Result
@@ -62,7 +62,7 @@ class Rounds:
     progress: bool | None = None  # As the call asked, for the fitting of its estimator.
 
     @property
-    def layout(self) -> AnyLayout:
+    def layout(self) -> Layout:
         """That of the simulations."""
         return self.bank._layout
 

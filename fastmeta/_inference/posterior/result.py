@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from fastmeta._inference.data.groups import Keys
-from fastmeta._inference.data.named import AnyLayout
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.replacement import Replacement
 from fastmeta._inference.posterior.posterior import Posterior
@@ -34,7 +34,7 @@ class Source(Protocol):
     """What gave a result: an estimator's `Fitted`, or the `Rounds` of a campaign."""
 
     @property
-    def layout(self) -> AnyLayout:
+    def layout(self) -> Layout:
         """That of the data sets."""
 
     @property
