@@ -9,7 +9,6 @@ from numpy.random import SeedSequence
 
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.amortised.calibration import Calibrated
-from fastmeta._inference.amortised.choice import Choice
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.mean_only import MeanOnly, other_length_of
 from fastmeta._inference.amortised.quantiles import PosteriorMap
@@ -77,7 +76,7 @@ class Fitted:
         cls,
         prior: Prior,
         layout: Layout,
-        choice: Choice,
+        comparison: dict[str, float],
         settings: FitSettings,
         simulations: Simulations,
         calibrated: Calibrated,
@@ -90,8 +89,8 @@ class Fitted:
             prior=prior,
             method=settings.method,
             layout=layout,
-            statistics=choice.statistics,
-            comparison=choice.errors,
+            statistics=settings.statistics,
+            comparison=comparison,
             support=settings.support,
             prior_draws=settings.support.anchors,
             prior_sd=simulations.theta.std(axis=0),

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.amortised.calibration import Calibrated, fit_posterior
-from fastmeta._inference.amortised.choice import PILOT_SIMULATIONS, Choice, choose
+from fastmeta._inference.amortised.choice import Choice, Pilot
 from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.joint.streaming import stream_density
 from fastmeta._inference.amortised.quantiles import OnDemand
@@ -20,7 +20,7 @@ from fastmeta._inference.checks.noise import warn_if_noise_is_lacking
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.count_search import layout_with_counts
-from fastmeta._inference.simulate.probe import Probe, probe
+from fastmeta._inference.simulate.probe import probe
 from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.simulate.simulations import Simulations, warn_of_failures
 from fastmeta._inference.simulate.simulator import Simulator, Tick
@@ -28,7 +28,6 @@ from fastmeta._inference.storage.training_checkpoint import N_PRIOR_DRAWS, Train
 from fastmeta._inference.storage.version2.candidates import with_candidates_of_checkpoint
 from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
 from fastmeta._inference.summaries.fixed.imputation import with_imputation
-from fastmeta._inference.summaries.fixed.pilot import pilot_statistics, tables_of
 from fastmeta._kernels.density.mixture_net import expect_nets
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.blocks import Runner
@@ -119,6 +118,10 @@ def _train(
 ) -> Estimator:
     probed, prior = probe(model, random=attempts.random), model._prior
     probed = with_candidates_of_checkpoint(probed, checkpoint)
+    if method == "linear" and model.inputs:  # Only the paper's moments serve data of any length.
+        probed = probed._replace(
+            candidates=probed.candidates[: 1 if probed.layout.is_table else None]
+        )
     attempts.n_begun = n
     require_enough(n, min(candidate.width for candidate in probed.candidates))
     saved = TrainingCheckpoint(checkpoint, model, probed, n, method, random_state)
@@ -129,11 +132,11 @@ def _train(
     seed, runner = saved.seed, Runner(executor, checkpoint=saved)
 
     with progress_bar(n, "Simulating", progress) as bar, one_blas_thread():
-        first, choice, simulator = _first_sample(model, probed, n, saved, runner, bar.update)
+        first, choice, simulator = _first_sample(model, saved.pilot, n, saved, runner, bar.update)
         support = prior.support_of(first.theta, stream(seed, "support"))
         sizes = layout.min_rows, layout.max_rows
         settings = FitSettings(support, method, choice.statistics, sizes)
-        n_more, n_failed = n - len(first.theta) - first.n_failed, first.n_failed
+        n_more, n_failed = n - len(first.theta) - first.n_failed - choice.n_spent, first.n_failed
         if n_more:
             more = Stream(n_more, simulator, child(seed, "stream"), runner, bar.update)
             calibrated, n_more_failed = _fit_past_memory(first, more, settings, saved, progress)
@@ -141,7 +144,7 @@ def _train(
     warn_of_failures(n_failed, n, first.example)
     if not n_more:
         calibrated = fit_posterior(first, settings, child(seed, "fit"), progress)
-    fitted = Fitted.of(prior, layout, choice, settings, first, calibrated)
+    fitted = Fitted.of(prior, layout, choice.errors, settings, first, calibrated)
     fitted = replace(fitted, n_simulations=n - n_failed, n_failed=n_failed)
     return Estimator(model, replace(fitted, signature=probed.signature))
 
@@ -167,31 +170,27 @@ def _fit_past_memory(
 
 
 def _first_sample(
-    model: Model, probed: Probe, n: int, saved: TrainingCheckpoint, runner: Runner, tick: Tick
+    model: Model, pilot: Pilot, n: int, saved: TrainingCheckpoint, runner: Runner, tick: Tick
 ) -> tuple[Simulations, Choice, Simulator]:
-    """Run the pilot, and then the rest of what is kept in memory.
+    """Run the pilot, choose the summary, and run the rest of what is kept in memory.
 
     The pilot runs even with nothing to choose, so "auto" gives the same bits as naming its choice.
     """
-    (layout, candidates, *_), seed = probed, saved.seed
 
     def run(stage: str, simulator: Simulator, count: int) -> tuple[Array, Array, str]:
         theta = saved.theta(stage, count)
-        values, error = simulator.run(theta, child(seed, stage), runner, tick, name=stage)
-        return theta, values, error
+        return theta, *simulator.run(theta, child(saved.seed, stage), runner, tick, name=stage)
 
-    n_pilot = min(n, PILOT_SIMULATIONS)
-    theta, table, error = run(
-        "pilot", Simulator(model, layout, pilot_statistics(candidates)), n_pilot
-    )
-    choice = choose(candidates, theta, table, model._prior.support, n, stream(seed, "choose"))
+    n_pilot = min(n, pilot.size)
+    theta, table, error = run("pilot", Simulator(model, pilot.layout, pilot.statistics), n_pilot)
+    choice = pilot.choose(theta, table, model._prior.support, n, stream(saved.seed, "choose"))
     if (kept := saved.statistics(choice.statistics)) is not choice.statistics:
-        choice = Choice(kept, tables_of(candidates, table)[candidates.index(kept)], choice.errors)
-    choice = Choice(*with_imputation(kept, choice.table), choice.errors)
-    simulator = Simulator(model, layout, kept := choice.statistics)
-    rest, table, later_error = run(
-        "first", simulator, min(n, first_sample_size(kept.width)) - n_pilot
-    )
-    values = np.vstack([choice.table, table])
-    first = Simulations.of_finite(np.vstack([theta, rest]), values, error or later_error)
-    return first, choice, simulator
+        choice = pilot.taking(table, kept)._replace(errors=choice.errors)
+    statistics, table = with_imputation(kept, choice.table)
+
+    simulator = Simulator(model, pilot.layout, statistics)
+    n_rest = min(n, first_sample_size(statistics.width)) - n_pilot
+    rest, more, later_error = run("first", simulator, n_rest)
+    theta, table = np.vstack([theta[choice.n_spent :], rest]), np.vstack([table, more])
+    first = Simulations.of_finite(theta, table, error or later_error)
+    return first, choice._replace(statistics=statistics), simulator

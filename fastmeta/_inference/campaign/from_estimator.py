@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.amortised.fitted import Fitted
@@ -13,6 +12,7 @@ from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.ellipsoid import Ellipsoid
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.posterior.posterior import Posterior
@@ -21,7 +21,7 @@ from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.summaries.fixed.binding import bind_statistics
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._inference.summaries.fixed.observed import layout_like
-from fastmeta._inference.summaries.fixed.pilot import contenders, pilot_statistics
+from fastmeta._inference.summaries.fixed.pilot import contenders
 from fastmeta._runs.seeds import stream
 from fastmeta._typing import Array
 
@@ -38,25 +38,13 @@ def campaign_from(
     progress: bool | None,
 ) -> Campaign:
     """Draw the first round from the prior, cut to an ellipsoid around the estimate."""
-    layout, prior, rng = fitted.layout, model._prior, stream(seed, "region")
+    prior, rng = model._prior, stream(seed, "region")
     draws = first.sample(_POSTERIOR_DRAWS, rng)[0]
     start = Ellipsoid.around(draws, fitted.posterior.warp, prior, fitted.prior_draws, rng)
-    candidates = [fitted.statistics]
-    if layout.missing or not layout.is_table:
-        layout = replace(layout, missing=layout_like(layout, data).missing)
-        every = bind_statistics(model.statistics, layout, data)
-        candidates = contenders(_affordable(every, budget) or every[:1])
-    elif (
-        model.statistics == "auto" and not model.inputs
-    ):  # The best choice may differ near the data.
-        affordable = _affordable(bind_statistics("auto", layout, data), budget)
-        candidates = contenders(affordable) if fitted.statistics in affordable else candidates
-    kind, raw = pilot_statistics(candidates), RawValues.wanted_for(model.statistics, layout, data)
-    nothing = draws[:0], np.empty((0, kind.width))
-    bank = SimulationBank(fitted.names, *nothing, layout, kind, data, fitted.signature, raw)
-    bank = replace(bank, _candidates=tuple(candidates))._with_room_for(
-        budget.n_rounds * budget.n_simulations
-    )
+    layout, candidates = _what_to_simulate(fitted, model, data, budget)
+    raw = RawValues.wanted_for(model.statistics, layout, data)
+    bank = SimulationBank._empty(fitted.names, layout, candidates, data, fitted.signature, raw)
+    bank = bank._with_room_for(budget.n_rounds * budget.n_simulations)
     cover = prior.sample(N_PARTICLES, rng, start)
     learning = Learning(model, bank, cover, seed, start=start)
     as_record = partial(
@@ -70,5 +58,17 @@ def campaign_from(
     return Campaign(bank, learning, budget, seed, as_record)
 
 
-def _affordable(every: list[Statistics], budget: PerRound) -> list[Statistics]:
-    return [each for each in every if minimum_simulations(each.width) <= budget.n_simulations]
+def _what_to_simulate(
+    fitted: Fitted, model: Model, data: Array, budget: PerRound
+) -> tuple[Layout, list[Statistics]]:
+    """Give the simulations the data's gaps, and list the statistics that may be best near them."""
+    layout, is_plain = fitted.layout, fitted.layout.is_table and not fitted.layout.missing
+    if is_plain and (model.statistics != "auto" or model.inputs):
+        return layout, [fitted.statistics]
+    if not is_plain:
+        layout = replace(layout, missing=layout_like(layout, data).missing)
+    every = bind_statistics(model.statistics, layout, data)
+    affordable = [x for x in every if minimum_simulations(x.width) <= budget.n_simulations]
+    if is_plain and fitted.statistics not in affordable:
+        return layout, [fitted.statistics]
+    return layout, contenders(affordable or every[:1])

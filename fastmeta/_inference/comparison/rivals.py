@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from fastmeta._base.checks import require_finite
@@ -134,9 +133,7 @@ def simulate_rivals(
     n_left, n_to_fit = each - n_pilot, int(_SHARE_FOR_THE_FIT * (each - n_pilot))
 
     def blank(name: str, raw: RawValues | None = None) -> Run:
-        names = models[name].names
-        nothing = np.empty((0, len(names))), np.empty((0, len(observed)))
-        bank = SimulationBank(names, *nothing, layout, shared.every, table, None, raw)
+        bank = SimulationBank._empty(models[name].names, layout, [shared.every], table, raw=raw)
         return Run(name, models[name], bank)
 
     def from_prior(run: Run, count: int, seed: SeedSequence) -> Run:

@@ -34,29 +34,16 @@ class Positions:
     """Blocks of values, laid end to end in C order.
 
     The count of each random length comes first, as a block of its own. Arrays of few columns that
-    share a length are the columns of one block. Inputs have positions only ``with_inputs``: as the
-    first columns of the outputs that they have a row for, or else in blocks before the outputs.
+    share a length are the columns of one block. Inputs have no positions.
     """
 
     layout: Layout
     lengths: tuple[int, ...]  # The first axis, in the example, of each array that has positions.
-    with_inputs: bool = False
 
     @classmethod
     def of(cls, layout: Layout, data: Array) -> "Positions":
         """Lay out the outputs of data sets with the size and the inputs of a packed one."""
         return cls(layout, _first_axes(layout, data)[layout.n_inputs :])
-
-    @classmethod
-    def for_any(cls, layout: Layout, example: Array | None = None) -> "Positions":
-        """Lay out the inputs and the outputs of any data set, with room for the largest size.
-
-        A random length gets its room from the longest that the layout or a packed example has seen.
-        """
-        lengths = tuple(array.first_axis(layout.max_rows) for array in layout.arrays)
-        if example is not None:
-            lengths = tuple(map(max, lengths, _first_axes(layout, example)))
-        return cls(layout, lengths, with_inputs=True)
 
     @functools.cached_property
     def shapes(self) -> tuple[Shape, ...]:
@@ -106,14 +93,14 @@ class Positions:
     @functools.cached_property
     def _lengths(self) -> dict[int, int]:
         """The example's first axis, by the place of each array that has positions."""
-        places = range(0 if self.with_inputs else self.layout.n_inputs, len(self.layout.arrays))
+        places = range(self.layout.n_inputs, len(self.layout.arrays))
         return dict(zip(places, self.lengths, strict=True))
 
     def _random_length(self, place: int) -> str:
         """Name an array's random length, which twins share. The name is empty if it has none."""
         array = self.layout.arrays[place]
-        # Without positions the inputs are the example's, so a length that follows them is fixed.
-        is_given = not self.with_inputs and self.layout.input_twin(place) is not None
+        # The inputs are the example's, so a length that follows them is fixed.
+        is_given = self.layout.input_twin(place) is not None
         return array.twin or array.name if array.length == "random" and not is_given else ""
 
     @functools.cached_property
@@ -129,9 +116,8 @@ class Positions:
         arrays, groups = self.layout.arrays, []
         alike: dict[Any, list[int]] = {}
         for place, length in self._lengths.items():
-            follows_size = self.with_inputs and arrays[place].length == "size"
             is_flat = len(arrays[place].shape) <= 2
-            key = (self._random_length(place), follows_size, length) if is_flat else place
+            key = (self._random_length(place), length) if is_flat else place
             alike.setdefault(key, []).append(place)
         for places in alike.values():
             has_both = arrays[places[0]].is_input and not arrays[places[-1]].is_input

@@ -4,9 +4,11 @@ So a run resumes rightly even where a fit or a random stream would come out diff
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from fastmeta._inference.amortised.calibration import Calibrated
+from fastmeta._inference.amortised.choice import Pilot
 from fastmeta._inference.amortised.streaming import StreamPlan
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.probe import Probe
@@ -15,6 +17,7 @@ from fastmeta._inference.simulate.simulator import Simulator
 from fastmeta._inference.storage.version1.stream_plan import explains, rebuild_plan
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
+from fastmeta._inference.summaries.patterns import Patterns
 from fastmeta._runs.archives import FilePath, unreadable
 from fastmeta._runs.checkpoints import Approximate, Checkpoint
 from fastmeta._runs.parts import DAMAGE, Stored, flatten
@@ -44,6 +47,12 @@ class TrainingCheckpoint(Checkpoint):
         identity |= {"n_simulations": n, "method": method}
         super().__init__(path, "training", identity, random_state, seed)
         self._prior, self._candidates = model._prior, probed.candidates
+        self.pilot = Pilot.of(
+            probed.candidates, probed.layout, probed.example, model.statistics, method
+        )
+        # The pilots of versions 1 and 2 kept only the fixed statistics.
+        if not self.notes.setdefault("may learn patterns", not self.state):
+            self.pilot = replace(self.pilot, whole=None)
         self._n, self._method, self._is_sized = n, method, probed.layout.sized
 
     def theta(self, stage: str, n: int) -> Array:
@@ -54,6 +63,10 @@ class TrainingCheckpoint(Checkpoint):
 
     def statistics(self, chosen: Statistics) -> Statistics:
         """Keep to the statistics of the stored simulations, if this run has chosen others."""
+        if "patterns" in self.notes:
+            return self._read("patterns", Patterns, self.pilot.layout)
+        if isinstance(chosen, Patterns) and "statistics" not in self.notes:
+            self.notes["patterns"] = flatten(chosen, self.state, "patterns/")
         options = [chosen, *self._candidates]
         if "statistics" in self.notes:
             options = [option for option in options if option.name == self.notes["statistics"]]
@@ -77,14 +90,16 @@ class TrainingCheckpoint(Checkpoint):
 
     def _kept(self, role: type[Plan], first: Simulations, make: Callable[[], Plan]) -> Plan:
         if "plan" in self.notes:
-            stored = Stored(self.notes["plan"], self.state, "plan/")
-            try:
-                return stored.read(role, first.theta.shape[1], first.statistics.shape[1])
-            except DAMAGE as error:
-                raise unreadable(self.path or "", self.kind, error) from error
+            return self._read("plan", role, first.theta.shape[1], first.statistics.shape[1])
         plan = make()
         self.notes["plan"] = flatten(plan, self.state, "plan/")
         return plan
+
+    def _read(self, name: str, role: type, *context: Any) -> Any:
+        try:
+            return Stored(self.notes[name], self.state, f"{name}/").read(role, *context)
+        except DAMAGE as error:
+            raise unreadable(self.path or "", self.kind, error) from error
 
     def _plan_of_version_1(self, first: Simulations) -> StreamPlan:
         plan = rebuild_plan(first, self._n, self._prior, self._method, self._is_sized, self.seed)

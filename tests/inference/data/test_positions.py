@@ -7,7 +7,6 @@ from fastmeta._inference.data.examples import layout_of_arrays
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.data.stack import Batch
-from fastmeta._runs.parts import Stored, flatten
 
 NAN = np.nan
 
@@ -79,39 +78,3 @@ def test_large_blocks_share_what_small_ones_leave():
     positions, values = named({"few": numbered(192), "cube": cube, "long": numbered(9000)})
     assert (positions.shapes, positions.is_whole) == (((192,), (15, 16, 16), (4000,)), False)
     assert_array_equal(values[0], np.r_[:192, cube[:15, :16, :16].ravel(), :4000])
-
-
-@pytest.mark.parametrize("n_inputs", [2, 20])
-def test_for_any_table_inputs_are_the_first_columns(n_inputs):
-    layout = Layout.of_table((Part(2, n_inputs, "float64"), Part(1, 1, "float64")), 1, 3)
-    positions, tables = Positions.for_any(layout), numbered(3, 3, n_inputs + 1)
-    values = positions(Batch(tables.copy(), np.array([3, 1, 0])))
-    tables[1, 1:] = tables[2] = NAN
-    assert positions.shapes == ((3, n_inputs + 1),)
-    assert_array_equal(values, tables.reshape(3, -1))
-
-
-def test_for_any_table_very_wide_inputs_leave_room_for_the_outputs():
-    layout = Layout.of_table((Part(2, 900, "float64"), Part(1, 1, "float64")), 50, 50)
-    positions, table = Positions.for_any(layout), numbered(50, 901)
-    assert_array_equal(positions(Batch.of(table))[0, -50:], table[:, -1])
-
-
-def test_for_any_named_data_a_length_that_follows_the_inputs_is_counted():
-    pairs = [({"x": numbered(n), "dose": 7}, {"z": [8, 9], "y": 5 + numbered(n)}) for n in range(3)]
-    layout = layout_of_arrays(pairs, "data", has_inputs=True)
-    positions, stack = Positions.for_any(layout), layout.stack(pairs, "data")
-    assert positions.shapes == ((1,), (1,), (3, 2), (2,))
-    expected = [[0, 7, *[NAN] * 6, 8, 9], [2, 7, 0, 5, 1, 6, NAN, NAN, 8, 9]]
-    assert_array_equal(positions(stack.batch(np.array([0, 2]))), expected)
-    longer = layout.pack(({"x": numbered(4), "dose": 7}, {"z": [8, 9], "y": numbered(4)}), "data")
-    assert not positions.holds(longer) and Positions.for_any(layout, longer).holds(longer)
-
-
-def test_positions_are_stored_and_damage_is_refused():
-    layout = Layout.of_table((Part(2, 2, "float64"), Part(1, 1, "float64")), 2, 9)
-    for positions in Positions.for_any(layout), Positions.of(layout, numbered(3, 3)):
-        entry = flatten(positions, {})
-        assert Stored(entry, {}).read(Positions, layout) == positions
-        with pytest.raises(ValueError, match="one length for each array"):
-            Stored(entry | {"lengths": [3, 3, 3]}, {}).read(Positions, layout)

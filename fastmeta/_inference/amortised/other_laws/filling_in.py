@@ -9,7 +9,7 @@ it. The result is used only if real simulations, at points that it did not see, 
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, SeedSequence
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -21,6 +21,8 @@ from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.simulate.simulations import Simulations
 from fastmeta._inference.summaries.fixed.kinds import Statistics, conditions_of
 from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._runs.seeds import stream
+from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
 MOST_POINTS = 1500  # With more that follow the prior, there is little to gain.
@@ -34,6 +36,34 @@ _LEAST_DRAWS, _DRAWS_FOR_A_TRIAL, _POINTS_TO_TRY = 10_000, 5_000, 200
 _MAX_CENTRES = 150
 _MOST_OPTIMISM = 1.15  # The error on real simulations, over that on moved ones.
 _TIE = 0.02  # Of the log error. In a tie, filling in still smooths the shape of the posterior.
+
+
+def best_filling(
+    theta: Array,
+    options: list[tuple[Statistics, Array]],
+    prior: Prior,
+    settings: FitSettings,
+    seed: SeedSequence,
+) -> tuple[Statistics, Simulations, Simulations] | None:
+    """Fill in with the statistics that do best, if any gain by it.
+
+    Return those, the real simulations, and the ones that were moved to draws of the prior.
+    """
+    with one_blas_thread():
+        errors = [
+            error_when_filled(
+                theta, values, prior, settings._replace(statistics=kind), stream(seed, "trial")
+            )
+            for kind, values in options
+        ]
+        if min(errors) == np.inf:
+            return None
+        kind, values = options[int(np.argmin(errors))]
+        return (
+            kind,
+            Simulations.of_finite(theta, values),
+            filled_in(theta, values, kind, prior, stream(seed, "fill")),
+        )
 
 
 def error_when_filled(

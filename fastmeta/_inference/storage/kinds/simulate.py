@@ -9,20 +9,14 @@ from fastmeta._inference.simulate.raw_values import Chunk, RawValues
 from fastmeta._runs.parts import Stored, fields, kind
 
 
-@kind("positions", fields("lengths", "with_inputs"), Positions)
-def _positions(stored: Stored, layout: Layout) -> Positions:
-    lengths = tuple(as_count(x, "lengths", 0) for x in stored["lengths"])
-    with_inputs = bool(stored.entry.get("with_inputs"))
-    n_arrays = len(layout.arrays) - (0 if with_inputs else layout.n_inputs)
-    stored.require(len(lengths) == n_arrays, "has not one length for each array")
-    positions = Positions(layout, lengths, with_inputs)
-    stored.require(positions.width, "has no positions")
-    return positions
-
-
 @kind("raw values", lambda own: {"lengths": own.positions.lengths, "chunks": own.chunks}, RawValues)
 def _raw_values(stored: Stored, layout: Layout, n: int) -> RawValues:
-    positions = _positions(stored, layout)
+    lengths = tuple(as_count(x, "lengths", 0) for x in stored["lengths"])
+    stored.require(
+        len(lengths) == len(layout.arrays) - layout.n_inputs, "has not one length for each output"
+    )
+    positions = Positions(layout, lengths)
+    stored.require(positions.width, "has no positions")
     chunks = tuple(part.read(Chunk, positions.width) for part in stored.parts("chunks"))
     rows = np.concatenate([[-1], *(chunk.rows for chunk in chunks), [n]])
     stored.require((np.diff(rows) > 0).all(), "has rows that are not those of its simulations")

@@ -13,6 +13,7 @@ from fastmeta._inference.data.labelling import Labelling
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.ordering import AxisKey
+from fastmeta._inference.summaries.fixed.binding import join
 from fastmeta._inference.summaries.fixed.built_in import built_in, newest_revision
 from fastmeta._inference.summaries.fixed.factors import Factors
 from fastmeta._inference.summaries.fixed.gapped import Gapped, GappedValues
@@ -23,12 +24,14 @@ from fastmeta._inference.summaries.fixed.kinds import (
     Raw,
     Statistics,
     core_of,
+    members_of,
 )
 from fastmeta._inference.summaries.fixed.moments import MomentStatistics
 from fastmeta._inference.summaries.fixed.of_arrays import OfArrays, table_layout
 from fastmeta._inference.summaries.fixed.pooled import PooledValues, column_layout
 from fastmeta._inference.summaries.fixed.user import UserStatistics
 from fastmeta._inference.summaries.normal_scores import Scores
+from fastmeta._inference.summaries.patterns import Patterns, WholeData
 from fastmeta._runs.parts import Stored, Write, fields, kind
 
 
@@ -152,3 +155,28 @@ def _user(stored: Stored, layout: Layout) -> UserStatistics:
     example = stored.array("example", None, layout.width, finite=False)
     values = stored.array("values", None, finite=False)
     return UserStatistics.absent(str(stored["name"]), layout, example, values)
+
+
+@kind(
+    "patterns",
+    lambda own: {
+        **fields("places", "variables", "scales", "centre", "sd", "patterns")(own),
+        "family": members_of(own.family),
+        "shape": own.whole.shape,
+    },
+    Patterns,
+)
+def _patterns(stored: Stored, layout: Layout) -> Patterns:
+    family = join([part.read(Statistics, layout) for part in stored.parts("family")], layout)
+    whole = WholeData((as_count(stored["shape"][0], "shape"), layout.width))
+    places, scales = stored.array("places", None, dtype=np.int64), stored.array("scales", None, 4)
+    n, variables = len(places), stored.array("variables", len(places), dtype=np.int64)
+    in_range = (
+        np.isin(variables, range(len(scales))).all()
+        and 0 <= places.min() <= places.max() < whole.width
+    )
+    stored.require(
+        in_range and whole.width <= n + 1 + len(layout.arrays), "has places out of range"
+    )
+    tables = stored.array("centre", n), stored.array("sd", n), stored.array("patterns", n, None)
+    return Patterns(family, whole, places, variables, scales, *tables)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in, names_for_auto
-from fastmeta._inference.summaries.fixed.kinds import FAMILIES, Statistics
+from fastmeta._inference.summaries.fixed.kinds import BY_COLUMN, FAMILIES, Statistics
 from fastmeta._inference.summaries.fixed.of_arrays import (
     OfArrays,
     groups_of,
@@ -35,6 +35,7 @@ def options_for_table(layout: Layout) -> list[list[Statistics]]:
     is_served = any(is_narrow(own, layout) for own in options)
     if not is_served or _is_wide(layout):
         options += [[PooledValues.of(name, layout)] for name in _families_to_pool(layout)]
+    options += [[built_in(name, layout)] for name in _for_whole_table(layout)]
     if _needs_means(layout):
         options.append([PooledValues.of("iid", layout), built_in("means", layout)])
     return options
@@ -48,15 +49,16 @@ def options_for_arrays(
 
     def option(family: str, pooled: Sequence[int] = ()) -> list[Statistics]:
         members, to_pool = [], list(pooled)
+        by_column = "iid" if family in FAMILIES and family not in BY_COLUMN else family
         for group in groups_of(layout, [i for i in free if i not in pooled]):
             if _serving(table_layout(layout, group)):
-                members.append(suited(family, layout, group, auto=True))
+                members.append(suited(by_column, layout, group, auto=True))
             else:  # Inputs that are left out may cost precision, but never calibration.
                 to_pool += [i for i in group if i >= layout.n_inputs]
         members += [each for i in sorted(to_pool) for each in _pooled(family, layout, i)]
         return [*with_means(members + named), *functions]
 
-    options = [option(family) for family in ("raw", *FAMILIES, "moments")]
+    options = [option(family) for family in ("raw", *BY_COLUMN, "moments")]
     fits_a_family = is_narrow(options[1], layout)
     if wide := [i for i in outputs if _is_wide_array(layout, i)]:
         options += [option(family, wide) for family in FAMILIES]
@@ -72,6 +74,8 @@ def options_for_arrays(
 
 def _pooled(family: str, layout: Layout, place: int) -> list[OfArrays]:
     table = table_layout(layout, [place])
+    if family in _for_whole_table(table):
+        return [OfArrays.of(family, layout, [place])]
     name = family if family in _families_to_pool(table) else "iid"
     members = [OfArrays(layout, (place,), PooledValues.of(name, table))]
     if name == "iid" and _needs_means(table):
@@ -99,6 +103,17 @@ def _serving(table: Layout) -> list[str]:
             if name == "raw"
             else table.width <= FAMILIES[name].max_columns and not (is_slow and _is_wide(table))
         )
+    ]
+
+
+def _for_whole_table(table: Layout) -> list[str]:
+    """List the families that pool the columns themselves, if this may be a grid or a panel."""
+    if table.n_inputs or not _is_wide(table) or "series" not in _families_to_pool(table):
+        return []
+    return [
+        name
+        for name, family in FAMILIES.items()
+        if family.pools_columns and table.max_rows >= family.min_rows_for_auto
     ]
 
 

@@ -4,6 +4,7 @@ from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.summaries.fixed.gapped import Gapped, GappedValues
 from fastmeta._inference.summaries.fixed.kinds import (
+    BY_COLUMN,
     FAMILIES,
     Family,
     Means,
@@ -51,7 +52,9 @@ def names_for_auto(layout: Layout) -> list[str]:
     names = [
         name
         for name, family in FAMILIES.items()
-        if layout.width <= family.max_columns and layout.max_rows >= family.min_rows_for_auto
+        if name in BY_COLUMN
+        and layout.width <= family.max_columns
+        and layout.max_rows >= family.min_rows_for_auto
     ]
     if layout.sized:
         return names or ["iid"]

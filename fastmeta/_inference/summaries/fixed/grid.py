@@ -55,7 +55,8 @@ def _variogram(grids: Array, lengths: Array, offsets: Sequence[tuple[int, int]])
     for down, across in offsets:
         first, last = max(-across, 0), width - max(across, 0)
         steps = (
-            grids[:, down:, first + across : last + across] - grids[:, : n_rows - down, first:last]
+            grids[:, down:, first + across : last + across]
+            - grids[:, : max(n_rows - down, 0), first:last]
         )
         inside = np.arange(steps.shape[1]) < (lengths - down)[:, None]
         total = (np.einsum("nij,nij->ni", steps, steps) * inside).sum(axis=1)

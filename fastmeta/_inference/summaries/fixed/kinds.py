@@ -10,6 +10,7 @@ import numpy as np
 from fastmeta._base.row_errors import OnError
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.summaries.fixed.grid import grid_blocks
 from fastmeta._inference.summaries.fixed.iid import TIE_SHARES, NamedColumns, iid_blocks
 from fastmeta._inference.summaries.fixed.series import series_blocks
 from fastmeta._kernels.simulation.user_loops import drop_unless_finite
@@ -25,9 +26,17 @@ class Recipe(NamedTuple):
     revisions: tuple[Callable[[Array, Array, int, list[str]], Iterator[NamedColumns]], ...]
     max_columns: int  # Statistics of pairs grow with the square of this.
     min_rows_for_auto: int  # With fewer, the values themselves say as much in fewer numbers.
+    pools_columns: bool = (
+        False  # Then it takes the columns for one quantity, and serves wide tables.
+    )
 
 
-FAMILIES = {"iid": Recipe((iid_blocks,), 36, 5), "series": Recipe((series_blocks,), 16, 10)}
+FAMILIES = {
+    "iid": Recipe((iid_blocks,), 36, 5),
+    "series": Recipe((series_blocks,), 16, 10),
+    "grid": Recipe((grid_blocks,), 1 << 20, 3, pools_columns=True),
+}
+BY_COLUMN = [name for name, family in FAMILIES.items() if not family.pools_columns]
 
 
 @runtime_checkable
@@ -109,7 +118,7 @@ class Means:
 
 @dataclass(frozen=True)
 class Family:
-    """The built-in statistics for independent draws, or for series."""
+    """The built-in statistics of one of the `FAMILIES`."""
 
     name: str
     layout: Layout
