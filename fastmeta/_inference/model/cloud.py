@@ -11,13 +11,21 @@ from fastmeta._inference.model.warp import Warp
 from fastmeta._kernels.density.gaussians import shares_of
 from fastmeta._typing import Array
 
+# These three bound the time of a fit, of which the sampler makes one at every step.
 _MAX_COMPONENTS = 12
 _MAX_POINTS = 4000
 _EM_STEPS = 6
-_LEAST_GAIN = 0.01  # Of a step of EM, in nats for each point.
-_ISLAND_GAP = 8.0  # In sds.
+# Gains are in nats for each point. One of 0.01 raises the typical density by only 1%.
+_LEAST_GAIN_OF_A_STEP = 0.01
+# A start has parted modes if it gains as much as halving the width of half of the points does.
+_LEAST_GAIN_OF_A_START = np.log(2) / 2
+# Components lie in separate modes beyond this many sds of the difference between their draws.
+_MODE_GAP_IN_SDS = 8.0
 # One more component is wider than the whole cloud, so that no tail is left bare.
-_WIDE_WEIGHT, _WIDE_SD = 0.02, 1.5
+_WIDE_WEIGHT = 0.02
+_WIDE_SD = 1.5
+
+Components = tuple[Array, Array, Array]  # Weights, means and factors, as a `Cloud` has them.
 
 
 @dataclass(frozen=True)
@@ -35,34 +43,37 @@ class Cloud:
         """Fit ``(n, q)`` points by a few steps of EM from a k-means++ start."""
         points = points[rng.permutation(len(points))[:_MAX_POINTS]]
         n, q = points.shape
-        k = int(np.clip(n // (3 * (q + 1) * (q + 2) + 60), 1, _MAX_COMPONENTS))
-        return cls._shared_out(points, support, lambda white: _partition(white, k, rng))
+        n_unknowns = (q + 1) * (q + 2) // 2  # A component's weight, mean and covariance.
+        k = int(np.clip(n // (6 * n_unknowns + 60), 1, _MAX_COMPONENTS))
+        return cls._from_components(points, support, lambda white: _best_of_starts(white, k, rng))
 
     @classmethod
     def of(
         cls, points: Array, support: Support, k: int, n_steps: int, rng: np.random.Generator
     ) -> "Cloud":
         """Fit up to k components to points in random order, by so many steps of EM."""
-        return cls._shared_out(
-            points, support, lambda white: _improve(white, _seed(white, k, rng), n_steps)[0]
-        )
+
+        def fit_components(white: Array) -> Components:
+            return _maximise(white, _improve(white, _seed(white, k, rng), n_steps)[0])
+
+        return cls._from_components(points, support, fit_components)
 
     @classmethod
-    def _shared_out(
-        cls, points: Array, support: Support, shares_for: Callable[[Array], Array]
+    def _from_components(
+        cls, points: Array, support: Support, fit_components: Callable[[Array], Components]
     ) -> "Cloud":
-        """Fit a component to each share of the white points, and add the wide one."""
+        """Whiten the points, fit components to them, and add the wide one."""
         warp = _warp_of(points, support.coordinates(support.bounds))
-        warped, q = warp(points), points.shape[1]
+        warped = warp(points)
         axes = spread_of(warped)
         white = np.ascontiguousarray((warped @ np.linalg.inv(axes)).T)
-        weights, means, factors = _maximise(white, shares_for(white))
+        weights, means, factors = fit_components(white)
         return cls(
             warp,
             axes,
             np.append(weights * (1 - _WIDE_WEIGHT), _WIDE_WEIGHT),
-            np.vstack([means, np.zeros(q)]),
-            np.concatenate([factors, _WIDE_SD * np.eye(q)[None]]),
+            np.vstack([means, np.zeros(len(axes))]),
+            np.concatenate([factors, _WIDE_SD * np.eye(len(axes))[None]]),
         )
 
     def bare(self) -> "Cloud":
@@ -102,12 +113,10 @@ class Cloud:
 
     def mode_labels(self, points: Array) -> Array:
         """Number the groups of components that overlap, and label ``(n, q)`` points with theirs."""
-        covariances, gaps = (
-            self.factors[:-1] @ self.factors[:-1].mT,
-            self.means[:-1, None] - self.means[:-1],
-        )
+        covariances = self.factors[:-1] @ self.factors[:-1].mT
+        gaps = self.means[:-1, None] - self.means[:-1]
         scaled = np.linalg.solve(covariances[:, None] + covariances, gaps[..., None])[..., 0]
-        linked = (gaps * scaled).sum(axis=2) < _ISLAND_GAP**2
+        linked = (gaps * scaled).sum(axis=2) < _MODE_GAP_IN_SDS**2
         labels = (np.linalg.matrix_power(linked * 1.0, len(linked)) > 0).argmax(axis=1)
         return labels[self.shares(self.whiten(points))[0][:-1].argmax(axis=0)]
 
@@ -135,27 +144,36 @@ def spread_of(centred: Array) -> Array:
 def _warp_of(points: Array, bounds: Array) -> Warp:
     """Far-apart modes look like a heavy tail, but taming it would squash all but one of them."""
     warp = Warp.fit(points, bounds)
+    if not warp.bent.any():
+        return warp
     trim = len(points) // 300
     gaps = np.diff(np.sort(warp(points).T)[:, trim : len(points) - trim]).max(axis=1)
     split = warp.bent & (gaps > 1) & (warp.centre != bounds).all(axis=0)
     return Warp.fit(points, bounds, may_bend=~split) if split.any() else warp
 
 
-def _partition(white: Array, k: int, rng: np.random.Generator) -> Array:
-    """Share ``(q, n)`` points among up to k components.
+def _best_of_starts(white: Array, k: int, rng: np.random.Generator) -> Components:
+    """Fit up to k components to ``(q, n)`` points.
 
     Whitening shrinks the gaps between modes, so a seed may take in two, which EM is slow to part.
-    Then Metropolis steps seldom succeed. So a second start is seeded on the components' own scale,
-    where those gaps are wide.
+    Then Metropolis steps seldom succeed. So EM starts again from seeds on the components' own
+    scale. That widens the gaps, but only along directions in which some modes are already parted.
+    A start that parts more of them may reveal a new direction, so another follows it.
     """
-    shares, height = _improve(white, _seed(white, k, rng), _EM_STEPS, _LEAST_GAIN)
-    if k == 1:
-        return shares
-    weights, _, factors = _maximise(white, shares)
-    rulers = np.concatenate(np.linalg.inv(factors) * np.sqrt(weights)[:, None, None])
-    seeds = _seed(np.linalg.qr(rulers, "r") @ white, k, rng)
-    again, new_height = _improve(white, seeds, _EM_STEPS, _LEAST_GAIN)
-    return again if new_height > height else shares
+    shares, height = _improve(white, _seed(white, k, rng), _EM_STEPS, _LEAST_GAIN_OF_A_STEP)
+    best = _maximise(white, shares)
+    for _ in range(k - 1):  # k components can be parted along k - 1 directions.
+        weights, _, factors = best
+        scaled_inverses = np.concatenate(np.linalg.inv(factors) * np.sqrt(weights)[:, None, None])
+        root_of_mean_precision = np.linalg.qr(scaled_inverses, "r")
+        seeds = _seed(root_of_mean_precision @ white, k, rng)
+        shares, new_height = _improve(white, seeds, _EM_STEPS, _LEAST_GAIN_OF_A_STEP)
+        gain = new_height - height
+        if gain > 0:
+            best, height = _maximise(white, shares), new_height
+        if gain < _LEAST_GAIN_OF_A_START:
+            break
+    return best
 
 
 def _improve(
@@ -178,21 +196,29 @@ def _inverted(weights: Array, factors: Array) -> tuple[Array, Array]:
 
 
 def _seed(white: Array, k: int, rng: np.random.Generator) -> Array:
-    distances = np.empty((k, white.shape[1]))
+    """Choose k centres by k-means++. Return ``(k, n)`` shares that give a point to the nearest."""
+    n = white.shape[1]
+    nearest, least_squares = np.zeros(n, int), np.full(n, np.inf)
     for i in range(k):
-        chances = distances[:i].min(axis=0) + 1e-300 if i else np.ones(white.shape[1])
+        chances = least_squares + 1e-300 if i else np.ones(n)
         chosen = chances.cumsum().searchsorted(rng.random() * chances.sum() * (1 - 1e-9))
-        distances[i] = np.square(white - white[:, [chosen]]).sum(axis=0)
-    return (distances.argmin(axis=0) == np.arange(k)[:, None]).astype(float)
+        gaps = white - white[:, chosen, None]
+        squares = np.square(gaps, out=gaps).sum(axis=0)
+        nearest[squares < least_squares] = i
+        np.minimum(least_squares, squares, out=least_squares)
+    return (nearest == np.arange(k)[:, None]).astype(float)
 
 
-def _maximise(white: Array, shares: Array) -> tuple[Array, Array, Array]:
-    shares = shares[shares.sum(axis=1) > 0.5]
-    counts, q = shares.sum(axis=1)[:, None, None], len(white)
+def _maximise(white: Array, shares: Array) -> Components:
+    """Fit a component to each of the ``(k, n)`` shares that holds any point."""
+    counts = shares.sum(axis=1)
+    if counts.min() <= 0.5:
+        shares, counts = shares[counts > 0.5], counts[counts > 0.5]
+    counts = counts[:, None, None]
     means = shares @ white.T / counts[:, 0]
     gaps = white - means[:, :, None]
     scatter = (gaps * shares[:, None]) @ gaps.mT
     # A component with few points borrows the shape of the others.
     covariances = (scatter + scatter.sum(axis=0) / counts.sum()) / (counts + 1)
-    covariances += np.eye(q) * (1e-10 * covariances + 1e-30)
+    covariances += np.eye(len(white)) * (1e-10 * covariances + 1e-30)
     return counts.ravel() / counts.sum(), means, np.linalg.cholesky(covariances)

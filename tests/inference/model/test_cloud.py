@@ -17,4 +17,4 @@ def test_a_component_seldom_straddles_two_modes():
         cloud = Cloud.fit(points, support, rng)
         owners = cloud.shares(cloud.whiten(points))[0][:-1].argmax(axis=0).reshape(4, -1)
         n_parted += sum(len(set(each)) for each in owners) == len(np.unique(owners))
-    assert n_parted >= 32  # One start alone parts about 8.
+    assert n_parted >= 38  # One start alone parts about 8.
