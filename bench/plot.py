@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from bench import joint, sbibm
+from bench.accuracy import joint, sbibm
 from bench.report import read
 
 # The best of the paper's eight methods with 100,000 simulations, in the order of `sbibm.PUBLISHED`.

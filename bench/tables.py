@@ -5,10 +5,10 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from bench.joint import PUBLISHED as NPE
+from bench.accuracy.joint import PUBLISHED as NPE
+from bench.accuracy.sbibm import MEAN_TARGETS, PUBLISHED, means
 from bench.plot import plot_accuracy
 from bench.report import RESULTS, read
-from bench.sbibm import MEAN_TARGETS, PUBLISHED, means
 from bench.speed.targets import progress, ratio, share
 
 ROOT = Path(__file__).parents[1]

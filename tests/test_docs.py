@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import subprocess
 import sys
@@ -63,9 +64,12 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_benchmarks_that_a_page_quotes_have_results(page):
-    commands = re.findall(r"python -m bench\.(\w+(?: \w+)?)", page.read_text(encoding="utf-8"))
+    commands = re.findall(r"python -m (bench\.[\w.]*\w)( \w+)?", page.read_text(encoding="utf-8"))
     results = [path.stem.split("-") for path in (ROOT / "bench" / "results").glob("*.txt")]
-    assert set(commands) - {" ".join(words[:n]) for words in results for n in (1, 2)} == set()
+    recorded = {" ".join(words[:n]) for words in results for n in (1, 2)}
+    for module, part in commands:
+        assert importlib.util.find_spec(module), module
+        assert module.rpartition(".")[2] + part in recorded
 
 
 def test_the_api_page_is_current():

@@ -17,13 +17,13 @@ import argparse
 import sys
 from pathlib import Path
 
+from bench.accuracy.sbibm import PUBLISHED
 from bench.real_data import accuracy, catalogue
 from bench.real_data.growth import growth
 from bench.real_data.measure import BUDGET
 from bench.real_data.peer import N_EPOCHS, peer
 from bench.real_data.release import release
 from bench.report import Report, write
-from bench.sbibm import PUBLISHED
 
 # Each part's function, and the names that it runs.
 PARTS = {

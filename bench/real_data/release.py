@@ -1,6 +1,6 @@
 """The tasks of sbibm, with this fastmeta and with another checkout, side by side.
 
-The times are measured here. Each side's C2ST is that which its own ``bench.sbibm`` recorded.
+The times are measured here. Each side's C2ST is that in its own bench/results/sbibm.json.
 """
 
 import json
@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.accuracy.sbibm import MEAN_TARGETS
 from bench.real_data.measure import Run
 from bench.report import Report, on_every_core
-from bench.sbibm import MEAN_TARGETS
 
 ROOT = Path(__file__).resolve().parents[2]
 ONE_THREAD = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
@@ -27,7 +27,7 @@ checkout, task, budgets, observations = json.loads(sys.argv[1])
 sys.path.insert(0, checkout)
 import fastmeta
 assert pathlib.Path(fastmeta.__file__).parents[1] == pathlib.Path(sys.path.pop(0))
-from bench.sbibm import run
+from bench.accuracy.sbibm import run
 
 run(task, budgets[0], 1, scored=False)  # Compiles.
 print(json.dumps([run(task, n, number, scored=False) for n in budgets for number in observations]))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from bench.first_run import ROOT, readme_example
+from bench.timing.first_run import ROOT, readme_example
 
 
 def yardstick(x: np.ndarray) -> float:

@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 
 import fastmeta as fm
-from bench.influenza import errors
+from bench.accuracy.influenza import errors
+from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import Report, on_every_core, write
-from bench.sbibm_tasks import MODELS, c2st, observation
 
 MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
 NOISE = 0.015

@@ -8,9 +8,9 @@ import numpy as np
 from numba import njit
 
 import fastmeta as fm
+from bench.accuracy.unseen_models import MODELS
 from bench.report import Report
 from bench.tasks import simulate
-from bench.unseen_models import MODELS
 
 N_WITH_LIKELIHOOD = 500
 

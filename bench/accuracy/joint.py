@@ -10,8 +10,8 @@ from numba import njit
 from scipy import stats
 
 import fastmeta as fm
+from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import Report, on_every_core, write
-from bench.sbibm_tasks import MODELS, c2st, observation
 from bench.tasks import TASKS, cheap_model
 
 # NPE with 100,000 simulations in the paper, as means over observations 1 to 3.
@@ -142,7 +142,7 @@ PARTS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.joint", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.accuracy.joint", description=__doc__)
     parser.add_argument("part", choices=PARTS)
     report = Report()
     warnings.simplefilter("ignore", fm.MultimodalWarning)

@@ -1,7 +1,7 @@
 """Hierarchies, gaps, named data, predictions and model choice, against exact answers.
 
-Run ``python -m bench.real``, with the names of some cases or with none for all. Budgets are the
-defaults unless one is printed.
+Run ``python -m bench.accuracy.real``, with the names of some cases or with none for all. Budgets
+are the defaults unless one is printed.
 """
 
 import sys
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import fastmeta as fm
-from bench import influenza
-from bench import real_models as models
+from bench.accuracy import influenza
+from bench.accuracy import real_models as models
 from bench.report import Report, on_every_core
 from fastmeta._typing import Array
 

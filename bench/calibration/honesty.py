@@ -1,6 +1,6 @@
 """Whether `fit`'s intervals cover, and whether `converged` tells good fits from bad.
 
-The second part also reads the runs that ``python -m bench.sbibm`` stored.
+The second part also reads the runs that ``python -m bench.accuracy.sbibm`` stored.
 """
 
 import warnings
@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 import fastmeta as fm
-from bench import influenza, sbibm
+from bench.accuracy import influenza, sbibm
 from bench.report import Report, on_every_core, read
 from bench.tasks import simulate
 

@@ -18,7 +18,7 @@ import numpy as np
 from bench.report import Report
 
 RELEASE = "382f71f"
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 N_COLD_RUNS, N_WARM_RUNS = 2, 3
 DEMO = "-m", "fastmeta"
 ONE_ESTIMATE = """

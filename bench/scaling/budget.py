@@ -4,7 +4,7 @@ import time
 import tracemalloc
 
 import fastmeta as fm
-from bench import influenza
+from bench.accuracy import influenza
 from bench.report import Report
 
 

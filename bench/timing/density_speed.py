@@ -19,8 +19,8 @@ import numba
 import numpy as np
 
 import fastmeta as fm
+from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import PROCESSOR, Report, read, write
-from bench.sbibm_tasks import MODELS, c2st, observation
 from bench.tasks import simulate
 
 TASKS = "two_moons", "slcp"
@@ -78,7 +78,9 @@ def measure(task: str, train: Callable, n_datasets: int, seed: int) -> dict[str,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.density_speed", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.timing.density_speed", description=__doc__
+    )
     parser.add_argument("--sbi", action="store_true")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     warnings.simplefilter("ignore", UserWarning)

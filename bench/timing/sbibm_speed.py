@@ -16,8 +16,8 @@ import numba
 import numpy as np
 
 import fastmeta as fm
+from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import PROCESSOR, Report, read, write
-from bench.sbibm_tasks import MODELS, c2st, observation
 
 TASKS = "two_moons", "slcp"
 
@@ -65,7 +65,7 @@ def measure_ours(task: str, n: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.sbibm_speed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.timing.sbibm_speed", description=__doc__)
     parser.add_argument("--sbi", action="store_true")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     warnings.simplefilter("ignore", fm.MultimodalWarning)

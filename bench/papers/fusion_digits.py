@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fastmeta as fm
-from bench.fusion_tasks import digits
+from bench.papers.fusion_tasks import digits
 from bench.report import Report
 
 METHODS = ("average", "product", "entropy", "mse", "apriori", "aposteriori", "log-linear")

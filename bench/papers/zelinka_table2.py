@@ -6,7 +6,7 @@ import time
 import warnings
 
 import fastmeta as fm
-from bench.fusion_tasks import phonemes
+from bench.papers.fusion_tasks import phonemes
 from bench.report import Report
 
 

@@ -20,8 +20,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import fastmeta as fm
-from bench.forecast import fit_power_law
 from bench.report import Report
+from bench.sample_size.forecast import fit_power_law
 
 PILOT, FAR, N_PILOTS = 200, 1_000, 10
 

@@ -1,7 +1,7 @@
 """Forecasts for CompetitiveNet from pilots of 1,000, against learning curves measured in full.
 
-``python -m bench.forecast`` judges the reporting half of the data sets; with ``choosing`` it
-shows the half on which the method was chosen.
+``python -m bench.sample_size.forecast`` judges the reporting half of the data sets; with
+``choosing`` it shows the half on which the method was chosen.
 """
 
 import sys
@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import curve_fit
 
 import fastmeta as fm
-from bench.forecast_data import CHOOSING, REPORTING, population
 from bench.report import Report
+from bench.sample_size.forecast_data import CHOOSING, REPORTING, population
 
 UNITS, N_PILOTS, PILOT, TOLERANCE = (5, 10, 20, 40), 10, 1_000, 0.1
 FAR = 10 * PILOT

@@ -1,0 +1,1 @@
+"""Is the answer right? Each module holds posteriors against exact ones."""

@@ -1,0 +1,1 @@
+"""Does it know when it is wrong? Coverage, convergence and warnings."""

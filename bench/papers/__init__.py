@@ -1,0 +1,1 @@
+"""Does it repeat the papers? Their tables and figures, and their learners beside others."""

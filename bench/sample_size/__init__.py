@@ -1,0 +1,1 @@
+"""Do forecasts come true? Each is held against a learning curve that was measured in full."""

@@ -1,0 +1,1 @@
+"""How long does a whole call take, beside rivals? ``bench.speed`` times the kernels."""
