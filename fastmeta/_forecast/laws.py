@@ -1,4 +1,4 @@
-"""Laws that carry a measured learning curve beyond its pilot. ``bench/forecast.py`` judges them."""
+"""Laws that carry a measured learning curve beyond its pilot. ``bench.sample_size`` judges them."""
 
 from typing import NamedTuple
 

@@ -7,8 +7,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastmeta as fm
-from bench.zelinka_fixed_points import maximum_likelihood
-from bench.zelinka_table1 import INPUTS, TARGETS
+from bench.papers.zelinka_fixed_points import maximum_likelihood
+from bench.papers.zelinka_table1 import INPUTS, TARGETS
 from fastmeta._learners.neuron import apriori_map
 
 unconverged = pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")

@@ -6,9 +6,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastmeta as fm
-from bench.fusion_digits import METHODS
-from bench.fusion_tasks import digits, phonemes
-from bench.zelinka_fixed_points import net_scores, small_fusion
+from bench.papers.fusion_digits import METHODS
+from bench.papers.fusion_tasks import digits, phonemes
+from bench.papers.zelinka_fixed_points import net_scores, small_fusion
 from fastmeta._learners import fusion
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")

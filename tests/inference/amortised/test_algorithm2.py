@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fastmeta as fm
-from bench import zelinka_table1 as table1
-from bench.zelinka_fixed_points import unit_estimator, unit_problem
+from bench.papers import zelinka_table1 as table1
+from bench.papers.zelinka_fixed_points import unit_estimator, unit_problem
 
 # The units add no noise, so real data are rightly called unlike their simulations.
 pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")

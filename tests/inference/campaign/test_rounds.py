@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastmeta as fm
-from bench.influenza import EXACT_MEAN, EXACT_SD
-from bench.refinement import count_data_again, coverage
+from bench.accuracy.influenza import EXACT_MEAN, EXACT_SD
+from bench.calibration.refinement import count_data_again, coverage
 from bench.tasks import cheap_model
 from tests import models
 from tests.release import cases

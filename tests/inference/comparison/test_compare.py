@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import fastmeta as fm
-from bench import real_models
+from bench.accuracy import real_models
 
 QUICK = {"n_simulations": 6000, "random_state": 0}
 COUNTS = np.repeat([0, 1, 2, 3, 4], [13, 9, 4, 3, 1])

@@ -5,7 +5,7 @@ import pytest
 from numba import njit
 
 import fastmeta as fm
-from bench import real_models
+from bench.accuracy import real_models
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.stack import Batch

@@ -7,7 +7,7 @@ import pytest
 from numba import njit
 
 import fastmeta as fm
-from bench import real_models
+from bench.accuracy import real_models
 from fastmeta._inference.data.named import NamedLayout
 from fastmeta._inference.summaries.fixed.observed import read_with_gaps
 from fastmeta._inference.summaries.fixed.of_arrays import groups_of

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import fastmeta as fm
-from bench import real_models
+from bench.accuracy import real_models
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.posterior.decentred import Decentred, Pull
 

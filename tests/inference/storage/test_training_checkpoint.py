@@ -1,7 +1,7 @@
 import pytest
 
 import fastmeta as fm
-from bench.resuming import kill_and_resume
+from bench.scaling.resuming import kill_and_resume
 from fastmeta._inference.amortised import choice as auto_statistics
 from fastmeta._inference.amortised.regression import gate
 from fastmeta._inference.model.prior import Prior

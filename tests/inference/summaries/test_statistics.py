@@ -4,7 +4,7 @@ from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
-from bench import lengths
+from bench.accuracy import lengths
 from fastmeta._inference.data.layout import Layout, Part
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.summaries.fixed.built_in import built_in
