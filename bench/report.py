@@ -1,9 +1,11 @@
 """Printing figures beside their targets, keeping them, and failing on a miss."""
 
+import contextlib
 import json
 import math
 import multiprocessing
 import os
+import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -42,8 +44,9 @@ class Report:
         values = np.atleast_1d(values)
         met = bool(np.all((low <= values) & (values <= high)))
         self.n_missed += not met
+        bounds = {"≥": low, "≤": high}
         target = " and ".join(
-            [f"≥ {low:g}"] * bool(low > -math.inf) + [f"≤ {high:g}"] * bool(high < math.inf)
+            f"{sign} {end:g}" for sign, end in bounds.items() if math.isfinite(end)
         )
         self.show(label, values, f"(target {target}) {'ok' if met else 'MISSED'}")
 
@@ -71,3 +74,17 @@ def on_every_core(work: Callable[..., Any], jobs: list[tuple]) -> list:
 def _one_thread() -> None:
     numba.set_num_threads(1)
     threadpool_limits(1)
+
+
+def reset_peak_memory() -> None:
+    """Forget earlier peaks of this process. Off Linux they stay, so the figure is a bound."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_megabytes() -> float:
+    """Return the most memory that this process has held."""
+    if sys.platform == "linux":
+        kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+        return int(kibibytes) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Bytes, on macOS.

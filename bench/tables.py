@@ -44,8 +44,10 @@ def kernels() -> str:
     def cell(name: str, run: dict[str, Any]) -> str:
         case, facts = run["cases"][name], run["machine"]
         reached, limit = share(case, facts)
-        text = f"{ratio(case):.2f}" + f"; {reached:.0%} of {limit}" * (reached > 0)
-        return text + " (missed)" * (progress(case, facts)[0] < 1)
+        text = f"{ratio(case):.2f}"
+        if reached > 0:
+            text += f"; {reached:.0%} of {limit}"
+        return f"{text} (missed)" if progress(case, facts)[0] < 1 else text
 
     runs, one = speed_runs(), read("speed-one")
     rows = [

@@ -1,4 +1,7 @@
-"""The benchmark models, and simulations from them by a plain loop."""
+"""The benchmark models, simulations from them by a plain loop, and a fit that prints nothing."""
+
+import warnings
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -30,3 +33,8 @@ def _normal_sample(theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def cheap_model() -> fm.Model:
     """Build a model of the mean and sd of 30 normal values, for checks that refine many times."""
     return fm.Model(_normal_sample, {"mu": (-10, 10), "sigma": (0.1, 3)}, statistics="raw")
+
+
+def quiet_fit(model: fm.Model, data: Any, n_simulations: int, seed: int) -> fm.Estimate:
+    with warnings.catch_warnings(action="ignore"):
+        return fm.fit(model, data, n_simulations=n_simulations, random_state=seed, progress=False)

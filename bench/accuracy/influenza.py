@@ -1,7 +1,6 @@
 """The influenza fit against the exact posterior."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import special, stats
 
 import fastmeta as fm
 from bench.report import Report
+from bench.tasks import quiet_fit
 from fastmeta._typing import Array
 
 # `exact_posterior` of the published counts, which takes too long for the tests to repeat.
@@ -82,8 +82,7 @@ def fits(per_day: int, n: int, n_seeds: int = 5) -> Iterator[tuple[float, float,
     model, counts = problem(per_day)
     exact = exact_posterior(counts)
     for seed in range(n_seeds):
-        with warnings.catch_warnings(action="ignore", category=fm.ConvergenceWarning):
-            estimate = fm.fit(model, counts, n_simulations=n, random_state=seed, progress=False)
+        estimate = quiet_fit(model, counts, n, seed)
         yield *errors(estimate, *exact), estimate.converged
 
 

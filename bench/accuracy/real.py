@@ -15,6 +15,7 @@ import fastmeta as fm
 from bench.accuracy import influenza
 from bench.accuracy import real_models as models
 from bench.report import Report, on_every_core
+from bench.tasks import quiet_fit
 from fastmeta._typing import Array
 
 METHODS = "local", "density"
@@ -34,8 +35,7 @@ def check(report: Report, label: str, found: Array, limits: tuple = (0.25, 0.2))
 
 
 def fit_errors(model: fm.Model, data: Any, exact: tuple, seed: int, n: int = 10_000) -> Array:
-    with warnings.catch_warnings(action="ignore"):
-        estimate = fm.fit(model, data, n_simulations=n, random_state=seed, progress=False)
+    estimate = quiet_fit(model, data, n, seed)
     return errors(estimate, *exact)
 
 

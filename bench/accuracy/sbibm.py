@@ -1,14 +1,13 @@
 """`fit` on the ten tasks of sbibm, with default arguments, against the best published results."""
 
 import time
-import warnings
 
 import numpy as np
 
-import fastmeta as fm
 from bench.accuracy.influenza import errors
 from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import Report, on_every_core, write
+from bench.tasks import quiet_fit
 
 MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
 NOISE = 0.015
@@ -30,8 +29,7 @@ PUBLISHED = {
 def run(task: str, n: int, number: int, scored: bool = True) -> dict:
     data, reference = observation(task, number)
     start = time.process_time()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        estimate = fm.fit(MODELS[task], data, n_simulations=n, random_state=number, progress=False)
+    estimate = quiet_fit(MODELS[task], data, n, number)
     draws, seconds = estimate.sample(10_000, number), time.process_time() - start
     shift, stretch = errors(estimate, reference.mean(axis=0), reference.std(axis=0))
     return {

@@ -3,14 +3,12 @@
 The second part also reads the runs that ``python -m bench.accuracy.sbibm`` stored.
 """
 
-import warnings
-
 import numpy as np
 
 import fastmeta as fm
 from bench.accuracy import influenza, sbibm
 from bench.report import Report, on_every_core, read
-from bench.tasks import simulate
+from bench.tasks import quiet_fit, simulate
 
 MODELS = {
     "influenza": fm.examples.influenza,
@@ -25,8 +23,7 @@ def covers(name: str, index: int) -> list[float]:
     """Return whether the model was called a misfit, and then whether each interval holds θ."""
     model = MODELS[name]()
     (theta,), (data,) = simulate(model, 1, index)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        estimate = fm.fit(model, data, n_simulations=2_000, random_state=index, progress=False)
+    estimate = quiet_fit(model, data, 2_000, index)
     low, high = estimate.interval().T
     return [estimate.fit_p_value < 0.01, *((low <= theta) & (theta <= high))]
 

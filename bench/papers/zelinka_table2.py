@@ -1,13 +1,11 @@
 """Zelinka's Table 2 at the paper's scale: 55 classes, and 100,000 rows in each set."""
 
-import resource
-import sys
 import time
 import warnings
 
 import fastmeta as fm
 from bench.papers.fusion_tasks import phonemes
-from bench.report import Report
+from bench.report import Report, peak_megabytes
 
 
 def main() -> None:
@@ -21,9 +19,7 @@ def main() -> None:
     start = time.process_time()
     fit = fm.PosteriorFusion(method="aposteriori", random_state=0).fit(*phi)
     report.check("26 linear iterations, CPU seconds", time.process_time() - start, high=5)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    report.check("Peak memory of the process, with both sets, GB", peak / 1e9, high=1)
+    report.check("Peak memory of the process, with both sets, GB", peak_megabytes() / 1e3, high=1)
     first, last = (accuracy(method="apriori", map=fit.history_[i]) for i in (0, 25))
     mse, sigmoid = accuracy(method="mse"), accuracy(method="aposteriori", unit="sigmoid")
     report.show("Algorithm 1, iteration 1, iteration 26", [apriori, first, last])

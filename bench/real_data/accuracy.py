@@ -6,8 +6,9 @@ from argparse import Namespace
 import numpy as np
 
 from bench.real_data.catalogue import CASES, load
-from bench.real_data.measure import MAX_MEGABYTES, Run, describe, measure, quiet_fit
+from bench.real_data.measure import MAX_MEGABYTES, Run, describe, measure
 from bench.report import Report, on_every_core
+from bench.tasks import quiet_fit
 
 MAX_SHIFT, MAX_WIDTH = 0.35, 1.3
 FAR_SHIFT, FAR_WIDTH = 1, 2

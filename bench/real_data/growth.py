@@ -4,9 +4,10 @@ import multiprocessing
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 
-from bench.real_data.measure import MAX_MEGABYTES, Run, describe, measure, quiet_fit
+from bench.real_data.measure import MAX_MEGABYTES, Run, describe, measure
 from bench.real_data.structured import panel
 from bench.report import Report
+from bench.tasks import quiet_fit
 
 SHAPE = 50, 40
 

@@ -1,11 +1,8 @@
 """Peak memory of a million nets, whose table at 1,000 points would take 8 GB."""
 
-import resource
-import sys
-
 import numpy as np
 
-from bench.report import Report
+from bench.report import Report, peak_megabytes
 from fastmeta import tls
 
 
@@ -15,10 +12,8 @@ def main() -> None:
     result = tls.predict(
         samples, n_nets=10**6, n_uniform=1_000, random_state=0, progress=False, **options
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    megabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
     report.show("APP(20)", result.app)
-    report.check("Peak memory of the process, MB", megabytes, high=500)
+    report.check("Peak memory of the process, MB", peak_megabytes(), high=500)
     report.finish()
 
 

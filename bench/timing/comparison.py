@@ -4,11 +4,7 @@ With ``--sbi`` it times sbi again, which needs sbi and PyTorch and takes about f
 Otherwise it keeps sbi's stored figures, which must be from the same kind of processor.
 """
 
-import argparse
-import contextlib
 import importlib.metadata
-import io
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -23,8 +19,9 @@ from sklearn.preprocessing import QuantileTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fastmeta as fm
-from bench.report import PROCESSOR, Report, read, write
+from bench.report import PROCESSOR, Report, write
 from bench.tasks import TASKS, simulate_statistics
+from bench.timing import sbi_rival
 
 Array = np.ndarray
 Predict = Callable[[Array], tuple[Array, Array | None]]  # Means, and (n, p, 2) intervals.
@@ -87,14 +84,8 @@ def fit_sbi(model: fm.Model, theta: Array, statistics: Array) -> Predict:
     import torch
     from sbi.inference import NPE
 
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     to_scores = normal_scores().fit(statistics)
-    with (
-        tempfile.TemporaryDirectory() as logs,
-        contextlib.chdir(logs),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
+    with sbi_rival.quiet_session(0):
         tensors = (
             torch.tensor(x, dtype=torch.float32) for x in (theta, to_scores.transform(statistics))
         )
@@ -141,17 +132,14 @@ def measure(fit: Callable[..., Predict], model: fm.Model, train: tuple, test: tu
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sbi", action="store_true")
+    time_sbi = sbi_rival.is_asked_for(__doc__)
     methods = {"fastmeta": fit_fastmeta, "MLP": fit_mlp, "local-linear ABC": fit_abc}
     results: dict[str, dict] = {task: {} for task in TASKS}
-    if parser.parse_args().sbi:
+    if time_sbi:
         importlib.import_module("sbi.inference")  # Importing is no part of the fit.
         methods[f"sbi {importlib.metadata.version('sbi')} NPE"] = fit_sbi
-    elif (stored := read("comparison"))["processor"] == PROCESSOR:
-        results = stored["tasks"]
     else:
-        raise SystemExit(f"sbi was timed on a {stored['processor']}. Run this with --sbi.")
+        results = sbi_rival.stored_figures("comparison")["tasks"]
     warnings.simplefilter("ignore")
     threadpool_limits(1)
     numba.set_num_threads(1)

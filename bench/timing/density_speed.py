@@ -5,23 +5,18 @@ With ``--sbi`` it times sbi again, which needs sbi and PyTorch and takes about t
 Otherwise it keeps sbi's stored figures, which must be from the same kind of processor.
 """
 
-import argparse
-import contextlib
 import functools
-import io
-import os
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
 
-import numba
 import numpy as np
 
 import fastmeta as fm
 from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
-from bench.report import PROCESSOR, Report, read, write
+from bench.report import PROCESSOR, Report, write
 from bench.tasks import simulate
+from bench.timing import sbi_rival
 
 TASKS = "two_moons", "slcp"
 N_DATASETS, N_DRAWS = 10_000, 1_000
@@ -33,16 +28,9 @@ Draw = Callable[[np.ndarray, int], np.ndarray]
 def train_sbi(model: fm.Model, theta: np.ndarray, data: np.ndarray, seed: int) -> list[Draw]:
     import torch
     from sbi.inference import NPE
-    from sbi.utils import BoxUniform
 
-    torch.manual_seed(seed)
-    torch.set_num_threads(1)
-    prior = BoxUniform(*torch.tensor(list(model.prior.values()), dtype=torch.float32).T)
-    with (
-        tempfile.TemporaryDirectory() as logs,
-        contextlib.chdir(logs),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
+    prior = sbi_rival.box_prior(model)
+    with sbi_rival.quiet_session(seed):
         inference = NPE(prior, density_estimator="nsf", show_progress_bars=False)
         inference.append_simulations(*(torch.tensor(x, dtype=torch.float32) for x in (theta, data)))
         posterior = inference.build_posterior(inference.train())
@@ -78,20 +66,14 @@ def measure(task: str, train: Callable, n_datasets: int, seed: int) -> dict[str,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.timing.density_speed", description=__doc__
-    )
-    parser.add_argument("--sbi", action="store_true")
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    time_sbi = sbi_rival.is_asked_for(__doc__)
+    sbi_rival.keep_to_one_core()
     warnings.simplefilter("ignore", UserWarning)
-    numba.set_num_threads(1)
     report = Report()
-    if parser.parse_args().sbi:
+    if time_sbi:
         figures = {task: measure(task, train_sbi, SBI_DATASETS, 0) for task in TASKS}
         write("density-speed", {"processor": PROCESSOR, "sbi": figures})
-    results = read("density-speed")
-    if results["processor"] != PROCESSOR:
-        raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
+    results = sbi_rival.stored_figures("density-speed")
     results["fastmeta"] = {}
     for task, theirs in results["sbi"].items():
         theta, data = simulate(MODELS[task], 10_000, 0)

@@ -4,20 +4,15 @@ With ``--sbi`` it times sbi again, which needs sbi and PyTorch and takes about 2
 Otherwise it keeps sbi's stored figures, which must be from the same kind of processor.
 """
 
-import argparse
-import contextlib
-import io
-import os
-import tempfile
 import time
 import warnings
 
-import numba
 import numpy as np
 
 import fastmeta as fm
 from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
-from bench.report import PROCESSOR, Report, read, write
+from bench.report import PROCESSOR, Report, write
+from bench.timing import sbi_rival
 
 TASKS = "two_moons", "slcp"
 
@@ -25,17 +20,10 @@ TASKS = "two_moons", "slcp"
 def sbi_draws(model: fm.Model, data: np.ndarray) -> np.ndarray:
     import torch
     from sbi.inference import NPE
-    from sbi.utils import BoxUniform
 
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     rng = np.random.default_rng(0)
-    proposal = prior = BoxUniform(*torch.tensor(list(model.prior.values()), dtype=torch.float32).T)
-    with (
-        tempfile.TemporaryDirectory() as logs,
-        contextlib.chdir(logs),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
+    proposal = prior = sbi_rival.box_prior(model)
+    with sbi_rival.quiet_session(0):
         inference = NPE(prior, density_estimator="nsf", show_progress_bars=False)
         for _ in range(5):
             quiet = {} if proposal is prior else {"show_progress_bars": False}
@@ -65,21 +53,17 @@ def measure_ours(task: str, n: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.timing.sbibm_speed", description=__doc__)
-    parser.add_argument("--sbi", action="store_true")
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    time_sbi = sbi_rival.is_asked_for(__doc__)
+    sbi_rival.keep_to_one_core()
     warnings.simplefilter("ignore", fm.MultimodalWarning)
-    numba.set_num_threads(1)
     report = Report()
-    if parser.parse_args().sbi:
+    if time_sbi:
         results = {
             "processor": PROCESSOR,
             "sbi": {task: measure(task, sbi_draws) for task in TASKS},
         }
         write("sbibm-speed", results)
-    results = read("sbibm-speed")
-    if results["processor"] != PROCESSOR:
-        raise SystemExit(f"sbi was timed on a {results['processor']}. Run this with --sbi.")
+    results = sbi_rival.stored_figures("sbibm-speed")
     results["fastmeta"] = {}
     for task, theirs in results["sbi"].items():
         our_draws(MODELS[task], observation(task, 1)[0], 3, 10_000)  # Compiles.
