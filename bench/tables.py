@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.accuracy.joint import PUBLISHED as NPE
-from bench.accuracy.sbibm import MEAN_TARGETS, PUBLISHED, means
+from bench.accuracy.sbibm import MEAN_TARGETS, PUBLISHED, means, outcome
 from bench.plot import plot_accuracy
 from bench.report import RESULTS, read
 from bench.speed.targets import progress, ratio, share
@@ -81,12 +81,16 @@ def comparison() -> str:
 
 
 def sbibm() -> str:
-    runs, rows = read("sbibm"), []
+    runs = read("sbibm")
+    columns = [[*PUBLISHED, "**Mean**", "**Wins, ties, losses**"]]
     for index, n in enumerate(MEAN_TARGETS):
-        rows += [means(runs, n), [best[index] for best in PUBLISHED.values()]]
-    cells = [[f"{value:.3f}" for value in (*row, sum(row) / len(row))] for row in rows]
+        ours, published = means(runs, n), [best[index] for best in PUBLISHED.values()]
+        outcomes = list(map(outcome, ours, published))
+        tally = ", ".join(str(outcomes.count(each)) for each in ("win", "tie", "loss"))
+        for scores, last in (ours, tally), (published, ""):
+            columns.append([*(f"{x:.3f}" for x in (*scores, sum(scores) / len(scores))), last])
     header = ["Task", "`fit`, 1,000", "Best published", "`fit`, 10,000", "Best published"]
-    return table(header, [list(row) for row in zip([*PUBLISHED, "**Mean**"], *cells, strict=True)])
+    return table(header, [list(row) for row in zip(*columns, strict=True)])
 
 
 def real_data() -> str:

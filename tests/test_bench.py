@@ -1,5 +1,7 @@
 import pytest
 
+from bench.accuracy import sbibm
+from bench.report import RESULTS, Report, read
 from bench.speed.__main__ import check
 from bench.speed.targets import progress
 
@@ -39,3 +41,23 @@ def test_each_setting_has_its_target(cores, bits, case, expected):
     plain = dict.fromkeys([*limits, "share", "avx2_target"], 0) | {"target": 3}
     timed = plain | {"ours": 1, "peers": {"NumPy": 2, "JAX": 1.1}} | case
     assert progress(timed, machine)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("ours", "expected"), [(0.534, "win"), (0.538, "tie"), (0.556, "tie"), (0.560, "loss")]
+)
+def test_a_tie_on_sbibm_is_as_wide_on_both_sides(ours, expected):
+    assert sbibm.outcome(ours, 0.547) == expected
+
+
+def test_the_recorded_verdicts_on_sbibm_follow_from_its_recorded_runs():
+    report = Report()
+    sbibm.judge(report, read("sbibm"))
+    assert (RESULTS / "sbibm.txt").read_text(encoding="utf-8").splitlines()[1:] == report.lines[1:]
+
+
+def test_no_two_benchmarks_would_keep_their_results_in_one_file():
+    modules = [
+        path for path in RESULTS.parent.glob("*/[a-z]*.py") if "finish()" in path.read_text("utf-8")
+    ]
+    assert len({path.stem for path in modules}) == len(modules) > 0

@@ -10,7 +10,10 @@ from bench.report import Report, on_every_core, write
 from bench.tasks import quiet_fit
 
 MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
-NOISE = 0.015
+# A C2ST is an accuracy on n held-out points, so its variance is at most 1 / 4n. Over three
+# observations we hold out 3 × 4,000 points, and the paper, with its five folds, 3 × 20,000.
+# Scores tie if they are within two standard errors of their difference, which is 0.010.
+TIE = 2 * np.sqrt(1 / (4 * 12_000) + 1 / (4 * 60_000))
 # The best of the paper's eight methods, as means over observations 1 to 3, for each budget.
 PUBLISHED = {
     "two_moons": (0.587, 0.537),
@@ -55,17 +58,31 @@ def means(runs: list[dict], n: int) -> np.ndarray:
     )
 
 
+def outcome(ours: float, published: float) -> str:
+    """Judge our C2ST against the published one. The lower is the better."""
+    if abs(ours - published) <= TIE:
+        return "tie"
+    return "win" if ours < published else "loss"
+
+
+def judge(report: Report, runs: list[dict]) -> None:
+    for index, (n, target) in enumerate(MEAN_TARGETS.items()):
+        scores, outcomes = means(runs, n), []
+        for (task, best), ours in zip(PUBLISHED.items(), scores, strict=True):
+            outcomes.append(outcome(ours, best[index]))
+            label = f"{task}, {n:,}: ours, and the best published"
+            report.show(label, [ours, best[index]], outcomes[-1])
+        report.check(f"mean C2ST with {n:,}", scores.mean(), high=target)
+        wins, ties, losses = map(outcomes.count, ("win", "tie", "loss"))
+        report.show(f"wins, and ties within {TIE:.3f}", [wins, ties])
+        report.check("losses", losses, high=1)
+
+
 def main() -> None:
     jobs = [(task, n, number) for n in MEAN_TARGETS for task in PUBLISHED for number in (1, 2, 3)]
     report, runs = Report(), on_every_core(run, jobs)
     write("sbibm", runs)
-    for (n, target), best in zip(
-        MEAN_TARGETS.items(), np.array([*PUBLISHED.values()]).T, strict=True
-    ):
-        for task, ours, theirs in zip(PUBLISHED, means(runs, n), best, strict=True):
-            report.show(f"{task}, {n:,}: ours, and the best published", [ours, theirs])
-        report.check(f"mean C2ST with {n:,}", means(runs, n).mean(), high=target)
-        report.check("tasks at or under the best published", sum(means(runs, n) <= best + NOISE), 9)
+    judge(report, runs)
     report.finish()
 
 
