@@ -1,214 +1,37 @@
 """Small models whose joint posterior is known, through both `fit` and `refine`."""
 
+import itertools
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from scipy import special, stats
 
-import fastmeta as fm
+from bench.accuracy import exact_cases
+from bench.accuracy.exact_cases import CASES, LEAST_SHARE_OF_ALL, METHODS, check, passes
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::fastmeta.MultimodalWarning", "ignore::fastmeta.IdentifiabilityWarning"
+QUICK = (
+    "an_unordered_category",
+    "failures_are_data",
+    "a_circular_prior-across",
+    "noise_of_a_billionth",
 )
 
 
-def by_fit(model, data, _, seed):
-    return fm.fit(model, data, random_state=seed)
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("case", CASES)
+def test_the_posterior_is_the_exact_one(case, method):
+    check(case, method, seed=0)
 
 
-def by_refine(model, data, n_per_round, seed):
-    estimator = fm.train(model, n_simulations=10_000, random_state=0)
-    return estimator.refine(data, n_simulations=n_per_round, random_state=seed)
+def test_other_seeds_meet_the_same_tolerances():
+    runs = itertools.product(QUICK, METHODS, range(1, 4))
+    assert np.mean([passes(*run) for run in runs]) >= LEAST_SHARE_OF_ALL
 
 
-@pytest.fixture(params=[by_fit, by_refine])
-def solve(request):
-    """`fit` has its default budget. To save time, `refine` mostly has a quarter of its own."""
+def test_a_posterior_that_is_half_an_sd_off_does_not_pass(monkeypatch):
+    solve = exact_cases.solver("fit", 0)
 
-    def run(simulate, prior, data, n_per_round=5_000, seed=0, **options):
-        model = fm.Model(simulate, prior, batched=True, **options)
-        return request.param(model, data, n_per_round, seed)
+    def solve_for_other_data(simulate, prior, data):
+        return solve(simulate, prior, np.subtract(data, 0.05))
 
-    return run
-
-
-def assert_like(draws, mean, sd, shift, stretch):
-    assert np.max(np.abs(draws.mean(axis=0) - mean) / sd) < shift
-    assert np.max(np.abs(np.log(draws.std(axis=0) / sd))) < np.log(stretch)
-
-
-def weighted(values, log_weights):
-    weights = special.softmax(log_weights)
-    mean = weights @ values
-    return mean, np.sqrt(weights @ (values - mean) ** 2)
-
-
-def test_an_angle_near_its_ends(solve):
-    def simulate(theta, rng):
-        return rng.normal(np.hstack([np.cos(theta), np.sin(theta)]), 0.1)
-
-    angle = solve(simulate, {"a": (0, 2 * np.pi)}, [np.cos(0.03), np.sin(0.03)]).sample(5_000, 0)
-    assert np.mean(np.abs(angle - np.pi) < np.pi - 0.5) < 0.01
-    assert np.mean(angle > np.pi) == pytest.approx(stats.norm.cdf(-0.3), abs=0.07)
-
-
-def test_an_unordered_category(solve):
-    shifts = np.array([0, 3, -2, 1.5])
-
-    def simulate(theta, rng):
-        return rng.normal(theta[:, 1] + shifts[theta[:, 0].astype(int)], 0.1)
-
-    kind, effect = (
-        solve(simulate, {"k": stats.randint(0, 4), "b": (-4, 4)}, [0.5]).sample(5_000, 0).T
-    )
-    assert np.mean(np.abs(effect + shifts[kind.astype(int)] - 0.5) > 0.35) < 0.01
-    assert_allclose(np.bincount(kind.astype(int)) / 5_000, 0.25, atol=0.05)
-
-
-@pytest.mark.parametrize("n_years", [20, 40])
-def test_a_thin_ridge(solve, n_years):
-    years = np.arange(2020 - n_years, 2020)
-    counts = np.random.default_rng(0).poisson(np.exp(3 + 0.01 * (years - 2010)))
-
-    def simulate(theta, rng):
-        return rng.poisson(np.exp(np.minimum(theta[:, :1] + theta[:, 1:] * years, 25)))
-
-    draws = solve(simulate, {"a": (-80, 80), "b": (-0.04, 0.04)}, counts).sample(5_000, 0)
-    level, slope = (x.ravel() for x in np.mgrid[2.4:3.6:300j, -0.04:0.04:300j])
-    logs = level[:, None] + slope[:, None] * (years - 2010)
-    heights = (counts * logs - np.exp(logs)).sum(axis=1) - 1e9 * (abs(level - 2010 * slope) > 80)
-    some = [0, n_years // 2, -1]
-    rates = np.exp(draws[:, :1] + draws[:, 1:] * years[some])
-    assert_like(rates, *weighted(np.exp(logs[:, some]), heights), 0.2, 1.15)
-
-
-@pytest.mark.parametrize(("mirror", "noise"), [(np.square, 0.1), (np.abs, 0.01)])
-def test_a_small_mirror_mode(solve, mirror, noise):
-    # The prior is 49 times as high at 2 as at -2.
-    prior = {"a": stats.norm(np.log(49) / 4 * 1.5**2, 1.5)}
-    estimates = (
-        solve(lambda theta, rng: rng.normal(mirror(theta), noise), prior, [mirror(2)], seed=seed)
-        for seed in range(3)
-    )
-    shares = [np.mean(each.sample(10_000, 0) < 0) for each in estimates]
-    assert 0.01 < np.median(shares) < 0.04
-    assert min(shares) > 0.005  # The mode is never lost.
-
-
-def test_group_effects(solve):
-    n_groups, rng = 12, np.random.default_rng(0)
-    data = rng.normal(1, 2, n_groups)
-    prior = {"mu": stats.norm(0, 3), "tau": stats.halfnorm(scale=3)}
-    prior |= dict.fromkeys((f"z{i}" for i in range(n_groups)), stats.norm())
-
-    def effects(theta):
-        return theta[:, :1] + theta[:, 1:2] * theta[:, 2:]
-
-    draws = solve(lambda theta, rng: rng.normal(effects(theta)), prior, data).sample(5_000, 0)
-    mu, tau = (x.reshape(-1, 1) for x in np.mgrid[-4:6:200j, 0.01:8:200j])
-    heights = stats.norm.logpdf(data, mu, np.hypot(1, tau)).sum(axis=1)
-    share = tau**2 / (1 + tau**2)
-    means = mu + share * (data - mu)
-    weights = heights - (mu**2 + tau**2)[:, 0] / 18
-    mean, spread = weighted(means, weights)
-    assert_like(effects(draws), mean, np.sqrt(spread**2 + weighted(share, weights)[0]), 0.3, 1.25)
-
-
-def test_thirty_correlated_coefficients(solve):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(100, 30)) * 0.5 + rng.normal(size=(100, 1))
-    y = rng.normal(X @ rng.normal(size=30))
-    prior = dict.fromkeys((f"b{i}" for i in range(30)), stats.norm())
-    draws = solve(lambda theta, rng: rng.normal(theta @ X.T), prior, y, 20_000).sample(4_000, 0)
-    covariance = np.linalg.inv(X.T @ X + np.eye(30))
-    both = np.vstack([np.eye(30), X])
-    sd = np.sqrt(np.einsum("ij,jk,ik->i", both, covariance, both))
-    assert_like(draws @ both.T, both @ covariance @ X.T @ y, sd, 0.3, 1.25)
-
-
-def test_failures_are_data(solve):
-    def simulate(theta, rng):
-        return np.where(theta > 0.5, np.nan, rng.normal(theta, 0.01))
-
-    with pytest.warns(fm.SimulationWarning, match="gave NaN"):
-        estimate = solve(simulate, {"a": (0, 1)}, [0.5])
-    assert estimate.mean[0] == pytest.approx(0.492, abs=0.001)
-    assert np.mean(estimate.sample(5_000, 0) > 0.5) < 0.05
-
-
-@pytest.mark.parametrize("observed", [3.0, -3.0])
-def test_a_circular_prior(solve, observed):
-    law = stats.vonmises(2, loc=3)
-    estimate = solve(lambda theta, rng: rng.normal(theta, 0.1), {"a": law}, [observed])
-    grid = np.linspace(-np.pi, np.pi, 5_000)[:, None]
-    heights = (law.logpdf(grid) + stats.norm.logpdf(observed, grid, 0.1))[:, 0]
-    assert_like(estimate.sample(4_000, 0), *weighted(grid, heights), 0.15, 1.1)
-
-
-def test_noise_of_a_billionth(solve):
-    def simulate(theta, rng):
-        return rng.normal(np.column_stack([np.exp(theta[:, 0]), theta.sum(axis=1)]), 1e-9)
-
-    estimate = solve(simulate, dict.fromkeys("ab", (-1, 1)), [1, 0.5])
-    assert_like(estimate.sample(4_000, 0), [0, 0.5], [1e-9, 2**0.5 * 1e-9], 0.2, 1.15)
-
-
-def test_statistics_that_are_exact_constant_or_repeated(solve):
-    def simulate(theta, rng):
-        noisy = rng.normal(theta[:, 1], 0.1)
-        return np.column_stack([np.exp(theta[:, 0]), 0 * noisy + 7, noisy, noisy, 2 * noisy + 1])
-
-    estimate = solve(simulate, dict.fromkeys("ab", (0, 3)), [10, 7, 1, 1, 3])
-    assert estimate.mean[0] == pytest.approx(np.log(10), rel=1e-7)
-    assert_like(estimate.sample(4_000, 0)[:, 1], 1, 0.1, 0.15, 1.1)
-
-
-@pytest.mark.parametrize("count", [0, 3, 10**11])
-def test_counts_over_many_decades(solve, count):
-    prior = {"rate": stats.loguniform(1e-2, 1e12)}
-    estimate = solve(lambda theta, rng: rng.poisson(theta, (len(theta), 3)), prior, [count] * 3)
-    logs = (
-        np.log(count) + np.linspace(-8, 8, 999) / (3 * count) ** 0.5
-        if count
-        else np.linspace(-4.6, 3, 999)
-    )
-    heights = stats.poisson.logpmf(count, np.exp(logs)) * 3
-    assert_like(np.log(estimate.sample(4_000, 0)), *weighted(logs[:, None], heights), 0.25, 1.2)
-
-
-def test_hundreds_of_raw_values(solve):
-    times = np.linspace(0, 1, 300)
-    X = np.column_stack([np.ones(300), np.sin(9 * times)])
-    y = np.random.default_rng(0).normal(X @ [1, 2], 0.5)
-
-    def simulate(theta, rng):
-        return rng.normal(theta[:, :2] @ X.T, theta[:, 2:])
-
-    prior = {"a": (-9, 9), "b": (-9, 9), "sd": (0.1, 3)}
-    draws = solve(simulate, prior, y, statistics="raw").sample(4_000, 0)
-    coef, (squares,), *_ = np.linalg.lstsq(X, y)
-    sd = np.sqrt(squares / 296)
-    spreads = sd * np.sqrt([*np.linalg.inv(X.T @ X).diagonal(), 1 / 596])
-    assert_like(draws, [*coef, sd], spreads, 0.35, 1.25)
-
-
-def test_a_noise_free_whole_number_beside_a_constraint(solve):
-    def simulate(theta, rng):
-        return np.column_stack([theta[:, 0] // 2, rng.normal(theta[:, 1], 0.5)])
-
-    prior = {"k": stats.poisson(5), "b": (0, 12)}
-    k, b = solve(simulate, prior, [3, 6.5], constraint=lambda t: t[1] < t[0]).sample(5_000, 0).T
-    odds = stats.poisson.pmf([6, 7], 5) * stats.norm.cdf([-1, 1])
-    assert np.all(b < k)
-    assert_allclose([np.mean(k == 6), np.mean(k == 7)], odds / odds.sum(), atol=0.05)
-
-
-def test_shares(solve):
-    def simulate(theta, rng):
-        return rng.multinomial(200, theta / theta.sum(axis=1, keepdims=True))
-
-    counts = np.array([30, 120, 50])
-    estimate = solve(simulate, {("a", "b", "c"): stats.dirichlet([1, 2, 3])}, counts)
-    exact, draws = stats.dirichlet(counts + np.array([1, 2, 3])), estimate.sample(4_000, 0)
-    assert_like(draws, exact.mean(), np.sqrt(exact.var()), 0.15, 1.1)
-    assert np.abs(estimate.log_prob(draws) - exact.logpdf(draws.T)).mean() < 0.15
+    monkeypatch.setattr(exact_cases, "solver", lambda method, seed: solve_for_other_data)
+    assert not passes("a_circular_prior-near", "fit", 0)
