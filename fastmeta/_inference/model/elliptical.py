@@ -5,20 +5,12 @@ are their directions when variances tie, and both depend on the processor's BLAS
 root is unique, and exists for a singular covariance too.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
-
-
-@dataclass(frozen=True)
-class DrawnBySciPy:
-    """Marks an entry of a prior that must draw as it did for a file of version 1 or 2."""
-
-    law: Any
 
 
 def is_elliptical(law: Any) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.model.elliptical import (
-    DrawnBySciPy,
     draw_elliptical,
     is_elliptical,
     root_of,
@@ -97,9 +96,7 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
     if is_distribution(entry):
         joint = not hasattr(entry, "support")
     else:
-        joint = isinstance(entry, Drawable | DrawnBySciPy) or (
-            _holds_draws(entry) and np.ndim(entry) > 1
-        )
+        joint = isinstance(entry, Drawable | Factor) or (_holds_draws(entry) and np.ndim(entry) > 1)
     if joint:
         return [parse_factor(names, entry, label)]
     return [parse_factor(names[:1], entry, label)] * len(names)
@@ -107,8 +104,8 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
 
 def parse_factor(names: tuple[str, ...], entry: Any, label: str) -> Factor | Smoothed:
     """Check one entry of a prior that depends on no other."""
-    if isinstance(entry, DrawnBySciPy):
-        return replace(_multivariate(label, entry.law, len(names)), root=None)
+    if isinstance(entry, Factor):
+        return entry
     if type(entry).__name__ == "gaussian_kde":
         raise TypeError(
             f"{label} is a gaussian_kde, which cannot serve as a prior. Pass the draws "
