@@ -7,9 +7,10 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from fastmeta._inference.model.elliptical import DrawnBySciPy, is_elliptical
+from fastmeta._inference.model.elliptical import is_elliptical
+from fastmeta._inference.model.factors import Factor, parse_factor
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.vector import Vector
 from fastmeta._runs.archives import FilePath, read_archive
@@ -21,7 +22,7 @@ from fastmeta._runs.seeds import root_seed, stream
 def as_the_file_knew_it(model: Model, is_known: Callable[[Model], bool]) -> Model:
     """Return the model with SciPy's draws if a file knows it by those, and otherwise as it is."""
     entries = model._prior.entries
-    marked = {key: _marked(entry) for key, entry in entries.items()}
+    marked = {key: _drawn_by_scipy(entry, model._prior.keys[key]) for key, entry in entries.items()}
     if all(marked[key] is entries[key] for key in entries):
         return model
     return older if is_known(older := replace(model, prior=marked)) else model
@@ -48,7 +49,10 @@ def as_the_checkpoint_knew_it(
     return as_the_file_knew_it(model, is_known)
 
 
-def _marked(entry: Any) -> Any:
-    if isinstance(entry, Vector) and is_elliptical(entry.prior):
-        return replace(entry, prior=DrawnBySciPy(entry.prior))
-    return DrawnBySciPy(entry) if is_elliptical(entry) else entry
+def _drawn_by_scipy(entry: Any, names: tuple[str, ...]) -> Any:
+    """Take the root from a multivariate normal or Student factor, which leaves SciPy to draw."""
+    law = entry.prior if isinstance(entry, Vector) else entry
+    if not is_elliptical(law):
+        return entry
+    factor = replace(cast(Factor, parse_factor(names, law, "The prior")), root=None)
+    return replace(entry, prior=factor) if isinstance(entry, Vector) else factor
