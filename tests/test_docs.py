@@ -11,6 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 from docs import write_api
+from tests.doc_examples import CHECKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,17 +23,34 @@ def examples(page):
     )
 
 
-@pytest.mark.filterwarnings("default")
+def test_every_example_has_a_check():
+    n_examples = {page.name: len(examples(page)) for page in filter(examples, PAGES)}
+    assert n_examples == {name: len(checks) for name, checks in CHECKS.items()}
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_give_the_right_results(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(examples(page))
-    if "__main__" in code:  # Worker processes import their parent's script.
-        (tmp_path / "example.py").write_text(code, encoding="utf-8")
-        subprocess.run([sys.executable, "example.py"], check=True)
-    else:
-        exec(compile(code, page.name, "exec"), vars(types.ModuleType("example")))
-    plt.close("all")
+    script = "\n".join(examples(page))
+    if "__main__" in script:  # Worker processes import their parent's script.
+        (tmp_path / "example.py").write_text(script, encoding="utf-8")
+        output = subprocess.check_output([sys.executable, "-Xutf8", "example.py"], encoding="utf-8")
+        for check in CHECKS[page.name]:
+            check(None, output.splitlines())
+        return
+    printed = []
+
+    def record(*objects, **options):
+        printed.extend(objects)
+        print(*objects, **options)
+
+    variables = types.ModuleType("example")
+    variables.print = record
+    for code, check in zip(examples(page), CHECKS[page.name], strict=True):
+        printed.clear()
+        exec(compile(code, page.name, "exec"), vars(variables))
+        plt.close("all")
+        check(variables, printed)
 
 
 @pytest.mark.filterwarnings("default")
