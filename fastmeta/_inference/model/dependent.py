@@ -59,7 +59,7 @@ class Laws(NamedTuple):
 
 @dataclass(frozen=True)
 class Dependent:
-    """It is also a piece of the prior's density, which takes all p parameters."""
+    """The prior of some columns given the others. As a piece of the density it takes all p."""
 
     function: NamedFunction
     columns: list[int]
@@ -96,7 +96,9 @@ class Dependent:
         """Draw ``(n, k)`` values, given the others."""
         laws = self.laws(theta)
         low, high = laws.bounds()
-        for row in theta[~(low <= high).all(axis=1)][:1]:
+        invalid = ~(low <= high).all(axis=1)
+        if invalid.any():
+            row = theta[invalid.argmax()]
             given = (f"{name}={block.of(row)}" for name, block in self.function.arguments.items())
             raise ValueError(
                 f"{self.function.label} has invalid arguments at {', '.join(given)}, such as a "
@@ -104,27 +106,20 @@ class Dependent:
             )
         return laws.sample(rng)
 
+    def is_within_bounds(self, theta: Array) -> Array:
+        """Test ``(n, p)`` parameters against its bounds, which may move with the others."""
+        if not len(theta):
+            return np.ones(0, bool)
+        low, high = self.laws(theta).bounds()
+        own = theta[:, self.columns]
+        return np.asarray(((low <= own) & (own <= high)).all(axis=1))
+
     def __call__(self, theta: Array) -> Array:
         """Return the log density of its own columns, given the others."""
         logs = self.laws(theta).apply(
             "logpmf" if self.discrete else "logpdf", theta[:, self.columns]
         )
         return np.nan_to_num(logs, nan=-1e200, neginf=-1e200, posinf=700).sum(axis=1)
-
-
-@dataclass(frozen=True)
-class WithinBounds:
-    """The constraint of bounds that move with other parameters."""
-
-    priors: tuple[Dependent, ...]
-
-    def __call__(self, theta: Array) -> Array:
-        """Return which rows of ``(n, p)`` parameters pass."""
-        passes = np.ones(len(theta), bool)
-        for prior in self.priors if len(theta) else ():
-            (low, high), own = prior.laws(theta).bounds(), theta[:, prior.columns]
-            passes &= ((low <= own) & (own <= high)).all(axis=1)
-        return passes
 
 
 @dataclass(frozen=True)
@@ -150,7 +145,8 @@ def _as_law(result: Any) -> Any:
 
 
 def _checked(result: Any, width: int) -> tuple[Any, int]:
-    if not hasattr(law := _as_law(result), "support"):
+    law = _as_law(result)
+    if not hasattr(law, "support"):
         raise TypeError(
             "it must return a univariate SciPy distribution or (low, high), not a "
             f"{type(result).__name__}"

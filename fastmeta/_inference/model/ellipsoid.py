@@ -10,9 +10,10 @@ from fastmeta._inference.model.warp import Warp
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_PILOT_DRAWS = 20_000
+# The ellipsoid holds at least this share of its box, which the pilot sees as 80 draws.
 _MIN_ACCEPTANCE = 0.004
-_MIN_SPREAD = 9.0
+_PILOT_DRAWS = 20_000
+_MIN_VARIANCE_RATIO = 9.0  # Of the ellipsoid to the posterior, so three times its sd.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Ellipsoid:
         whitener[free] = axes / np.sqrt(np.maximum(spectrum, 1e-12)) / sd[free, None]
         # A uniform ball has variance r² / (q + 2) along each axis. Were that near the posterior's,
         # the regression would shrink towards the centre, and so count the data twice.
-        radius = np.sqrt(max(1.3 * chdtri(q, 1e-4), _MIN_SPREAD * (q + 2)))
+        radius = np.sqrt(max(1.3 * chdtri(q, 1e-4), _MIN_VARIANCE_RATIO * (q + 2)))
         # A small mode lies far out, and must not be cut off.
         white = np.einsum("np,pq->nq", points - centre, whitener)
         radius = max(radius, 1.2 * np.quantile(np.linalg.norm(white, axis=1), 0.999))

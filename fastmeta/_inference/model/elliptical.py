@@ -18,9 +18,14 @@ def is_elliptical(law: Any) -> bool:
     return type(law).__name__.startswith(("multivariate_normal_frozen", "multivariate_t_frozen"))
 
 
+def parameters_of(law: Any) -> tuple[Array, Array, float]:
+    """Return the centre, the shape matrix and the degrees of freedom, infinite if it is normal."""
+    return (law.loc, law.shape, law.df) if hasattr(law, "df") else (law.mean, law.cov, np.inf)
+
+
 def root_of(law: Any) -> Array:
     """Return ``(k, k)`` weights that give independent normal numbers the law's correlations."""
-    shape = law.shape if hasattr(law, "df") else law.cov
+    _, shape, _ = parameters_of(law)
     scale = np.sqrt(shape.diagonal())
     units = np.where(scale > 0, scale, 1)
     with one_blas_thread():
@@ -32,7 +37,6 @@ def root_of(law: Any) -> Array:
 
 def draw_elliptical(law: Any, root: Array, n: int, rng: np.random.Generator) -> Array:
     """Draw ``(n, k)`` values."""
-    if not hasattr(law, "df"):
-        return law.mean + rng.standard_normal((n, len(root))) @ root
-    divisors = np.sqrt(rng.chisquare(law.df, (n, 1)) / law.df)
-    return law.loc + rng.standard_normal((n, len(root))) @ root / divisors
+    centre, _, dof = parameters_of(law)
+    divisors = np.sqrt(rng.chisquare(dof, (n, 1)) / dof) if dof < np.inf else 1.0
+    return centre + rng.standard_normal((n, len(root))) @ root / divisors

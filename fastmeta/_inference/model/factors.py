@@ -31,14 +31,15 @@ class Factor:
     discrete: bool = False
     sums_to_one: bool = False
     gaps: Array = field(default_factory=lambda: np.empty((0, 2)))
-    root: Array | None = None  # Of a multivariate normal or Student law
+    root: Array | None = None  # Of a multivariate normal or Student law. Without it, SciPy draws.
 
     @property
     def support(self) -> Support:
         """Where it has mass."""
         low, high, discrete = (np.full(self.width, x) for x in (self.low, self.high, self.discrete))
-        shares, gaps = np.ones((int(self.sums_to_one), self.width), bool), self.gaps
-        return Support(low, high, discrete, shares, None, shares[:0], np.insert(gaps, 0, 0, 1))
+        simplexes = np.ones((int(self.sums_to_one), self.width), bool)
+        gaps = np.insert(self.gaps, 0, 0, axis=1)  # All are of parameter 0.
+        return Support(low, high, discrete, simplexes, None, simplexes[:0], gaps)
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, width)`` values."""
@@ -196,7 +197,8 @@ def _univariate(label: str, law: Any, width: int) -> Factor:
         raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
     if width > 1:
         return replace(factor, discrete=discrete)
-    rng, ends = np.random.default_rng(0), (factor.low, factor.high)
+    rng = np.random.default_rng(0)
+    ends = factor.low, factor.high
     gaps = find_gaps(law, lambda n: factor.sample(n, rng)[:, 0], ends, discrete)
     return replace(factor, discrete=discrete, gaps=gaps)
 

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.model.bisection import bisect
 from fastmeta._typing import Array
 
-_N_DRAWS, _N_STEPS = 2000, 4000
-_NEXT_TO_NOTHING = 1e-12  # Of the least density at any draw.
-_BISECTIONS = 70
+# The density is probed at draws, between them and on a grid. More would find narrower gaps, and
+# slow the building of a Model.
+_N_DRAWS = 2000
+_N_GRID_POINTS = 4000
+_NEXT_TO_NOTHING = 1e-12  # Of the least density at any draw. Under it lies mere rounding.
+_BISECTIONS = 70  # More than a float's 53 bits, since an end may be far smaller than its bracket.
 
 
 def find_gaps(
@@ -26,20 +30,22 @@ def find_gaps(
     knots = np.concatenate([draws, ends, listed - listed.min() + ends[0]])
     knots = np.unique(knots[np.isfinite(knots)])
     whole = np.floor if discrete else np.asarray
-    between = knots[:-1] + np.diff(knots) / 2, np.linspace(knots[0], knots[-1], _N_STEPS)
+    between = knots[:-1] + np.diff(knots) / 2, np.linspace(knots[0], knots[-1], _N_GRID_POINTS)
     knots = np.unique(whole(np.concatenate([knots, *between])))
     with warnings.catch_warnings(action="ignore"):
         try:
             floor = 0 if discrete else _NEXT_TO_NOTHING * density(draws).min()
         except RecursionError:  # A SciPy subclass that defines only its draws.
             return np.empty((0, 2))
-        possible = np.flatnonzero(~(density(knots) <= floor))
+
+        def has_mass(values: Array) -> Array:
+            return ~(density(values) <= floor)  # NaN is no proof of a gap.
+
+        possible = np.flatnonzero(has_mass(knots))
         before, after = (each[np.diff(possible) > 1] for each in (possible[:-1], possible[1:]))
         inside, outside = knots[[before, after]], knots[[before + 1, after - 1]]
-        for _ in range(_BISECTIONS if len(before) else 0):
-            middle = whole(inside + (outside - inside) / 2)
-            empty = density(middle) <= floor
-            inside, outside = np.where(empty, inside, middle), np.where(empty, middle, outside)
+        if len(before):
+            inside, _ = bisect(has_mass, inside, outside, _BISECTIONS, whole)
     return inside.T[inside[1] - inside[0] > 1e-9 * np.abs(inside).max(axis=0)]
 
 

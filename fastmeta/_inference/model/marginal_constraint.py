@@ -8,10 +8,11 @@ import numpy as np
 from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._typing import Array
 
-_MAX_COMPLETIONS = 64
+_MAX_COMPLETIONS = 64  # A point that fails costs one call of the constraint for each.
+# Each completion is the best of so many random candidates on so many rows. Both are for time.
 _CANDIDATES = 16
 _ROWS_FOR_A_CHOICE = 256
-_SHARE_LOST = 0.002
+_MAX_SHARE_LOST = 0.002  # Of the accepted draws. So small a cut hardly changes the prior.
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class MarginalConstraint:
             trial = rng.choice(left, _ROWS_FOR_A_CHOICE)[:, columns]
             chosen.append(options[np.argmax([own._passes(trial, x).sum() for x in options])])
             left = left[~own._passes(left[:, columns], chosen[-1])]
-        if len(left) > _SHARE_LOST * len(draws):
+        if len(left) > _MAX_SHARE_LOST * len(draws):
             warn(
                 "The constraint of the Estimate in the prior ties its parameters so closely to "
                 "those left out that it cannot be kept. Name all of them, or give the Model a "

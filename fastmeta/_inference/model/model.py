@@ -86,7 +86,7 @@ class Model:
             raise ValueError("batched=True cannot be used with inputs or with a range of sizes.")
         if self.inputs is not None:
             try:
-                _require_signature(self.inputs, "inputs", ["rng", "n"][: 1 + bool(self.size)])
+                _require_signature(self.inputs, "inputs", ["rng", "n"] if self.size else ["rng"])
             except TypeError:
                 _require_signature(self.inputs, "inputs", ["rng", "n"])
                 raise ValueError(

@@ -17,12 +17,12 @@ TRIAL_ROWS = 1009
 
 @dataclass(frozen=True)
 class NamedFunction:
-    """Lone parameters have shape (n,), or (n, 1) if ``upright``, to broadcast with vectors."""
+    """Lone parameters have shape (n,), or (n, 1) if ``as_columns``, to broadcast with vectors."""
 
     function: Callable[..., Any]
     arguments: dict[str, Block]
     label: str  # The subject of a message about it.
-    upright: bool = False
+    as_columns: bool = False
 
     @classmethod
     def of(cls, function: Any, blocks: Mapping[str, Block], label: str) -> "NamedFunction":
@@ -42,7 +42,7 @@ class NamedFunction:
     def __call__(self, theta: Array) -> Any:
         """Apply it to ``(n, p)`` parameters."""
         values = {
-            name: theta[:, block.columns] if self.upright else block.of(theta)
+            name: theta[:, block.columns] if self.as_columns else block.of(theta)
             for name, block in self.arguments.items()
         }
         return self.function(**values)
@@ -50,7 +50,7 @@ class NamedFunction:
     def tried(self, theta: Array, check: Callable[[Any], Any]) -> tuple["NamedFunction", Any]:
         """Find the form of arguments whose result passes ``check``, and return what that gave."""
         errors, rows = [], np.resize(theta, (TRIAL_ROWS, theta.shape[1]))
-        for form in self, replace(self, upright=True):
+        for form in self, replace(self, as_columns=True):
             try:
                 with np.errstate(all="ignore"):
                     return form, check(form(rows))

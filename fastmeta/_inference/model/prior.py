@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from fastmeta._base.errors import SimulationWarning, warn
-from fastmeta._inference.model.dependent import Dependent, WithinBounds
+from fastmeta._inference.model.dependent import Dependent
 from fastmeta._inference.model.factors import Factor, is_distribution, parse_factor, parse_vector
 from fastmeta._inference.model.named_function import NamedFunction
 from fastmeta._inference.model.smoothed import Drawable, Smoothed
@@ -21,12 +21,15 @@ from fastmeta._typing import Array
 
 PriorSpec = Mapping[Any, Any]
 
+# Below this share, 10,000 draws would take 10⁸ tests of the constraint. By the time that it is
+# judged, 20 draws should have passed, so chance seldom decides.
 _MIN_ACCEPTANCE = 1e-4
 _TRIES_BEFORE_GIVING_UP = 200_000
-_MAX_CHUNK = 100_000
-_DRAWS_FOR_CHECKS = 1000
-_LARGEST = 1e150
+_MAX_CHUNK = 100_000  # Rows proposed at once, for memory.
+_LARGEST = 1e150  # Sums of its squares stay under the largest float, 1.8e308.
+# A share of draws that is worth a warning, and enough draws to see ten of them.
 _SHARE_ON_A_BOUND = 0.01
+_DRAWS_FOR_CHECKS = 1000
 
 
 @runtime_checkable
@@ -52,18 +55,19 @@ class Prior:
             raise TypeError(f"constraint must be a function of theta, not {constraint!r}.")
         self.keys = {key: _names_of(key, entry) for key, entry in entries.items()}
         self.names: tuple[str, ...] = tuple(name for own in self.keys.values() for name in own)
-        lone = [key for key, entry in entries.items() if isinstance(entry, Vector)]
+        vectors = [key for key, entry in entries.items() if isinstance(entry, Vector)]
         for name in self.names:
-            if self.names.count(name) > 1 or name in lone:
+            if self.names.count(name) > 1 or name in vectors:
                 raise ValueError(f"prior names a parameter twice: {name!r}.")
         self.factors: list[tuple[Factor | Smoothed, list[int]]] = []  # Each with its columns.
         self.dependents: list[Dependent] = []  # Each comes after those that it takes.
         self.entries, self._constraint = dict(entries), constraint
         functions = {}
         for key, entry in entries.items():
-            if isinstance(own := _inside(entry), Drawable):
+            own = _unwrapped(entry)
+            if isinstance(own, Drawable):
                 # An estimate is one joint law, even if other parameters come between its own.
-                keys = [each for each in entries if _inside(entries[each]) is own]
+                keys = [each for each in entries if _unwrapped(entries[each]) is own]
                 if key == keys[0]:
                     names = tuple(name for each in keys for name in self.keys[each])
                     self._keep(keys, [Smoothed.of(own, names, f"The prior of {key!r}")])
@@ -75,7 +79,7 @@ class Prior:
 
     def _add(self, key: Any, entry: Any) -> NamedFunction | None:
         """Add the factors of an entry, or else return its function."""
-        names, label, own = self.keys[key], f"The prior of {key!r}", _inside(entry)
+        names, label, own = self.keys[key], f"The prior of {key!r}", _unwrapped(entry)
         if callable(own) and not is_distribution(own) and type(own).__name__ != "gaussian_kde":
             if isinstance(key, tuple) and len(key) > 1:
                 raise TypeError(
@@ -115,18 +119,20 @@ class Prior:
         except CycleError as error:
             cycle = " → ".join(map(str, error.args[1]))
             raise ValueError(f"The priors depend on one another in a cycle: {cycle}.") from None
-        rng, moving = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        moving = []
         theta = self.propose(10 * _DRAWS_FOR_CHECKS, rng)
         for key in order:
             columns = [j for j, own in enumerate(owner) if own == key]
-            self.dependents.append(prior := Dependent.of(functions[key], columns, theta))
+            prior = Dependent.of(functions[key], columns, theta)
+            self.dependents.append(prior)
             theta[:, columns] = prior.sample(theta, rng)
             ends = np.array(prior.laws(theta).bounds())
             fixed = (ends == ends[:, :1]).all(axis=1)
-            moving += [prior] * (not fixed.all())
+            if not fixed.all():
+                moving.append(prior)
             low, high = np.where(fixed, ends[:, 0], [[-np.inf], [np.inf]])
-            blank = Factor(None, len(columns), 0, 0, prior.discrete).support
-            supports[tuple(columns)] = replace(blank, low=low, high=high)
+            supports[tuple(columns)] = Factor(None, len(columns), low, high, prior.discrete).support
         return tuple(moving)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,7 +192,8 @@ class Prior:
         for name, values, *ends, discrete in zip(
             self.names, draws.T, *self.support.bounds, self.support.discrete, strict=True
         ):
-            if not (largest := np.abs(values).max()) < _LARGEST:
+            largest = np.abs(values).max()
+            if not largest < _LARGEST:
                 raise ValueError(
                     f"The prior of {name!r} draws values such as {largest:.3g}, whose squares "
                     f"overflow. {advice}"
@@ -203,7 +210,7 @@ class Prior:
 
     def trial_draws(self) -> Array:
         """Draw ``(4, p)`` values at a fixed seed, with NaN from a prior that ignores its seed."""
-        first, again = (self.propose(4, np.random.default_rng(0)) for _ in "12")
+        first, again = (self.propose(4, np.random.default_rng(0)) for _ in range(2))
         return np.where(first == again, first, np.nan)
 
     def describe(self, theta: Array) -> str:
@@ -223,14 +230,16 @@ def _joined(
     support = support.of(np.argsort(np.concatenate(parts)).tolist())
     every = list(range(len(support.low)))
     tests = [(test, list(columns)) for columns in parts if (test := supports[columns].constraint)]
-    tests += [(WithinBounds(moving), every)] if moving else []
-    tests += [(Constraint(constraint), every)] if constraint else []
+    tests += [(prior.is_within_bounds, every) for prior in moving]
+    if constraint:
+        tests.append((Constraint(constraint), every))
     if len(tests) == 1 and tests[0][1] == every:
         return replace(support, constraint=tests[0][0])
     return replace(support, constraint=AllOf(tuple(tests)) if tests else None)
 
 
-def _inside(entry: Any) -> Any:
+def _unwrapped(entry: Any) -> Any:
+    """Return the prior of a Vector's elements, and any other entry as it is."""
     return entry.prior if isinstance(entry, Vector) else entry
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastmeta._inference.model.dependent import Dependent, Unsaved
+from fastmeta._inference.model.elliptical import parameters_of
 from fastmeta._inference.model.factors import Factor
 from fastmeta._inference.model.prior import Prior
 from fastmeta._inference.model.smoothed import Smoothed
@@ -46,7 +47,8 @@ class Tabulated:
 
 def _knots(draws: Array, ends: Array, discrete: bool) -> Array:
     low, middle, high = np.quantile(draws, [0.1, 0.5, 0.9])
-    scale, steps = (high - low) or 1.0, np.geomspace(1e-14, 1e6, 1200)
+    scale = (high - low) or 1.0
+    steps = np.geomspace(1e-14, 1e6, 1200)  # Away from a bound, where a density may be singular.
     around = middle + scale * np.sinh(np.linspace(-14, 14, 2801))
     knots = np.concatenate([draws, around, ends[0] + scale * steps, ends[1] - scale * steps, ends])
     if discrete:
@@ -114,12 +116,13 @@ class PriorDensity:
     def of(cls, prior: Prior, rng: np.random.Generator) -> "PriorDensity":
         """Convert each factor."""
         pieces: list[Piece] = []
-        columns, every = [], np.arange(len(prior.names))
+        columns = []
+        every = np.arange(len(prior.names))
         for factor, own in prior.factors:
             parts = _pieces(factor, rng)
             pieces += parts
             columns += [np.isin(every, x) for x in (own if len(parts) > 1 else [own] * len(parts))]
-        columns += [every >= 0] * len(prior.dependents)
+        columns += [np.ones(len(every), bool) for _ in prior.dependents]
         return cls((*pieces, *prior.dependents), np.array(columns, bool).reshape(-1, len(every)))
 
     @property
@@ -158,6 +161,4 @@ def _pieces(factor: Factor | Smoothed, rng: np.random.Generator) -> list[Piece]:
         return [Dirichlet(np.array(law.alpha, float))]
     if hasattr(law, "support"):
         return [*Tabulated.of(factor, factor.sample(1000, rng))]
-    if hasattr(law, "df"):
-        return [Elliptical.of(law.loc, law.shape, law.df)]
-    return [Elliptical.of(law.mean, law.cov, np.inf)]
+    return [Elliptical.of(*parameters_of(law))]

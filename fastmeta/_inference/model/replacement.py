@@ -10,8 +10,8 @@ from fastmeta._inference.model.prior_density import NOTHING, PriorDensity, Tabul
 from fastmeta._inference.model.support import Support
 from fastmeta._typing import Array
 
-_N_DRAWS = 2000
-_LEAST_SHARE_INSIDE = 0.001
+_N_DRAWS = 2000  # That are kept, of ten times as many that are proposed.
+_LEAST_SHARE_INSIDE = 0.001  # That leaves 20 draws.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Replacement:
         changed = (new.discrete != old.discrete) | (
             new.simplexes.any(axis=0) != old.simplexes.any(axis=0)
         )
-        for name in np.array(names)[changed]:
+        if changed.any():
+            name = names[changed.argmax()]
             raise ValueError(
                 f"The new prior of {name} must be of the old one's kind: continuous, whole "
                 "numbers, or shares that sum to one."
@@ -44,30 +45,25 @@ class Replacement:
                 "The new prior lies almost wholly where the old one had no mass, so no simulation "
                 "reaches it. Simulate from the new prior."
             )
-        density, bounded = (
-            PriorDensity.of(prior, rng),
-            np.flatnonzero(np.isfinite(new.bounds).any(axis=0)),
-        )
-        walls: list[Tabulated | Wall] = [_walls(new.low[j], new.high[j]) for j in bounded]
+        density = PriorDensity.of(prior, rng)
+        bounded = np.flatnonzero(np.isfinite(new.bounds).any(axis=0))
+        walls: list[Tabulated | Wall] = [_zero_outside(new.low[j], new.high[j]) for j in bounded]
         every = np.arange(len(names))
         columns = [*density.columns, *(every == j for j in bounded)]
         for factor, own in prior.factors:
             if factor.support.constraint:
                 walls.append(Wall(factor.support))
                 columns.append(np.isin(every, own))
-        return cls(
-            PriorDensity(
-                (*density.pieces, *walls), np.reshape(columns, (-1, len(names))).astype(bool)
-            ),
-            kept[:_N_DRAWS],
-            float(1 - in_box.mean()),
-        )
+        marks = np.array(columns, bool).reshape(-1, len(names))
+        walled = PriorDensity((*density.pieces, *walls), marks)
+        return cls(walled, kept[:_N_DRAWS], float(1 - in_box.mean()))
 
 
 def in_order(prior: PriorSpec, names: tuple[str, ...]) -> dict[Any, Any]:
     """Sort a prior's entries into the order of these names, all of which it must have."""
-    keys = (checked := Prior(prior, None)).keys
-    if sorted(own := checked.names) != sorted(names):
+    checked = Prior(prior, None)
+    keys, own = checked.keys, checked.names
+    if sorted(own) != sorted(names):
         raise ValueError(
             f"The new prior must name {list(names)}, but names {list(own)}. To change a part, "
             "write {**model.prior, name: ...}."
@@ -81,7 +77,8 @@ def in_order(prior: PriorSpec, names: tuple[str, ...]) -> dict[Any, Any]:
     return ordered
 
 
-def _walls(low: float, high: float) -> Tabulated:
+def _zero_outside(low: float, high: float) -> Tabulated:
+    """Return a density that is flat on an interval, and nothing beyond it."""
     ends = np.clip([low, high], -1e300, 1e300)
     beyond = ends + np.array([-1, 1]) * (1e-15 * np.abs(ends) + 1e-100)
     return Tabulated(np.array([beyond[0], *ends, beyond[1]]), np.array([NOTHING, 0, 0, NOTHING]))

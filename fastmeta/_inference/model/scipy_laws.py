@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.model.bisection import bisect
 from fastmeta._typing import Array
 
 # SciPy wraps their draws into one fixed turn, even when ``loc`` or ``scale`` has moved the density.
 _CIRCULAR = "vonmises", "vonmises_line", "wrapcauchy"
-_BISECTIONS = 64
-_MAX_TERMS = 2000
+_BISECTIONS = 64  # More than a float's 53 bits.
+_MAX_TERMS = 2000  # Of a pmf, for time. SciPy's own search takes the levels that lie beyond.
 
 
 def family_of(law: Any) -> str:
@@ -68,29 +69,25 @@ def invert(law: Any, levels: Array) -> Array:
     if not uses_generic(law, "_ppf"):
         return (law.ppf if hasattr(law, "ppf") else law.icdf)(levels)
     if not uses_generic(law, "_cdf"):
-        values = _bisect(law, levels)
+        values = _search_cdf(law, levels)
         return np.rint(values) + 0.0 if hasattr(law, "pmf") else values
     if hasattr(law, "pmf") and np.isfinite(law.support()[0]).all():
-        return _sum_up(law, levels)
+        return _sum_pmf(law, levels)
     return law.ppf(levels)
 
 
-def _bisect(law: Any, levels: Array) -> Array:
+def _search_cdf(law: Any, levels: Array) -> Array:
     """Search the cdf for all levels at once."""
     reach = np.ones(levels.shape)
     while reach.max(initial=0) < 1e300:
         if not (short := (law.cdf(-reach) > levels) | (law.cdf(reach) < levels)).any():
             break
         reach[short] *= 4
-    low, high = -reach, reach
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        below = law.cdf(middle) < levels
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    _, high = bisect(lambda values: law.cdf(values) < levels, -reach, reach, _BISECTIONS)
     return high.clip(*law.support())
 
 
-def _sum_up(law: Any, levels: Array) -> Array:
+def _sum_pmf(law: Any, levels: Array) -> Array:
     """Add up the pmf from its lower end. SciPy skips NaN, which marks the finished levels."""
     values, total = law.support()[0] + np.zeros(levels.shape), np.zeros(levels.shape)
     short = np.ones(levels.shape, bool)

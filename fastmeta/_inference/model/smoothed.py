@@ -12,11 +12,14 @@ from fastmeta._inference.model.support import Support
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-LEAST_DRAWS = 100
+LEAST_DRAWS = 100  # They give the mean to a tenth of an sd.
+# BIC chooses among these sizes of mixture. The other two bound the time of building a Model.
 _COMPONENTS = 1, 2, 3, 5, 8, 12
 _EM_STEPS = 40
 _MAX_DRAWS = 16_000
-_LEAST_REPEATS = 5  # If every whole value is seen so often, those between are impossible.
+# If every whole value is seen so often, those between are impossible. One that was as likely
+# would be missed with a chance of e⁻⁵, under 1%.
+_LEAST_REPEATS = 5
 
 
 @runtime_checkable
@@ -41,9 +44,10 @@ class Smoothed:
     @classmethod
     def of(cls, entry: Any, names: tuple[str, ...], label: str) -> "Smoothed":
         """Fit an estimate, or a table of draws, with as many components as BIC allows."""
-        support, rng = None, np.random.default_rng(0)
         if isinstance(entry, Smoothed) and entry.names == names:
             return entry
+        rng = np.random.default_rng(0)
+        support = None
         if isinstance(entry, Drawable):
             entry, support = _selected(entry, names)
         draws = _checked(entry, names, label)
@@ -95,15 +99,18 @@ def _checked(entry: Any, names: tuple[str, ...], label: str) -> Array:
             f"(n, {len(names)}), but has shape {draws.shape}."
         )
     require_finite(draws, label)
-    for name in np.array(names)[np.ptp(draws, axis=0) == 0]:
+    constant = np.ptp(draws, axis=0) == 0
+    if constant.any():
+        name = names[constant.argmax()]
         raise ValueError(f"{label} has one value of {name} in all draws. Set it in the simulator.")
     return draws
 
 
 def _support_of(draws: Array) -> Support:
     """Keep to 0 and 1 where all draws do. If that is no true bound, it cuts off next to nothing."""
-    least, most, k = draws.min(axis=0), draws.max(axis=0), draws.shape[1]
-    discrete, gaps = ~np.any(draws % 1, axis=0), []
+    least, most = draws.min(axis=0), draws.max(axis=0)
+    discrete = ~np.any(draws % 1, axis=0)
+    gaps = []
     low = np.where(least >= 0, 0.0, -np.inf)
     high = np.where(most <= 0, 0.0, np.where((most <= 1) & (least >= 0), 1.0, np.inf))
     for j in np.flatnonzero(discrete):
@@ -112,5 +119,5 @@ def _support_of(draws: Array) -> Support:
             low[j], high[j] = least[j], most[j]
             gaps += [(j, *values[i : i + 2]) for i in np.flatnonzero(np.diff(values) > 1)]
     shares = least.min() >= 0 and not discrete.any() and np.allclose(draws.sum(axis=1), 1, 0, 1e-6)
-    simplexes = np.ones((int(shares), k), bool)
+    simplexes = np.ones((int(shares), draws.shape[1]), bool)
     return Support(low, high, discrete, simplexes, None, draws[:0], np.reshape(gaps, (-1, 3)))

@@ -44,6 +44,6 @@ def check_statistics(spec: Any, *, keyed: bool = True) -> StatisticsSpec:
         raise ValueError("statistics is an empty list. Name a family or a function.")
     for entry in entries_of(spec):
         if not callable(entry):
-            choices = ["auto"] * (not several) + list(BUILT_IN)
+            choices = list(BUILT_IN) if several else ["auto", *BUILT_IN]
             require_choice(entry, "statistics, unless it is a function,", choices)
     return tuple(spec) if several else spec

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._inference.model.bisection import bisect
 from fastmeta._inference.model.gaps import close_up, closings_of, fold, out_of_gaps
 from fastmeta._inference.model.marginal_constraint import MarginalConstraint
 from fastmeta._kernels.competitive.nearest import nearest_unit
@@ -14,8 +15,8 @@ from fastmeta._kernels.simulation.user_loops import accept_rows, is_compiled, li
 from fastmeta._runs.pickling import reduce_by_value
 from fastmeta._typing import Array
 
-_MAX_ANCHORS = 2048
-_BISECTIONS = 10
+_MAX_ANCHORS = 2048  # Files hold them, and each projected point searches them all.
+_BISECTIONS = 10  # A projected point is off the edge by under 0.1% of its distance to the anchor.
 
 
 class Constraint:
@@ -78,7 +79,8 @@ class Support:
         low, high, discrete = map(
             np.concatenate, zip(*((x.low, x.high, x.discrete) for x in parts), strict=True)
         )
-        p, start, simplexes, gaps = len(low), 0, [], []
+        p, start = len(low), 0
+        simplexes, gaps = [], []
         for part in parts:
             simplexes.append(np.pad(part.simplexes, ((0, 0), (start, p - start - len(part.low)))))
             gaps.append(part.gaps + np.array([start, 0, 0]))
@@ -93,11 +95,12 @@ class Support:
         if constraint and columns != list(range(len(self.low))):
             accepted = self.anchors if draws is None else np.vstack([draws, self.anchors])
             constraint = MarginalConstraint.of(constraint, columns, accepted, self.simplexes)
-        shares, box = self.simplexes[:, columns], self.bounds[:, columns]
+        low, high = self.bounds[:, columns]
+        shares = self.simplexes[:, columns]
         shares = shares[shares.sum(axis=1) == self.simplexes.sum(axis=1)]
         gaps = [(i, *gap) for i, j in enumerate(columns) for gap in self.gaps_of.get(j, ())]
-        rest = constraint, self.anchors[:, columns], np.reshape(gaps, (-1, 3))
-        return Support(box[0], box[1], self.discrete[columns], shares, *rest)
+        discrete, anchors = self.discrete[columns], self.anchors[:, columns]
+        return Support(low, high, discrete, shares, constraint, anchors, np.reshape(gaps, (-1, 3)))
 
     @property
     def free(self) -> Array:
@@ -196,7 +199,7 @@ class Support:
     def snap(self, theta: Array, *, whole: bool) -> Array:
         """Enforce all but the constraint."""
         theta = self.clip(theta, whole=whole)
-        for shares in self.simplexes if len(self.simplexes) else ():  # Even no turn is slow.
+        for shares in self.simplexes if len(self.simplexes) else ():  # Even an empty loop is slow.
             positive = np.maximum(theta[:, shares], 1e-300)
             theta[:, shares] = positive / positive.sum(axis=1, keepdims=True)
         return theta
@@ -211,12 +214,6 @@ class Support:
             outside = theta[broken]
             scale = self.anchors.std(axis=0) + 1e-300
             inside = self.anchors[nearest_unit(outside / scale, self.anchors / scale)]
-            for _ in range(_BISECTIONS):
-                middle = self.snap((inside + outside) / 2, whole=whole)
-                passes = self.allows(middle)[:, None]
-                inside, outside = (
-                    np.where(passes, middle, inside),
-                    np.where(passes, outside, middle),
-                )
-            theta[broken] = inside
+            snap = functools.partial(self.snap, whole=whole)
+            theta[broken], _ = bisect(self.constraint, inside, outside, _BISECTIONS, snap)
         return theta

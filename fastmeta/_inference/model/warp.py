@@ -1,4 +1,4 @@
-"""The scale on which parameters are regressed."""
+"""A scale for each parameter on which its draws are nearly normal."""
 
 import functools
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from fastmeta._typing import Array
 
 MAX_BENT = 300.0  # The square of its sinh is still finite.
 RESOLUTION = 1e-100  # The least width of a bend, as a share of the draws' range.
-_PROBE_ROWS = 1000
+_PROBE_ROWS = 1000  # That choose the scale, for time.
+# In the correlation with normal quantiles. A uniform sample has 0.977, so it is never bent.
 _GAIN_TO_BEND = 0.03
 
 
@@ -41,7 +42,7 @@ class Warp:
         return cls(bent, centre, width, plain.mean(axis=0), np.maximum(plain.std(axis=0), 1e-12))
 
     def __call__(self, theta: Array) -> Array:
-        """Map ``(..., p)`` parameters to the regression's scale."""
+        """Map ``(..., p)`` parameters to the warped scale."""
         scaled = (theta - self.centre) / self.width
         if self.bent.any():
             scaled[..., self._bent_columns] = np.arcsinh(scaled[..., self._bent_columns])
@@ -94,7 +95,7 @@ def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bo
 
 
 def _normality(ordered: Array) -> float:
-    """Correlate sorted values with normal quantiles. A uniform sample has 0.977."""
+    """Correlate sorted values with normal quantiles."""
     centred = ordered - ordered.sum() / len(ordered)
     return float(centred @ _unit_normal(len(ordered)) / np.sqrt(centred @ centred))
 

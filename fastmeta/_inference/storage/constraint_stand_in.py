@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmeta._base.errors import warn
+from fastmeta._inference.model.bisection import bisect
 from fastmeta._inference.model.support import Support
 from fastmeta._kernels.regression.quadratic import expand
 from fastmeta._runs.threads import one_blas_thread
@@ -18,11 +19,14 @@ from fastmeta._typing import Array
 
 Test = Callable[[Array], Array]
 
+# The first three bound the time of saving, and the size of the file.
 _N_BOUNDARY_POINTS = 1000
-_MAX_FACES = 100
-_MAX_PARAMETERS_FOR_QUADRICS = 10
-_ON_FACE = 1e-7
 _N_PROBES = 20_000
+_MAX_FACES = 100
+_MAX_PARAMETERS_FOR_QUADRICS = 10  # A quadric in p parameters has about p² / 2 terms.
+# How near a point must be to count as explained: by an exact face, and by a tangent to a curve.
+_ON_FACE = 1e-7
+_ON_TANGENT = 2e-3
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,8 @@ class Boundary:
     centre: Array  # (p,)
     inverse_scale: Array  # (p,); 0 for a share that the others fix
     faces: Array  # (f, terms): coefficients of T(x) and of 1
-    nodes: (
-        Array  # (m, 3): the face to test, and the next node below and above it; or -1, verdict, 0
-    )
+    # The face to test, and the next node below and above it. A leaf is -1, its verdict and 0.
+    nodes: Array  # (m, 3)
 
     @classmethod
     def fit(cls, test: Test, probes: Array, free: Array, rng: np.random.Generator) -> "Boundary":
@@ -56,7 +59,7 @@ class Boundary:
         with one_blas_thread():
             faces = blank._find_faces(test, pairs[0], pairs[1], probes[inside], rng)
         # Points just off the boundary teach the tree its thin corners.
-        on = _bisect(test, *pairs)
+        on = _crossings(test, *pairs)
         probes = np.vstack(
             [probes, *(on + step * (end - on) for end in pairs for step in (1e-4, 1e-2))]
         )
@@ -87,7 +90,7 @@ class Boundary:
     def _find_faces(
         self, test: Test, inner: Array, outer: Array, accepted: Array, rng: np.random.Generator
     ) -> Array:
-        on = self.terms(_bisect(test, inner, outer))
+        on = self.terms(_crossings(test, inner, outer))
         linear = np.r_[np.arange(np.count_nonzero(self.inverse_scale)), on.shape[1] - 1]
         every, unexplained = np.arange(on.shape[1]), np.ones(len(on), bool)
         faces: list[Array] = []
@@ -95,7 +98,7 @@ class Boundary:
             i = unexplained.argmax()
             # Shifting a crossing a little gives a patch of the same face.
             shifts = 3e-3 * np.subtract(*rng.choice(accepted, (2, 2 * on.shape[1] + 4)))
-            patch = self.terms(_bisect(test, inner[i] + shifts, outer[i] + shifts))
+            patch = self.terms(_crossings(test, inner[i] + shifts, outer[i] + shifts))
             # A plane, a quadric, or a tangent. A few points past a corner would pass for a quadric.
             whole, few = patch, np.array_split(patch, len(patch) // (len(linear) + 2))
             forms = (linear, whole), *((linear, x) for x in few), (every, whole), (linear, whole)
@@ -103,7 +106,7 @@ class Boundary:
                 face = _through(patch, used)
                 if exact := np.abs(patch @ face).max() < 1e-13:
                     break
-            near = np.abs(on @ face) < (_ON_FACE if exact else 2e-3)
+            near = np.abs(on @ face) < (_ON_FACE if exact else _ON_TANGENT)
             faces.append(
                 _through(np.vstack([patch, on[np.abs(on @ face) < 1e-9]]), used) if exact else face
             )
@@ -112,12 +115,9 @@ class Boundary:
         return np.array(faces)
 
 
-def _bisect(test: Test, inner: Array, outer: Array) -> Array:
-    for _ in range(54):
-        middle = (inner + outer) / 2
-        passes = test(middle)[:, None]
-        inner, outer = np.where(passes, middle, inner), np.where(passes, outer, middle)
-    return inner
+def _crossings(test: Test, inner: Array, outer: Array) -> Array:
+    """Find where the boundary lies between each pair of points, to the last of a float's bits."""
+    return bisect(test, inner, outer, 54)[0]
 
 
 def _through(terms: Array, used: Array) -> Array:
