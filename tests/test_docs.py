@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 from docs import write_api
+from tests.doc_examples import CHECKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,17 +23,34 @@ def examples(page):
     )
 
 
-@pytest.mark.filterwarnings("default")
+def test_every_example_has_a_check():
+    n_examples = {page.name: len(examples(page)) for page in filter(examples, PAGES)}
+    assert n_examples == {name: len(checks) for name, checks in CHECKS.items()}
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_give_the_right_results(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(examples(page))
-    if "__main__" in code:  # Worker processes import their parent's script.
-        (tmp_path / "example.py").write_text(code, encoding="utf-8")
-        subprocess.run([sys.executable, "example.py"], check=True)
-    else:
-        exec(compile(code, page.name, "exec"), vars(types.ModuleType("example")))
-    plt.close("all")
+    script = "\n".join(examples(page))
+    if "__main__" in script:  # Worker processes import their parent's script.
+        (tmp_path / "example.py").write_text(script, encoding="utf-8")
+        output = subprocess.check_output([sys.executable, "-Xutf8", "example.py"], encoding="utf-8")
+        for check in CHECKS[page.name]:
+            check(None, output.splitlines())
+        return
+    printed = []
+
+    def record(*objects, **options):
+        printed.extend(objects)
+        print(*objects, **options)
+
+    variables = types.ModuleType("example")
+    variables.print = record
+    for code, check in zip(examples(page), CHECKS[page.name], strict=True):
+        printed.clear()
+        exec(compile(code, page.name, "exec"), vars(variables))
+        plt.close("all")
+        check(variables, printed)
 
 
 @pytest.mark.filterwarnings("default")
@@ -63,9 +82,12 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_benchmarks_that_a_page_quotes_have_results(page):
-    commands = re.findall(r"python -m bench\.(\w+(?: \w+)?)", page.read_text(encoding="utf-8"))
+    commands = re.findall(r"python -m (bench\.[\w.]*\w)( \w+)?", page.read_text(encoding="utf-8"))
     results = [path.stem.split("-") for path in (ROOT / "bench" / "results").glob("*.txt")]
-    assert set(commands) - {" ".join(words[:n]) for words in results for n in (1, 2)} == set()
+    recorded = {" ".join(words[:n]) for words in results for n in (1, 2)}
+    for module, part in commands:
+        assert importlib.util.find_spec(module), module
+        assert module.rpartition(".")[2] + part in recorded
 
 
 def test_the_api_page_is_current():

@@ -6,6 +6,8 @@ wider     priors 100 times wider
 starved   the verdict on those sixteen and the eight unseen, with 400 to 1,600 simulations
 hard      six problems that defeat fixed statistics
 unseen    eight further models, of which only `labour` had a part in designing the method
+train     `train` on a grid, a panel and trials, with no statistics written
+shapes    the joint draws of `train` on a ring, two moons and mirror modes
 growth    time and memory with more values and more simulations
 peer      CPU time against BayesFlow 2 (pip install bayesflow jax)
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
@@ -17,13 +19,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench.real_data import accuracy, catalogue
+from bench.accuracy.sbibm import PUBLISHED
+from bench.real_data import accuracy, amortised, catalogue
 from bench.real_data.growth import growth
 from bench.real_data.measure import BUDGET
 from bench.real_data.peer import N_EPOCHS, peer
 from bench.real_data.release import release
 from bench.report import Report, write
-from bench.sbibm import PUBLISHED
 
 # Each part's function, and the names that it runs.
 PARTS = {
@@ -33,6 +35,8 @@ PARTS = {
     "starved": (accuracy.starved, catalogue.CASES + catalogue.UNSEEN),
     "hard": (accuracy.hard, catalogue.HARD),
     "unseen": (accuracy.cases, catalogue.UNSEEN),
+    "train": (amortised.raw, amortised.RAW_CASES),
+    "shapes": (amortised.shapes, tuple(amortised.SHAPES)),
     "growth": (growth, ("panel",)),
     "peer": (peer, ("lynx_hare",)),
     "release": (release, tuple(PUBLISHED)),

@@ -142,9 +142,10 @@ class Pilot:
         n_total: int,
         rng: Generator,
     ) -> Choice | None:
-        """Learn them from the first quarter. The best of the families describes their residuals."""
+        """Learn them from the first quarter. The best narrow family describes their residuals."""
         rows = np.flatnonzero(np.isfinite(table[: len(table) // 4]).all(axis=1))
-        family = next(filter(is_built_in, ranked), None)
+        families = sorted(filter(is_built_in, ranked), key=lambda x: x.width > _MAX_WIDTH_FOR_CELLS)
+        family = next(iter(families), None)
         if not (self.whole and family and 4 * len(rows) >= _LEAST_FOR_PATTERNS):
             return None
         learned = Patterns.learn(

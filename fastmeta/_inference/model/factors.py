@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastmeta._inference.model.elliptical import (
-    DrawnBySciPy,
     draw_elliptical,
     is_elliptical,
     root_of,
@@ -32,14 +31,15 @@ class Factor:
     discrete: bool = False
     sums_to_one: bool = False
     gaps: Array = field(default_factory=lambda: np.empty((0, 2)))
-    root: Array | None = None  # Of a multivariate normal or Student law
+    root: Array | None = None  # Of a multivariate normal or Student law. Without it, SciPy draws.
 
     @property
     def support(self) -> Support:
         """Where it has mass."""
         low, high, discrete = (np.full(self.width, x) for x in (self.low, self.high, self.discrete))
-        shares, gaps = np.ones((int(self.sums_to_one), self.width), bool), self.gaps
-        return Support(low, high, discrete, shares, None, shares[:0], np.insert(gaps, 0, 0, 1))
+        simplexes = np.ones((int(self.sums_to_one), self.width), bool)
+        gaps = np.insert(self.gaps, 0, 0, axis=1)  # All are of parameter 0.
+        return Support(low, high, discrete, simplexes, None, simplexes[:0], gaps)
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """Draw ``(n, width)`` values."""
@@ -97,9 +97,7 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
     if is_distribution(entry):
         joint = not hasattr(entry, "support")
     else:
-        joint = isinstance(entry, Drawable | DrawnBySciPy) or (
-            _holds_draws(entry) and np.ndim(entry) > 1
-        )
+        joint = isinstance(entry, Drawable | Factor) or (_holds_draws(entry) and np.ndim(entry) > 1)
     if joint:
         return [parse_factor(names, entry, label)]
     return [parse_factor(names[:1], entry, label)] * len(names)
@@ -107,8 +105,8 @@ def parse_vector(names: tuple[str, ...], entry: Any, label: str) -> list[Factor 
 
 def parse_factor(names: tuple[str, ...], entry: Any, label: str) -> Factor | Smoothed:
     """Check one entry of a prior that depends on no other."""
-    if isinstance(entry, DrawnBySciPy):
-        return replace(_multivariate(label, entry.law, len(names)), root=None)
+    if isinstance(entry, Factor):
+        return entry
     if type(entry).__name__ == "gaussian_kde":
         raise TypeError(
             f"{label} is a gaussian_kde, which cannot serve as a prior. Pass the draws "
@@ -199,7 +197,8 @@ def _univariate(label: str, law: Any, width: int) -> Factor:
         raise ValueError(f"{label} is discrete, so its values must be whole numbers.")
     if width > 1:
         return replace(factor, discrete=discrete)
-    rng, ends = np.random.default_rng(0), (factor.low, factor.high)
+    rng = np.random.default_rng(0)
+    ends = factor.low, factor.high
     gaps = find_gaps(law, lambda n: factor.sample(n, rng)[:, 0], ends, discrete)
     return replace(factor, discrete=discrete, gaps=gaps)
 

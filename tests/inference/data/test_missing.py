@@ -5,7 +5,7 @@ import pytest
 from numba import njit
 
 import fastmeta as fm
-from bench import real_models
+from bench.accuracy import real_models
 from fastmeta._inference.data.arrays import Part
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.missing import Missing

@@ -1,7 +1,7 @@
 """Hierarchies, gaps, named data, predictions and model choice, against exact answers.
 
-Run ``python -m bench.real``, with the names of some cases or with none for all. Budgets are the
-defaults unless one is printed.
+Run ``python -m bench.accuracy.real``, with the names of some cases or with none for all. Budgets
+are the defaults unless one is printed.
 """
 
 import sys
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 import fastmeta as fm
-from bench import influenza
-from bench import real_models as models
+from bench.accuracy import influenza
+from bench.accuracy import real_models as models
 from bench.report import Report, on_every_core
+from bench.tasks import quiet_fit
 from fastmeta._typing import Array
 
 METHODS = "local", "density"
@@ -34,8 +35,7 @@ def check(report: Report, label: str, found: Array, limits: tuple = (0.25, 0.2))
 
 
 def fit_errors(model: fm.Model, data: Any, exact: tuple, seed: int, n: int = 10_000) -> Array:
-    with warnings.catch_warnings(action="ignore"):
-        estimate = fm.fit(model, data, n_simulations=n, random_state=seed, progress=False)
+    estimate = quiet_fit(model, data, n, seed)
     return errors(estimate, *exact)
 
 
