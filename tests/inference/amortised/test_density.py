@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastmeta as fm
+from fastmeta._inference.amortised import choice
 from fastmeta._inference.amortised.joint import streaming as density_streaming
 from fastmeta._inference.api import train as training
 from fastmeta._runs import checkpoints
@@ -74,7 +75,7 @@ def test_threads_and_executors_give_the_same_bits():
 
 @pytest.fixture
 def small_memory(monkeypatch):
-    monkeypatch.setattr(training, "PILOT_SIMULATIONS", 300)
+    monkeypatch.setattr(choice, "_PILOT_SIMULATIONS", 300)
     monkeypatch.setattr(training, "first_sample_size", lambda _: 1_000)
     monkeypatch.setattr(density_streaming, "_WANTED_STEPS", 2_000)
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastmeta._base.row_errors import OnError
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.stack import Batch
-from fastmeta._inference.summaries.fixed.grid import grid_blocks
+from fastmeta._inference.summaries.fixed.grid import grid_blocks, panel_blocks
 from fastmeta._inference.summaries.fixed.iid import TIE_SHARES, NamedColumns, iid_blocks
 from fastmeta._inference.summaries.fixed.series import series_blocks
 from fastmeta._kernels.simulation.user_loops import drop_unless_finite
@@ -34,7 +34,8 @@ class Recipe(NamedTuple):
 FAMILIES = {
     "iid": Recipe((iid_blocks,), 36, 5),
     "series": Recipe((series_blocks,), 16, 10),
-    "grid": Recipe((grid_blocks,), 1 << 20, 3, pools_columns=True),
+    "grid": Recipe((grid_blocks,), 1 << 20, 9, pools_columns=True),
+    "panel": Recipe((panel_blocks,), 1 << 20, 3, pools_columns=True),
 }
 BY_COLUMN = [name for name, family in FAMILIES.items() if not family.pools_columns]
 
