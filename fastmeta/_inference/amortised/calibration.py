@@ -10,8 +10,8 @@ from numpy.random import Generator, SeedSequence
 from fastmeta._inference.amortised.cross_fitting import count_folds, cross_fit
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.error_shapes import Marginal
-from fastmeta._inference.amortised.joint.fitting import QUICK, THOROUGH, count_held_out, fit_joint
-from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap
+from fastmeta._inference.amortised.joint.fitting import best_joint, count_held_out, fit_nets
+from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap, QuantilePosterior
 from fastmeta._inference.amortised.regression.distances import NullDistances
 from fastmeta._inference.amortised.regression.location_scale import LocationScale, Regression
 from fastmeta._inference.amortised.settings import FitSettings
@@ -74,16 +74,21 @@ def calibrate(
     scores = regression.scores.ignoring_constant(moved_by_rounding(settings.statistics))
     regression = replace(regression, scores=scores)
 
-    if settings.method == "density":
-        seed = root_seed(rng, "joint")
-        joint = fit_joint(simulations, regression, warp, settings, THOROUGH, seed, progress)
-        posterior = PosteriorMap(regression, warp, (), OnDemand(joint))
+    # A regression's errors, moved to the nearest possible value, would misjudge each side of a gap.
+    if settings.method == "density" or (settings.method == "local" and len(support.gaps)):
+        nets = fit_nets(simulations, regression, settings, root_seed(rng, "joint"), progress)
+        posterior = PosteriorMap(regression, warp, (), OnDemand(nets))
         misses *= _gain_of_nets(posterior, simulations, misses, support)
     else:
-        marginals = _marginals(held_out, targets, prediction, warp(support.bounds), rng)
-        arguments = _kept(simulations), regression, warp, settings, QUICK
-        learn = partial(fit_joint, *arguments, root_seed(rng, "joint"), progress)
-        posterior = PosteriorMap(regression, warp, marginals, OnDemand(learn=learn))
+        location, log_scale, _ = prediction
+        errors = (targets - location) / np.exp(log_scale)
+        sound = ~_from_extrapolating(errors, held_out.statistics)
+        columns = location[sound].T, log_scale[sound].T, errors[sound].T, warp(support.bounds).T
+        marginals = tuple(Marginal.fit(*column, rng) for column in zip(*columns, strict=True))
+        tables = PosteriorMap(regression, warp, marginals, OnDemand())
+        unseen = QuantilePosterior.of_draws_alone(tables, support, location, log_scale)
+        arguments = _kept(simulations), unseen, errors, sound, settings, root_seed(rng, "joint")
+        posterior = replace(tables, joint=OnDemand(learn=partial(best_joint, *arguments, progress)))
 
     log_lengths = (
         None if settings.refining else log_lengths_of(settings.statistics, held_out.statistics)
@@ -95,16 +100,6 @@ def calibrate(
         Identifiability.fit(targets, prediction.location, prediction.log_scale, some_scores),
         ErrorCurve.fit(log_lengths, misses, *settings.sizes),
     )
-
-
-def _marginals(
-    held_out: Simulations, targets: Array, prediction: LocationScale, bounds: Array, rng: Generator
-) -> tuple[Marginal, ...]:
-    location, log_scale, _ = prediction
-    errors = (targets - location) / np.exp(log_scale)
-    own = ~_from_extrapolating(errors, held_out.statistics)
-    columns = zip(location[own].T, log_scale[own].T, errors[own].T, bounds.T, strict=True)
-    return tuple(Marginal.fit(*column, rng) for column in columns)
 
 
 def _gain_of_nets(

@@ -1,5 +1,6 @@
 """The shape of held-out errors among like estimates, as tables of quantiles."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ NODES = np.linspace(-3.6, 3.6, 96)
 MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 ROWS_PER_CELL = 350
 _LEVELS = ndtr(NODES)
+# In normal scores, from the widest. A table takes the first that moves it only within chance.
+_BANDWIDTHS = 10.0, 1.5, 0.8, 0.4, 0.2, 0.1
+_CHANCE = 1.2  # Anderson and Darling's statistic.
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,23 @@ class Marginal:
         left = np.clip(position.astype(int), 0, len(NODES) - 2)[:, None]
         below, above = self.table[cells.unit, left], self.table[cells.unit, left + 1]
         return (cells.weight * (below + (position[:, None] - left) * (above - below))).sum(axis=1)
+
+    @functools.cached_property
+    def smoothed(self) -> Array:
+        """The table without its noise, which would rule a density. Every row rises strictly."""
+        return np.array([_smoothed(row) for row in self.table])
+
+
+def _smoothed(row: Array) -> Array:
+    steps, middles = np.diff(row) + 1e-9 * (np.ptp(row) + 1e-9), (NODES[1:] + NODES[:-1]) / 2
+    for width in _BANDWIDTHS:
+        kernel = np.exp(-np.square((middles[:, None] - middles) / width) / 2 - middles**2 / 4)
+        fitted = np.r_[0, np.cumsum((kernel * steps).sum(axis=1) / kernel.sum(axis=1))]
+        fitted += (MASSES * (row - fitted)).sum()
+        gaps = np.interp(fitted, row, _LEVELS) - _LEVELS
+        if 3 * ROWS_PER_CELL * (MASSES * gaps**2 / (_LEVELS * (1 - _LEVELS))).sum() < _CHANCE:
+            break
+    return fitted
 
 
 def _places(location: Array, log_scale: Array, bounds: Array) -> Array:

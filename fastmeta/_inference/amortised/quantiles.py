@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from fastmeta._inference.amortised.error_shapes import MASSES, Marginal
-from fastmeta._inference.amortised.joint.mixture import JointNets
 from fastmeta._inference.amortised.regression.gate import Cells
 from fastmeta._inference.amortised.regression.location import LinearLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
@@ -28,7 +27,7 @@ _EVEN_LEVELS = (np.arange(1000) + 0.5) / 1000
 class OnDemand:
     """The joint posterior, which is learned at its first use, since most estimators never draw."""
 
-    def __init__(self, joint: Any = None, *, learn: Callable[[], JointNets] | None = None) -> None:
+    def __init__(self, joint: Any = None, *, learn: Callable[[], Any] | None = None) -> None:
         self._joint, self._learn = joint, learn
 
     def __call__(self) -> Any:
@@ -40,9 +39,9 @@ class OnDemand:
 
 @dataclass(frozen=True)
 class PosteriorMap:
-    """A regression, with the shapes of its held-out errors, and nets for the joint posterior.
+    """A regression, with the shapes of its held-out errors, and a joint posterior.
 
-    With no ``marginals``, as for ``method="density"``, the nets give the means and intervals too.
+    With no ``marginals``, as for ``method="density"``, joint nets give the means and intervals too.
     """
 
     regression: Regression
@@ -97,6 +96,14 @@ class QuantilePosterior(Posterior):
     location: Array
     log_scale: Array
     moments: tuple[Array, Array, Array]  # The means, the sds and the marks of several modes.
+
+    @classmethod
+    def of_draws_alone(
+        cls, learned: PosteriorMap, support: Support, location: Array, log_scale: Array
+    ) -> "QuantilePosterior":
+        """Put the tables at ``(n, p)`` locations and scales, with no statistics and no moments."""
+        nothing = location[:, :0]
+        return cls(learned, support, nothing, location, log_scale, (nothing, nothing, nothing))
 
     def __len__(self) -> int:
         return len(self.location)

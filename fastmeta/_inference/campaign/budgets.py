@@ -3,15 +3,24 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from fastmeta._inference.campaign.neighbourhood import least_round
 from fastmeta._inference.campaign.progress import Progress
 from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.convergence import agree
+from fastmeta._inference.model.cloud import Cloud
+from fastmeta._inference.model.support import Support
+from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._runs.seeds import root_seed, stream
+from fastmeta._runs.threads import one_blas_thread
+from fastmeta._typing import Array
 
 DEFAULT_ROUNDS = 8
 # A round gets the budget over one of these: the faster the region moves, the sooner it is renewed.
 _N_ROUNDS, _N_QUICK_ROUNDS, _N_SEARCH_ROUNDS = 5, 14, 32
 _SHARE_FOR_THE_SEARCH = 0.65  # The rest is kept for the posterior, wherever the search has got to.
-FREE_PASSES = 3  # Over earlier simulations. They narrow the region, and cost no new one.
+_FREE_PASSES = 3  # Over earlier simulations. They narrow the region, and cost no new one.
 _SHARE_ON_ARRIVAL = 0.4  # Of what is left.
 _ENOUGH_TO_GUIDE = 2500  # With fewer simulations, each further round still improves the proposals.
 _LEEWAY = 0.3  # Rounds that agree less closely are often at odds with a much larger last one.
@@ -40,6 +49,30 @@ class Total:
     n_free_passes: int
     covers_prior: bool
     names: tuple[str, ...]
+    is_confined: bool = False  # To the span of earlier simulations, with none left for the rest.
+
+    @classmethod
+    def after(
+        cls,
+        bank: SimulationBank,
+        prior_draws: Array,
+        support: Support,
+        n: int,
+        spent: int,
+        n_rounds: int,
+    ) -> "Total":
+        """Plan the rounds that follow a bank's simulations.
+
+        ``n_rounds`` counts those of this very run, if an old checkpoint left any. Those began from
+        the whole prior.
+        """
+        least = least_round(len(bank.names))
+        if bank._succeeded.sum() < least:
+            return cls(n, least, 0, False, bank.names)
+        covered = bool(n_rounds) or _covers(bank.theta, prior_draws, support)
+        is_confined = not covered and n - spent < least
+        n_passes = max(_FREE_PASSES, n_rounds)
+        return cls(n, least, n_passes, covered or is_confined, bank.names, is_confined)
 
     def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Share the budget equally, but take smaller rounds while the region shrinks quickly.
@@ -78,6 +111,7 @@ class PerRound:
 
     n_simulations: int
     n_rounds: int
+    is_confined = False
 
     def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
         """Go on until a round leaves no doubt."""
@@ -85,3 +119,12 @@ class PerRound:
         if len(done) == self.n_rounds or is_settled:
             return None
         return Step(self.n_simulations, ends_if_converged=True)
+
+
+def _covers(theta: Array, prior_draws: Array, support: Support) -> bool:
+    """Tell whether earlier simulations reach nearly all of the prior."""
+    rng = stream(root_seed(0, "cover"))
+    own, wanted = (support.coordinates(each, rng) for each in (theta, prior_draws))
+    with one_blas_thread():
+        cloud = Cloud.fit(own, support, rng)
+        return bool(np.mean(cloud.height(wanted) >= np.quantile(cloud.height(own), 0.001)) > 0.9)

@@ -1,6 +1,5 @@
 """The loop of `fit` and `refine` as a state: ask for θ, tell what it gave, and at last estimate."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
 _MAX_FAILED_ROUNDS = 20  # It only ends a run in which next to nothing succeeds.
+_CONFINED = "the earlier simulations leave out part of the prior, which may hold other modes"
 
 
 class RoundPlan(NamedTuple):
@@ -40,7 +40,7 @@ class Campaign:
     learning: Learning
     budget: Total | PerRound
     seed: SeedSequence
-    as_record: Callable[[SimulationBank, tuple[Round, ...]], Rounds]
+    record: Rounds  # With no rounds yet.
     n_simulated: int = 0  # With the probes.
     stored: list[RoundPlan] = field(default_factory=list)  # A checkpoint's rounds, yet to be asked.
     history: list[Round] = field(default_factory=list, init=False)
@@ -118,7 +118,7 @@ class Campaign:
         warn_of_failures(len(failed), self._n_told, example)
         bank = replace(self.learning.statistics.with_best(self.bank), _candidates=())
         check_noise(bank)
-        return self.as_record(bank, tuple(self.history))
+        return replace(self.record, bank=bank, results=tuple(self.history))
 
     def _plan_round(self, step: Step) -> RoundPlan:
         with one_blas_thread():
@@ -150,6 +150,8 @@ class Campaign:
                 # A stored round may still hold the statistics of every candidate.
                 if self.learning.statistics.is_settled and not self.stored:
                     self.bank = self.learning.statistics.with_best(self.bank)
+            if result and self.budget.is_confined:
+                result = result._replace(doubt=_CONFINED, remedy="")
             if result:
                 self.history.append(result._replace(n_simulated=self.n_simulated))
         self._index += 1

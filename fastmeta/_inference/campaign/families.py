@@ -18,7 +18,7 @@ from fastmeta._inference.summaries.weighing import Trial
 from fastmeta._typing import Array
 
 # These only bound the time that the choice takes.
-_MAX_WIDTH_FOR_A_REMATCH = 100
+_MAX_CONTESTS, _MAX_WIDTH_FOR_A_REMATCH = 2, 100
 _ROWS_FOR_THE_CHOICE, _GROUPS_FOR_THE_CHOICE = 2000, 25
 _MANY_VALUES = 100
 
@@ -91,7 +91,7 @@ class FixedStatistics:
         """What is best near the data may not be best across the prior, so narrow ones rematch."""
         self._n_contests += 1
         is_narrow = bank._kind.width <= _MAX_WIDTH_FOR_A_REMATCH
-        if final or self._n_contests == (2 if is_narrow else 1):
+        if final or self._n_contests == (_MAX_CONTESTS if is_narrow else 1):
             name = self._notes.setdefault("statistics", self.best.name)
             self.best = next(each for each in self.options if each.name == name)
             self.is_settled = True

@@ -1,7 +1,6 @@
 """Starting the rounds from what a trained estimator knows."""
 
 from dataclasses import replace
-from functools import partial
 
 from numpy.random import SeedSequence
 
@@ -47,15 +46,9 @@ def campaign_from(
     bank = bank._with_room_for(budget.n_rounds * budget.n_simulations)
     cover = prior.sample(N_PARTICLES, rng, start)
     learning = Learning(model, bank, cover, seed, start=start)
-    as_record = partial(
-        Rounds,
-        method=fitted.method,
-        prior_draws=fitted.prior_draws,
-        prior_sd=fitted.prior_sd,
-        serves_any_inputs=True,
-        progress=progress,
-    )
-    return Campaign(bank, learning, budget, seed, as_record)
+    of_prior = fitted.prior_draws, fitted.prior_sd
+    record = Rounds(bank, (), fitted.method, *of_prior, serves_any_inputs=True, progress=progress)
+    return Campaign(bank, learning, budget, seed, record)
 
 
 def _what_to_simulate(

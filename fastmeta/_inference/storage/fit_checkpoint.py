@@ -1,19 +1,26 @@
 """Opening the checkpoint of `fit`, whether it is new, of today's version or of version 2."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.rounds import Rounds
+from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.model.model import Model
 from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.probe import Probe
 from fastmeta._inference.storage.bank_file import KIND, BankFile, finished_in
 from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._runs.archives import FilePath, read_archive
+from fastmeta._runs.checkpoints import Approximate, seeded_identity
 from fastmeta._runs.database import is_database
+from fastmeta._runs.seeds import RandomState, child
+from fastmeta._typing import Array
 
 
 def read_notes(path: FilePath | None) -> dict[str, Any]:
@@ -35,15 +42,54 @@ def read_simulations(path: FilePath) -> SimulationBank | version2.Archive:
     return saved.source.bank
 
 
-def open_checkpoint(
-    path: FilePath,
-    identity: Mapping[str, Any],
+class Start(NamedTuple):
+    """Where a run begins."""
+
+    bank: SimulationBank
+    seed: SeedSequence
+    file: BankFile | None = None
+    n_inherited: int = 0  # The simulations of a checkpoint of version 2, which the bank now holds.
+    n_inherited_rounds: int = 0
+
+
+@contextlib.contextmanager
+def resumed(
+    path: FilePath | None,
+    identity: Callable[[], dict[str, Any]],
+    random_state: RandomState,
     seed: SeedSequence,
     bank: SimulationBank,
-) -> BankFile:
-    """Open the file of a run that starts from this bank. A bad path fails before the work."""
+) -> Iterator[Start]:
+    """Open or make the file of a run that starts from this bank. A bad path fails at once."""
+    if path is None:
+        yield Start(bank, seed)
+        return
+    own = seeded_identity(identity(), random_state, seed)
     if not Path(path).exists():
-        BankFile.create(path, identity, seed)
+        BankFile.create(path, own, seed)
     elif not is_database(path):
-        version2.migrate(path, identity, seed, bank)
-    return BankFile(path, identity, seed)
+        version2.migrate(path, own, seed, bank)
+    with contextlib.closing(BankFile(path, own, seed)) as file:
+        if version2.NOTE in file.notes:  # The old run's streams would repeat its simulations.
+            extended, n_rounds = version2.inherit(file, bank)
+            seed = child(file.seed, version2.NOTE)
+            yield Start(extended, seed, file, len(extended) - len(bank), n_rounds)
+        else:
+            yield Start(bank, file.seed, file)
+
+
+def identity_of(
+    model: Model, bank: SimulationBank, probed: Probe | None, prior_draws: Array, n: int
+) -> dict[str, Any]:
+    """List what a checkpoint must share with the call that resumes it."""
+    return {
+        "parameter names": model.names,
+        "prior or constraint": Approximate(prior_draws),
+        "simulator": probed and Approximate(probed.signature),
+        "data or statistics": Approximate(bank._data, bank._kind(Batch.of(bank._data))[0]),
+        "simulations": Approximate(bank.theta, bank.statistics),
+        "raw values kept": bank._raw and f"{bank._raw.positions.width} of 1 in {bank._raw.stride}",
+        "batched": bool(model.batched),
+        "missing": model.missing,
+        "n_simulations": n,
+    }

@@ -28,6 +28,10 @@ MODEL = fm.Model(hidden_design, PRIOR, batched=True)
 DATA = hidden_design(np.array([[0.3, -0.5, 1.0]]), np.random.default_rng(1))[0]
 
 
+# One data set in a hundred is called a misfit, and this is one. The share is tested below.
+rare_data = pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
+
+
 def train(model, **options):
     return fm.train(model, n_simulations=4_000, random_state=0, progress=False, **options)
 
@@ -45,6 +49,7 @@ def assert_near_least_squares(estimate):
     assert_allclose(np.log(estimate.sd / sd), 0, atol=np.log(1.5))
 
 
+@rare_data
 def test_a_hidden_design_and_its_noise_are_both_found():
     assert trained().statistics.startswith("patterns") and trained().n_simulations == 4_000
     assert_near_least_squares(trained().estimate(DATA))
@@ -53,15 +58,19 @@ def test_a_hidden_design_and_its_noise_are_both_found():
 def test_the_rows_that_taught_the_patterns_do_not_calibrate_them():
     theta = MODEL.sample_prior(1_500, random_state=1)
     datasets = hidden_design(theta, np.random.default_rng(2))
-    low, high = np.moveaxis(trained().estimate_many(datasets).interval(), 2, 0)
+    estimate = trained().estimate_many(datasets)
+    assert np.mean(estimate.fit_p_value < 0.01) < 0.02
+    low, high = np.moveaxis(estimate.interval(), 2, 0)
     assert_allclose(((low < theta) & (theta < high)).mean(axis=0), 0.9, atol=0.03)
 
 
 def test_a_pattern_that_the_model_lacks_is_a_misfit():
-    with pytest.warns(fm.MisfitWarning):
-        trained().estimate(DATA + 2 * np.sin(np.arange(40) / 4))
+    datasets = hidden_design(MODEL.sample_prior(50, random_state=1), np.random.default_rng(2))
+    with pytest.warns(fm.MisfitWarning, match="50 of 50"):
+        trained().estimate_many(datasets + 2 * np.sin(np.arange(40) / 4))
 
 
+@rare_data
 def test_patterns_survive_a_file_and_a_checkpoint(tmp_path, monkeypatch):
     train(MODEL, checkpoint=tmp_path / "run")
     monkeypatch.setattr(Patterns, "learn", lambda *arguments: None)  # They must come from the file.

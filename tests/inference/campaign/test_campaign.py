@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,7 +24,7 @@ def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
         Learning(MODEL, bank, draws, seed),
         Total(1000, 50, 0, False, MODEL.names),
         seed,
-        partial(Rounds, method="local", prior_draws=draws, prior_sd=draws.std(axis=0)),
+        Rounds(bank, (), "local", draws, draws.std(axis=0)),
     )
     rng = np.random.default_rng(0)
     while (theta := campaign.ask()) is not None:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import fastmeta as fm
@@ -59,7 +60,7 @@ def other_streams(monkeypatch):
 
 
 def other_choice(monkeypatch):
-    monkeypatch.setattr(auto_statistics, "_GAIN_FOR_COMPLEXITY", 100)
+    monkeypatch.setattr(auto_statistics, "CLEARLY", np.inf)
 
 
 @pytest.mark.filterwarnings("ignore:.*simulations gave NaN")

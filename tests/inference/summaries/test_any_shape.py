@@ -25,12 +25,12 @@ def candidates(shape, **options):
     ("shape", "names"),
     [
         ((50, 8), "raw, iid, series"),
-        ((50, 9), "raw, iid, series, pooled iid, pooled series"),
-        ((50, 37), "raw, pooled iid, pooled series"),
-        ((200, 200), "pooled iid, pooled series, pooled iid + means"),
+        ((50, 9), "raw, iid, series, pooled iid, pooled series, grid, panel"),
+        ((50, 37), "raw, pooled iid, pooled series, grid, panel"),
+        ((200, 200), "pooled iid, pooled series, grid, panel, pooled iid + means"),
         ((50_000, 30), "pooled iid, pooled iid + means"),
         ((1000, 1000), "pooled iid"),
-        ((30, 40, 50), "pooled iid, pooled series"),
+        ((30, 40, 50), "pooled iid, pooled series, grid, panel"),
     ],
 )
 def test_what_is_offered(shape, names):

@@ -1,28 +1,37 @@
-"""Learning the joint posterior: nets in several frames compete on held-out simulations."""
+"""Learning the joint posterior: a copula and nets in several frames compete on held-out rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from fastmeta._inference.amortised.joint.copula import Copula
+from fastmeta._inference.amortised.joint.copula_posterior import CopulaJoint
 from fastmeta._inference.amortised.joint.frame import Examples, Frame, continuous
 from fastmeta._inference.amortised.joint.mixture import JointNets
 from fastmeta._inference.amortised.joint.ridges import Ridges
-from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
+from fastmeta._inference.amortised.quantiles import QuantilePosterior
+from fastmeta._inference.amortised.regression.location import LocalLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.amortised.settings import FitSettings
 from fastmeta._inference.density.net import Head, MixtureNet
 from fastmeta._inference.density.training import Duration, Trainee, train_nets
-from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.simulate.simulations import Simulations
+from fastmeta._inference.summaries.weighing import CLEARLY
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-THOROUGH = Duration(40, 600, 40_000)
-QUICK = Duration(24, 400, 6_000)  # For the first draws of an estimator, which a user waits for.
+# Of the first nets, and of the two that follow the best.
+_THOROUGH = Duration(40, 600, 40_000), Duration(40, 600, 40_000)
+_ON_DEMAND = Duration(8, 200, 2_000), Duration(32, 500, 8_000)  # A user waits for these.
+# In nats on held-out simulations. Draws that disagree with the intervals must be clearly better,
+# and to miss a tenth of the posterior costs about this much.
+_GAIN_OVER_THE_COPULA = 0.1
+_ROWS_TO_COMPARE = 1000
 # At these numbers of parameters. Each component has an output for every pair of them.
 _COMPONENTS = (5, 10, 20, 40), (12, 4, 2, 1)
 _MAX_COUPLED = 40  # Among more parameters the frame's whitener gives the only correlations.
@@ -50,43 +59,84 @@ def weight_decay(n: int) -> float:
     return min(1000 / n, 0.4)
 
 
-def fit_joint(
+def best_joint(
     simulations: Simulations,
-    regression: Regression,
-    warp: Warp,
+    held_out: QuantilePosterior,
+    errors: Array,
+    sound: Array,
     settings: FitSettings,
-    duration: Duration,
     seed: SeedSequence,
     progress: bool | None,
+) -> CopulaJoint | JointNets:
+    """Join a regression's tables by a copula, unless nets do clearly better on held-out rows.
+
+    ``held_out`` has the posteriors of the first simulations, from fits that had not seen them, and
+    ``errors`` their standardised errors. Only those marked ``sound`` are compared.
+    """
+    with one_blas_thread():
+        copula = CopulaJoint(
+            Copula.fit(held_out.location, held_out.log_scale, errors, stream(seed))
+        )
+        if (
+            settings.method == "linear"
+        ):  # The paper's posterior is a spread around its own estimate.
+            return copula
+        rows = np.flatnonzero(sound[: count_held_out(len(simulations.theta))])[:_ROWS_TO_COMPARE]
+        tests, regression = simulations[rows], held_out.learned.regression
+        with np.errstate(all="ignore"):
+            scores = copula.given(held_out.take(rows)).log_density(tests.theta[:, None])[:, 0]
+
+    def gain_of(nets: JointNets) -> float:
+        support = replace(settings.support, constraint=None)
+        gains = nets.at(regression, tests.statistics, support).log_density(tests.theta[:, None])[
+            :, 0
+        ]
+        gains = np.nan_to_num(gains - scores)
+        # A few rows far in a tail would else decide.
+        gains = gains.clip(*np.quantile(gains, [0.01, 0.99]))
+        return gains.mean() - CLEARLY * gains.std() / np.sqrt(len(rows))
+
+    nets = fit_nets(simulations, regression, settings, seed, progress, lambda x: gain_of(x) > 0)
+    return nets if gain_of(nets) > _GAIN_OVER_THE_COPULA else copula
+
+
+def fit_nets(
+    simulations: Simulations,
+    regression: Regression,
+    settings: FitSettings,
+    seed: SeedSequence,
+    progress: bool | None,
+    is_promising: Callable[[JointNets], bool] | None = None,
 ) -> JointNets:
     """Train a net in each frame, and then two that may improve on the best.
 
-    The simulations are in random order. ``warp`` is the regression's.
+    With ``is_promising``, the first nets are trained briefly, and may end it there.
     """
-    rng, statistics, support = stream(seed, "blur"), simulations.statistics, settings.support
+    rng, support = stream(seed, "blur"), settings.support
     theta = continuous(simulations.theta, support, rng)
-    is_linear = isinstance(regression.location, LinearLocation)
-    warp = warp if is_linear else settings.warp(theta)
-    n_held = count_held_out(len(theta))
+    warp, n_held = settings.warp(theta), count_held_out(len(theta))
+    brief, long = _ON_DEMAND if is_promising else _THOROUGH
     with one_blas_thread(), progress_bar(2, "Learning the joint posterior", progress, "fit") as bar:
-        examples = Examples(statistics, regression.scores.clipped(statistics), warp, warp(theta))
-        frames = _frames(examples.take(slice(n_held, None)), regression, settings, rng)
+        examples = Examples(regression.scores.clipped(simulations.statistics), warp, warp(theta))
+        frames = _frames(examples.take(slice(n_held, None)), settings, rng)
         k = round(np.interp(support.free.sum(), *_COMPONENTS))
-        first = _train([(frame, k, 1.0) for frame in frames], examples, duration, child(seed, 1))
+        first = _train([(frame, k, 1.0) for frame in frames], examples, brief, child(seed, 1))
         best = max(first, key=lambda each: each.scores.mean())
+        joint = JointNets(warp, best.frame, (best.net,))
+        if is_promising and not is_promising(joint):
+            return joint
         bar.update()
-        second = _train(_variants(best), examples, duration, child(seed, 2))
+        second = _train(_variants(best), examples, long, child(seed, 2))
         frame, nets = _best_mixture([best, *second])
-        # Algorithm 2 may yet move a linear map's estimate, which the ridges would not follow.
-        may_stray = frame.is_cut and not is_linear
-        ridges = Ridges.fit(examples.scores, examples.warped[:, frame.free]) if may_stray else None
-        joint = JointNets(warp, frame, nets, ridges)
-        return widened_to_fit([joint], examples.take(slice(n_held)))
+        ridges = (
+            Ridges.fit(examples.scores, examples.warped[:, frame.free]) if frame.is_cut else None
+        )
+        return widened_to_fit([JointNets(warp, frame, nets, ridges)], examples.take(slice(n_held)))
 
 
 def widened_to_fit(joints: list[JointNets], held_out: Examples) -> JointNets:
     """Pick among nets with one frame, and scale their spread, to suit held-out parameters."""
-    anchor = joints[0].frame(held_out.statistics, held_out.scores)
+    anchor = joints[0].frame(held_out.scores)
     options = (
         replace(each, nets=tuple(net.widened(anchor.inputs.shape[1], factor) for net in each.nets))
         for each in joints
@@ -95,16 +145,10 @@ def widened_to_fit(joints: list[JointNets], held_out: Examples) -> JointNets:
     return max(options, key=lambda option: option.log_density(anchor, held_out.warped).mean())
 
 
-def _frames(
-    examples: Examples, regression: Regression, settings: FitSettings, rng: Generator
-) -> list[Frame]:
+def _frames(examples: Examples, settings: FitSettings, rng: Generator) -> list[Frame]:
     """List the frames to try: free, or anchored on a linear or a local regression."""
-    (n, d), support = examples.scores.shape, settings.support
-    conditions = np.isin(range(d), regression.conditions)
-    if isinstance(regression.location, LinearLocation):
-        # The paper's posterior is a spread around its own estimate, which must not be improved on.
-        return [Frame.fit(regression.location, True, examples, support, conditions)]
-    plan, everything = settings.plan(examples.statistics), np.ones(d, bool)
+    (n, d), support, plan = examples.scores.shape, settings.support, settings.plan(examples.scores)
+    everything, conditions = np.ones(d, bool), np.isin(range(d), plan.conditions)
     linear, local = (
         LocalLocation.fit(examples.scores, examples.warped, own, rng)[0]
         for own in (plan._replace(products=("none",)), plan)
@@ -124,7 +168,7 @@ def _train(
     n, trainees, contenders = len(examples.scores), [], []
     held_out = np.arange(count_held_out(n))
     for index, (frame, start, decay) in enumerate(designs):
-        anchor, rng = frame(examples.statistics, examples.scores), stream(seed, index)
+        anchor, rng = frame(examples.scores), stream(seed, index)
         if isinstance(start, int):
             start = _untrained(frame, start, rng)
         targets = frame.targets(anchor, examples.warped)

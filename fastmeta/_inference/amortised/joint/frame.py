@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
+from fastmeta._inference.amortised.regression.location import LocalLocation
 from fastmeta._inference.model.gaps import close_up
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
@@ -27,14 +27,13 @@ def continuous(theta: Array, support: Support, rng: np.random.Generator | None =
 class Examples(NamedTuple):
     """Simulations as the nets learn from them."""
 
-    statistics: Array  # (n, d)
     scores: Array  # (n, d)
     warp: Warp
     warped: Array  # (n, p)
 
     def take(self, rows: slice) -> "Examples":
         """Select rows."""
-        return Examples(self.statistics[rows], self.scores[rows], self.warp, self.warped[rows])
+        return Examples(self.scores[rows], self.warp, self.warped[rows])
 
 
 class Anchor(NamedTuple):
@@ -56,7 +55,7 @@ class Frame:
     rough, the net must take that roughness out again.
     """
 
-    guide: LocalLocation | LinearLocation
+    guide: LocalLocation
     anchored: bool
     shown: Array  # (d + p,): it marks the m inputs, among the scores and the guide's estimates
     centre: Array  # (m,)
@@ -68,15 +67,15 @@ class Frame:
     @classmethod
     def fit(
         cls,
-        guide: LocalLocation | LinearLocation,
+        guide: LocalLocation,
         anchored: bool,
         examples: Examples,
         support: Support,
         shown_scores: Array,
     ) -> "Frame":
         """Standardise the inputs and the targets. The nets see the scores that are marked."""
-        statistics, scores, warp, warped = examples
-        estimate, free = guide(statistics, scores), support.free
+        scores, warp, warped = examples
+        estimate, free = guide(scores, scores), support.free
         shown = np.r_[shown_scores, np.ones(len(free), bool)]
         inputs = np.hstack([scores, estimate])[:, shown]
         box = warp(continuous(support.bounds, support) + np.outer([-0.5, 0.5], support.discrete))
@@ -84,7 +83,7 @@ class Frame:
         reach = _WILDEST_ERROR * np.quantile(np.abs(errors), 0.7, axis=0)
         errors = errors.clip(-reach, reach)
         products = errors.T @ errors / len(errors)
-        factor = np.linalg.cholesky(products + np.diag(1e-10 * products.diagonal() + 1e-20))
+        factor = np.linalg.cholesky(products + np.diag(1e-10 * products.diagonal() + 1e-30))
         # An input that hardly varies is noise, which standardising would only magnify.
         spread, whitener = np.maximum(inputs.std(axis=0), 0.3), np.tril(np.linalg.inv(factor))
         return cls(
@@ -107,9 +106,9 @@ class Frame:
         """What a net's log density lacks of being that of the warped parameters."""
         return float(np.log(self.whitener.diagonal() / np.sqrt(2 * np.pi)).sum())
 
-    def __call__(self, statistics: Array, scores: Array) -> Anchor:
-        """Place data sets by their ``(n, d)`` statistics, and the scores of those."""
-        estimate = self.guide(statistics, scores)
+    def __call__(self, scores: Array) -> Anchor:
+        """Place data sets by their ``(n, d)`` scores."""
+        estimate = self.guide(scores, scores)
         inputs = (np.hstack([scores, estimate])[:, self.shown] - self.centre) / self.spread
         inputs = np.ascontiguousarray(inputs.clip(-_WILDEST_INPUT, _WILDEST_INPUT), np.float32)
         return Anchor(inputs, np.ascontiguousarray(self.anchored * estimate[:, self.free]))

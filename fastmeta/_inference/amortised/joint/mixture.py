@@ -10,7 +10,6 @@ from scipy.special import log_softmax, logsumexp, ndtr, ndtri, ndtri_exp
 
 from fastmeta._inference.amortised.joint.frame import BLUR, Anchor, Frame, continuous
 from fastmeta._inference.amortised.joint.ridges import Ridges
-from fastmeta._inference.amortised.regression.location import LinearLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.density.net import MixtureNet
 from fastmeta._inference.model.support import Support
@@ -42,14 +41,11 @@ class JointNets:
         """Find the posteriors of ``(n, d)`` statistics, to which the regression gives scores."""
         scores = regression.scores.clipped(statistics)
         centres = self.ridges.centres(scores) if self.ridges else scores[:, :0]
-        return MixturePosterior(self, support, self.frame(statistics, scores), centres)
+        return MixturePosterior(self, support, self.frame(scores), centres)
 
     def given(self, table: Any) -> "MixturePosterior":
         """Do the same for the data sets of a `QuantilePosterior`."""
-        regression, joint = table.learned.regression, self
-        if isinstance(self.frame.guide, LinearLocation):  # Algorithm 2 may have moved it since.
-            joint = replace(self, frame=replace(self.frame, guide=regression.location))
-        return joint.at(regression, table.statistics, table.support)
+        return self.at(table.learned.regression, table.statistics, table.support)
 
     def log_density(self, anchor: Anchor, warped: Array) -> Array:
         """Return the log density of ``(n, p)`` warped parameters, each given its own data set."""
@@ -86,6 +82,11 @@ class MixturePosterior(Posterior):
 
     def log_prob(self, theta: Array) -> Array:
         """Return the ``(n, m)`` normalised log densities of ``(n, m, p)`` parameters."""
+        out = self.log_density(theta)
+        return out - np.log(self._share_allowed[:, None]) if self._rejects else out
+
+    def log_density(self, theta: Array) -> Array:
+        """Do the same, with no regard to the draws that are rejected."""
         support, warp, m = self.support, self.joint.warp, theta.shape[1]
         flat, (offsets, log_weights) = theta.reshape(-1, theta.shape[2]), _cell_points(support)
         out, inside = np.full(len(flat), -np.inf), np.flatnonzero(support.contains(flat))
@@ -97,8 +98,7 @@ class MixturePosterior(Posterior):
             logs = self.joint.log_density(anchor, warp(points))
             logs += warp.log_slopes(points)[:, support.free].sum(axis=1)
             out[rows] = logsumexp(logs.reshape(len(rows), -1) + log_weights, axis=1)
-        out = np.nan_to_num(out, nan=-np.inf, neginf=-np.inf).reshape(theta.shape[:2])
-        return out - np.log(self._share_allowed[:, None]) if self._rejects else out
+        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf).reshape(theta.shape[:2])
 
     @property
     def _rejects(self) -> bool:

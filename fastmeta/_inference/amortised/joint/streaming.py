@@ -60,9 +60,7 @@ def stream_density(
     n_failed = more.run(reduce, absorb, {f"net {i}": each.state for i, each in enumerate(trainers)})
     held_out = first[:n_held]
     warped = joint.warp(continuous(held_out.theta, support, rng))
-    tests = Examples(
-        held_out.statistics, to_scores.clipped(held_out.statistics), joint.warp, warped
-    )
+    tests = Examples(to_scores.clipped(held_out.statistics), joint.warp, warped)
     trained = replace(joint, nets=tuple(trainer.net for trainer in trainers))
     return widened_to_fit([joint, trained], tests), n_failed
 
@@ -76,5 +74,5 @@ def _examples(
     statistics: Array,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    anchor = frame(statistics, to_scores.clipped(statistics))
+    anchor = frame(to_scores.clipped(statistics))
     return anchor.inputs, frame.targets(anchor, warp(continuous(theta, support, rng)))

@@ -7,12 +7,14 @@ import numpy as np
 from fastmeta._base.checks import as_count
 from fastmeta._inference.amortised.error_curve import ErrorCurve
 from fastmeta._inference.amortised.error_shapes import NODES, Marginal
+from fastmeta._inference.amortised.joint.copula import Copula
+from fastmeta._inference.amortised.joint.copula_posterior import CopulaJoint
 from fastmeta._inference.amortised.joint.frame import Frame
 from fastmeta._inference.amortised.joint.mixture import JointNets
 from fastmeta._inference.amortised.joint.ridges import Ridges
 from fastmeta._inference.amortised.quantiles import OnDemand, PosteriorMap
 from fastmeta._inference.amortised.regression.gate import Gate
-from fastmeta._inference.amortised.regression.location import LinearLocation, LocalLocation
+from fastmeta._inference.amortised.regression.location import LocalLocation
 from fastmeta._inference.amortised.regression.location_scale import Regression
 from fastmeta._inference.checks.identifiability import N_CARRIERS, Identifiability
 from fastmeta._inference.density.likelihood import Likelihood
@@ -24,7 +26,6 @@ from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.posterior.sampler import Target
-from fastmeta._inference.storage.version2.copula_draws import CopulaJoint
 from fastmeta._runs.parts import Stored, fields, kind
 
 
@@ -81,7 +82,7 @@ def _frame(stored: Stored, p: int, d: int) -> Frame:
     m, q = shown.sum(), free.sum()
     stored.require(m and q, "has no inputs or no targets")
     return Frame(
-        stored.part("guide", LocalLocation | LinearLocation, p, d),
+        stored.part("guide", LocalLocation, p, d),
         bool(stored["anchored"]),
         shown,
         stored.array("centre", m),
@@ -90,6 +91,32 @@ def _frame(stored: Stored, p: int, d: int) -> Frame:
         stored.array("box", 2, q, finite=False),
         stored.array("whitener", q, q),
     )
+
+
+@kind("copula draws", fields("copula", "memory"), CopulaJoint)
+def _copula_draws(stored: Stored, p: int, d: int) -> CopulaJoint:
+    return CopulaJoint(stored.part("copula", Copula, p), read_memory(stored))
+
+
+def read_memory(stored: Stored) -> float | None:
+    """Read how closely a copula's draws follow its stored ranks."""
+    memory = stored.optional("memory")
+    stored.require(memory is None or 0 <= memory < 1, "has a memory out of range")
+    return None if memory is None else float(memory)
+
+
+@kind("copula", fields("gate", "ranks", "starts", "view"), Copula)
+def _copula(stored: Stored, p: int) -> Copula:
+    view = stored.optional("view", 2 * p, None)
+    gate = stored.part("gate", Gate, 2 * p if view is None else view.shape[1])
+    ranks = stored.array("ranks", None, p, dtype=np.int32)
+    starts = stored.array("starts", len(gate.units) + 1, dtype=np.int64)
+    counts = np.diff(starts)
+    spans = starts[0] == 0 and starts[-1] == len(ranks)
+    stored.require(spans and 0 < counts.min() <= counts.max() <= len(ranks), "is out of order")
+    inside = (ranks >= 0) & (ranks < np.repeat(counts, counts)[:, None])
+    stored.require(inside.all(), "has ranks out of range")
+    return Copula(gate, ranks, starts, view)
 
 
 @kind("marginal", fields("bounds", "gate", "table", "multimodal"), Marginal)

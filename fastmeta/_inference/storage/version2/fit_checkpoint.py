@@ -6,7 +6,7 @@ not be those of that release. They have no raw values, and the run keeps to thei
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -22,14 +22,6 @@ from fastmeta._runs.database import Record
 from fastmeta._typing import Array
 
 NOTE = "version 2"  # It marks a migrated file, and names the statistics that were chosen by then.
-
-
-class Inheritance(NamedTuple):
-    """A bank with the old simulations added."""
-
-    bank: SimulationBank
-    n_simulations: int = 0
-    n_rounds: int = 0
 
 
 class Archive:
@@ -86,11 +78,10 @@ def migrate(
     BankFile.create(path, identity, seed, [Record("notes", old.notes), *rounds])
 
 
-def inherit(saved: BankFile, bank: SimulationBank) -> Inheritance:
-    """Add the simulations that a migrated file took over."""
+def inherit(saved: BankFile, bank: SimulationBank) -> tuple[SimulationBank, int]:
+    """Add the simulations that a migrated file took over, and count their rounds."""
     rounds = [record.arrays for record in saved.database.read("inherited")]
-    extended = _extended(bank, saved.notes, rounds)
-    return Inheritance(extended, len(extended) - len(bank), len(rounds))
+    return _extended(bank, saved.notes, rounds), len(rounds)
 
 
 def _extended(

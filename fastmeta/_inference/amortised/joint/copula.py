@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import ndtri
 
+from fastmeta._inference.amortised.error_shapes import ROWS_PER_CELL
 from fastmeta._inference.amortised.regression.gate import Cells, Gate
 from fastmeta._typing import Array
 
-# Tables of quantiles are too coarse for a thinner ridge than this, in variance. `Ridges` has those.
+# Tables of quantiles are too coarse for a thinner ridge than this, in variance. Nets have those.
 _THINNEST = 0.003
+_LEAST_ROWS = 30  # A cell with fewer borrows rows from all over.
 _PAIRS_PER_CHUNK = 1 << 20
 
 
@@ -25,13 +28,24 @@ class _Smooth(NamedTuple):
 class Copula:
     """A draw is ``memory`` times a stored row's normal scores, plus noise with their correlation.
 
-    So it is a Gaussian copula at 0, and near 1 it keeps curved and split shapes.
+    At 0 that is a Gaussian copula. Only older files have another memory, or a ``view``.
     """
 
     gate: Gate
     ranks: Array  # (m, p): cell c has the rows starts[c]:starts[c + 1], ranked among themselves
     starts: Array  # (k + 1,)
     view: Array | None  # (2p, g): if given, the gate sees these combinations of the estimates
+
+    @classmethod
+    def fit(cls, location: Array, log_scale: Array, errors: Array, rng: Generator) -> "Copula":
+        """Rank ``(n, p)`` standardised errors among those of like estimates."""
+        places = _places(location, log_scale, None)
+        gate = Gate.fit(places, len(places) // ROWS_PER_CELL, rng)
+        rows, starts = gate.members(gate(places))
+        groups = np.split(errors[rows], starts[1:-1])
+        groups = [own if len(own) >= _LEAST_ROWS else errors[:ROWS_PER_CELL] for own in groups]
+        ranks = [group.argsort(axis=0).argsort(axis=0).astype(np.int32) for group in groups]
+        return cls(gate, np.concatenate(ranks), np.cumsum([0, *map(len, groups)]), None)
 
     def cells(self, location: Array, log_scale: Array) -> Cells:
         """Place ``(n, p)`` estimates."""

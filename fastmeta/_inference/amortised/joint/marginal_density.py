@@ -1,20 +1,13 @@
 """The density of one marginal of a copula's draws, mirrored at the bounds as its draws are."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fastmeta._inference.amortised.error_shapes import MASSES, NODES, ROWS_PER_CELL, Marginal
+from fastmeta._inference.amortised.error_shapes import NODES, Marginal
 from fastmeta._inference.amortised.regression.gate import Cells
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.model.warp import Warp
 from fastmeta._typing import Array
-
-_LEVELS = ndtr(NODES)
-# In normal scores, from the widest. A table takes the first that moves it only within chance.
-_BANDWIDTHS = 10.0, 1.5, 0.8, 0.4, 0.2, 0.1
-_CHANCE = 1.2  # Anderson and Darling's statistic.
 
 
 def marginal_terms(
@@ -71,26 +64,9 @@ def _cell_of(values: Array, support: Support, j: int) -> tuple[Array, Array]:
     return below, above
 
 
-def smoothed(marginal: Marginal) -> Marginal:
-    """Rid a table of its noise, which would rule a density. Every row then rises strictly."""
-    return replace(marginal, table=np.array([_smoothed(row) for row in marginal.table]))
-
-
-def _smoothed(row: Array) -> Array:
-    steps, middles = np.diff(row) + 1e-9 * (np.ptp(row) + 1e-9), (NODES[1:] + NODES[:-1]) / 2
-    for width in _BANDWIDTHS:
-        kernel = np.exp(-np.square((middles[:, None] - middles) / width) / 2 - middles**2 / 4)
-        fitted = np.r_[0, np.cumsum((kernel * steps).sum(axis=1) / kernel.sum(axis=1))]
-        fitted += (MASSES * (row - fitted)).sum()
-        gaps = np.interp(fitted, row, _LEVELS) - _LEVELS
-        if 3 * ROWS_PER_CELL * (MASSES * gaps**2 / (_LEVELS * (1 - _LEVELS))).sum() < _CHANCE:
-            break
-    return fitted
-
-
 def _score(marginal: Marginal, cells: Cells, errors: Array) -> tuple[Array, Array]:
-    """Undo a smoothed table's `quantile`, for n cells and ``(n, m)`` errors. Add the log slope."""
-    tables = np.einsum("nc,nck->nk", cells.weight, marginal.table[cells.unit])
+    """Undo `quantile`, smoothly, for n cells and ``(n, m)`` errors. Add the log slope."""
+    tables = np.einsum("nc,nck->nk", cells.weight, marginal.smoothed[cells.unit])
     left = np.array([own.searchsorted(e) for own, e in zip(tables, errors, strict=True)], int)
     left = (left.reshape(errors.shape) - 1).clip(0, len(NODES) - 2)
     below, above = (np.take_along_axis(tables, left + i, axis=1) for i in (0, 1))
