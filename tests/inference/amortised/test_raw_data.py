@@ -73,8 +73,8 @@ def test_a_pattern_that_the_model_lacks_is_a_misfit():
 @rare_data
 def test_patterns_survive_a_file_and_a_checkpoint(tmp_path, monkeypatch):
     train(MODEL, checkpoint=tmp_path / "run")
-    monkeypatch.setattr(Patterns, "learn", lambda *arguments: None)  # They must come from the file.
     trained().save(tmp_path / "file")
+    monkeypatch.setattr(Patterns, "learn", lambda *arguments: None)  # They must come from the file.
     for other in train(MODEL, checkpoint=tmp_path / "run"), fm.load(tmp_path / "file"):
         assert_array_equal(other.estimate(DATA).mean, trained().estimate(DATA).mean)
 

@@ -77,9 +77,10 @@ def best_joint(
         copula = CopulaJoint(
             Copula.fit(held_out.location, held_out.log_scale, errors, stream(seed))
         )
-        if (
-            settings.method == "linear"
-        ):  # The paper's posterior is a spread around its own estimate.
+        first, *others = held_out.learned.marginals
+        # The paper's posterior is a spread around its own estimate. And for a lone parameter the
+        # table has any shape already, though it blurs separate modes.
+        if settings.method == "linear" or not (others or first.multimodal.any()):
             return copula
         rows = np.flatnonzero(sound[: count_held_out(len(simulations.theta))])[:_ROWS_TO_COMPARE]
         tests, regression = simulations[rows], held_out.learned.regression
