@@ -11,6 +11,7 @@ shapes    the joint draws of `train` on a ring, two moons and mirror modes
 growth    time and memory with more values and more simulations
 peer      CPU time against BayesFlow 2 (pip install bayesflow jax)
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
+retrain   the time of `train` on influenza, against another checkout
 
 Results are kept in bench/results, unless names, --simulations, --seeds or --epochs are changed.
 """
@@ -24,7 +25,7 @@ from bench.real_data import accuracy, amortised, catalogue
 from bench.real_data.growth import growth
 from bench.real_data.measure import BUDGET
 from bench.real_data.peer import N_EPOCHS, peer
-from bench.real_data.release import release
+from bench.real_data.release import release, release_train
 from bench.report import Report, write
 
 # Each part's function, and the names that it runs.
@@ -40,6 +41,7 @@ PARTS = {
     "growth": (growth, ("panel",)),
     "peer": (peer, ("lynx_hare",)),
     "release": (release, tuple(PUBLISHED)),
+    "retrain": (release_train, ("influenza",)),
 }
 
 
@@ -69,7 +71,7 @@ def parse() -> argparse.Namespace:
     if any(map(catalogue.needs_archive, options.names)) and not has_archive:
         parser.error("give the .npz of posteriordb's data and draws as --data=PATH")
     has_checkout = options.release and (options.release / "fastmeta").is_dir()
-    if options.part == "release" and not has_checkout:
+    if options.part in ("release", "retrain") and not has_checkout:
         parser.error("give the root of another checkout of fastmeta as --release=PATH")
     return options
 

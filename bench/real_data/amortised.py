@@ -46,7 +46,9 @@ def _run(name: str, options: argparse.Namespace, seed: int) -> Run:
     table = np.repeat([low, estimate.interval(1e-9)[:, 0], high], 100, axis=0)
     misses = {"intervals": table, "draws": estimate.sample(N_DRAWS, seed)}
     run: Run = {
-        part: dict(zip(("shift", "width"), np.round(miss(draws, case.exact), 3), strict=True))
+        part: dict(
+            zip(("shift", "width"), np.round(miss(draws, case.exact), 3).tolist(), strict=True)
+        )
         for part, draws in misses.items()
     }
     coverage = estimator.assess(

@@ -72,3 +72,35 @@ def release(report: Report, options: Namespace) -> list[Run]:
         report.check(f"{n:,}: mean C2ST, less the release's", c2st[0] - c2st[1], high=0.01)
         report.check(f"{n:,}: CPU time, over the release's", seconds[0] / seconds[1], high=1.5)
     return runs
+
+
+TRAIN_SCRIPT = """
+import sys, time
+
+sys.path.insert(0, sys.argv[1])
+import fastmeta as fm
+assert fm.__file__.startswith(sys.argv[1])
+
+model, seconds = fm.examples.influenza(), []
+for seed in range(3):  # The first compiles.
+    start = time.process_time()
+    estimator = fm.train(model, random_state=seed, progress=False)
+    estimator.estimate(fm.examples.INFLUENZA_COUNTS).interval()
+    seconds.append(time.process_time() - start)
+print(min(seconds))
+"""
+
+
+def release_train(report: Report, options: Namespace) -> dict[str, list[float]]:
+    """Time default `train` on influenza, as far as one data set's intervals."""
+    seconds: dict[str, list[float]] = {"ours": [], "release": []}
+    for _ in range(options.seeds or 3):
+        for side, checkout in zip(seconds, (ROOT, options.release.resolve()), strict=True):
+            command = [sys.executable, "-W", "ignore", "-c", TRAIN_SCRIPT, str(checkout)]
+            seconds[side].append(
+                float(subprocess.check_output(command, env=os.environ | ONE_THREAD))
+            )
+    ours, theirs = map(min, seconds.values())
+    report.show("CPU s, ours first", [ours, theirs])
+    report.check("CPU time, over the release's", ours / theirs, high=1.2)
+    return seconds
