@@ -23,6 +23,7 @@ from fastmeta._inference.api.load import load
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.api.train import train
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.model.per_group import PerGroup
 from fastmeta._inference.model.vector import Vector
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._linear.moments import Moments
@@ -51,6 +52,7 @@ __all__ = [
     "Model",
     "Moments",
     "MultimodalWarning",
+    "PerGroup",
     "PosteriorFusion",
     "QuadraticFeatures",
     "Report",

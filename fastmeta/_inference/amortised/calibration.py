@@ -50,7 +50,12 @@ def fit_posterior(
     with one_blas_thread(), progress_bar(n_folds + 1, "Fitting", progress, "fit") as bar:
         warp = settings.warp(theta)
         regression, prediction = cross_fit(
-            simulations.statistics, warp(theta), settings, n_folds, seed, bar.update
+            simulations.statistics,
+            warp(theta),
+            settings.plan(simulations.statistics),
+            n_folds,
+            seed,
+            bar.update,
         )
         return calibrate(
             simulations, regression, warp, prediction, settings, stream(seed), progress

@@ -108,13 +108,7 @@ class Pilot:
                 affordable.append(learned)
                 losses.append(_losses(learned, good, targets, rng))
 
-        # More statistics must earn their place, or noise would decide between equals.
-        best = min(losses, key=np.mean)
-        winner = next(
-            x
-            for x, own in zip(affordable, losses, strict=True)
-            if evidence_for(own - best) < CLEARLY
-        )
+        winner = affordable[plainest_of(losses)]
         sds = _SD_OVER_TYPICAL_ERROR * np.exp(np.mean(losses, axis=1))
         return winner._replace(
             errors={x.statistics.name: float(sd) for x, sd in zip(affordable, sds, strict=True)}
@@ -165,16 +159,29 @@ class Pilot:
 
 
 def _losses(option: Choice, good: Array, targets: Array, rng: Generator) -> Array:
-    """Fit quickly, and return the mean log error of each of the last quarter of the good rows.
+    """Test a summary on the last quarter of the good rows."""
+    statistics, table = with_imputation(option.statistics, option.table[good[option.n_spent :]])
+    conditions, n_tested = conditions_of(statistics).values(), len(targets) - 3 * len(targets) // 4
+    return held_out_losses(table, targets[-len(table) :], tuple(conditions), n_tested, rng)
+
+
+def plainest_of(losses: list[Array]) -> int:
+    """Pick the first summary that is not clearly worse than the best, or noise would decide."""
+    best = min(losses, key=np.mean)
+    return next(i for i, own in enumerate(losses) if evidence_for(own - best) < CLEARLY)
+
+
+def held_out_losses(
+    table: Array, targets: Array, conditions: tuple[int, ...], n_tested: int, rng: Generator
+) -> Array:
+    """Fit quickly, and return the mean log error of each of the last rows.
 
     A mean square would heed only the data sets that tell least, and miss a loss of precision in
     the others.
     """
-    statistics, table = with_imputation(option.statistics, option.table[good[option.n_spent :]])
-    n_tested = len(targets) - 3 * len(targets) // 4
-    targets, (n, d) = targets[-len(table) :], table[:-n_tested].shape
+    n, d = table[:-n_tested].shape
     scores = Scores.fit(table[:n]).clipped(np.ascontiguousarray(table))
-    plan = plan_layers(n, d, targets.shape[1], tuple(conditions_of(statistics).values()))
+    plan = plan_layers(n, d, targets.shape[1], conditions)
     plan = plan._replace(products=plan.products[: 2 if d <= _MAX_WIDTH_FOR_CELLS else 1])
     location, _ = LocalLocation.fit(scores[:n], targets[:n], plan, rng)
     errors = np.abs(location(table[n:], scores[n:]) - targets[n:])

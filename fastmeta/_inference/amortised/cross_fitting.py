@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._inference.amortised.regression.location import Plan
 from fastmeta._inference.amortised.regression.location_scale import LocationScale, Regression
-from fastmeta._inference.amortised.settings import FitSettings, require_enough
+from fastmeta._inference.amortised.settings import require_enough
 from fastmeta._runs.seeds import stream
 from fastmeta._typing import Array
 
@@ -21,13 +22,13 @@ def count_folds(n: int, n_wanted: int) -> int:
 def cross_fit(
     statistics: Array,
     targets: Array,
-    settings: FitSettings,
+    plan: Plan,
     n_folds: int,
     seed: SeedSequence,
     tick: Callable[[], object],
 ) -> tuple[Regression, LocationScale]:
     """Fit to rows in random order, and predict each of the first quarters from the others."""
-    plan, held_out = settings.plan(statistics), []
+    held_out = []
     require_enough(len(statistics), statistics.shape[1], "the number that succeeded")
     edges = fold_edges(len(targets))
     for fold in range(n_folds):

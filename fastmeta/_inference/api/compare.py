@@ -95,6 +95,7 @@ def compare(
     seed = root_seed(random_state, "compare")
     check_executor(executor)
     for model in models.values():
+        model._prior.refuse_groups("compare")
         model._prior.check_range()
 
     def fit_quietly(model: Model, budget: int, rng: Generator) -> Result:

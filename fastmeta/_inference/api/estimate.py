@@ -15,6 +15,7 @@ from fastmeta._inference.api.estimate_table import table_of
 from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
 from fastmeta._inference.checks.alerts import warn_if_beyond
 from fastmeta._inference.checks.fit_curves import curves_of
+from fastmeta._inference.groups.rounds import StudyRounds
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Prior, PriorSpec
 from fastmeta._inference.model.replacement import Replacement, in_order
@@ -28,6 +29,7 @@ from fastmeta._inference.simulate.predictive import predict
 from fastmeta._inference.storage.estimate_file import write_estimate
 from fastmeta._inference.summaries.fixed.observed import read_with_gaps
 from fastmeta._plots.checks import plot_fit, plot_rounds
+from fastmeta._plots.groups import plot_groups
 from fastmeta._plots.pairs import MAX_PARAMETERS, plot_pairs
 from fastmeta._plots.posterior import plot_posterior
 from fastmeta._runs.archives import FilePath
@@ -215,7 +217,14 @@ class Estimate(Tabular):
         """
         return Estimate(None, derive(self._result, functions))
 
-    def predict(self, n: int, *, inputs: Any = None, random_state: RandomState = None) -> Any:
+    def predict(
+        self,
+        n: int,
+        *,
+        inputs: Any = None,
+        new_group: bool = False,
+        random_state: RandomState = None,
+    ) -> Any:
         """Simulate new data sets from the posterior. It needs the model.
 
         They have the data's length, and only the simulator's own NaNs. A simulation that fails is
@@ -227,18 +236,27 @@ class Estimate(Tabular):
             The number of data sets.
         inputs : array-like or dict, optional
             For a model with ``inputs``, the x to predict at, of any length. By default, the data's.
+            After a fit of groups, they are those of a new group.
+        new_group : bool, default=False
+            After a fit of groups, simulate one that was not in the study.
         random_state : int, Generator or None
             The seed.
 
         Returns
         -------
         ndarray of shape (n, ...), or a dict of them
-            The simulator's outputs. One of random length comes as a list of n arrays.
+            The simulator's outputs. One of random length comes as a list of n arrays. For the
+            groups of a study, a dict from each one's key to those.
         """
         self._require_one("predict")
-        layout, n = self._source("predict").layout, as_count(n, "n")
-        if inputs is not None and not layout.n_inputs:
+        source, n = self._source("predict"), as_count(n, "n")
+        if inputs is not None and not source.layout.n_inputs:
             raise ValueError("predict was given inputs, but the model takes none.")
+        if isinstance(source, StudyRounds):
+            model, seed = require_model(self._model, "predict"), root_seed(random_state, "predict")
+            return source.predict(model, n, inputs, new_group, seed)
+        if new_group:
+            raise ValueError("new_group needs a fit of groups, whose prior has a PerGroup.")
         return self._predict("predict", n, self._result.data, inputs, random_state)
 
     def with_prior(self, prior: PriorSpec) -> "Estimate":
@@ -260,7 +278,10 @@ class Estimate(Tabular):
             If the new prior, or the posterior under it, lies where the simulations do not reach.
         """
         source, support = self._source("with_prior"), self._result.posterior.support
+        if isinstance(source, StudyRounds):
+            source.refuse_another_prior()
         checked = Prior(prior := in_order(prior, self.names), None)
+        checked.refuse_groups("with_prior")
         checked.check_range()
         new = Replacement.of(checked, self.names, support, stream(root_seed(0, "prior")))
         result = source.with_prior(new).revise(self._result)._replace(n_simulated=0)
@@ -331,8 +352,34 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (p,)
         """
         self._require_one("plot")
-        draws, prior = self.sample(20_000, 0), self._result.prior_draws
-        return plot_posterior(self.names, draws, prior, self.interval(level), level, axes)
+        names, columns = self._shown
+        draws = self.sample(20_000 if self._result.shown is None else 4_000, 0)[:, columns]
+        prior, intervals = self._result.prior_draws[:, columns], self.interval(level)[columns]
+        return plot_posterior(names, draws, prior, intervals, level, axes)
+
+    def plot_groups(self, axes: Any = None, *, level: float = 0.9) -> Any:
+        """Draw each group's mean and interval, in order. It needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        axes : sequence of k Matplotlib axes, optional
+            Where to draw: one for each `PerGroup`. By default a new figure is made.
+        level : float, default=0.9
+            The level of the intervals.
+
+        Returns
+        -------
+        ndarray of Matplotlib axes, of shape (k,)
+        """
+        if not isinstance(source := self._result.source, StudyRounds):
+            raise ValueError("plot_groups needs a fit of groups, whose prior has a PerGroup.")
+        own = source.posterior.own
+        names, columns = (
+            np.array(source.bank.names)[own].tolist(),
+            source.posterior.columns[:, own].T,
+        )
+        keys = list(map(str, source.study.keys))
+        return plot_groups(names, keys, self.mean[columns], self.interval(level)[columns], axes)
 
     def plot_pairs(self, axes: Any = None, *, names: Sequence[str] | None = None) -> Any:
         """Draw each pair of parameters' joint draws. It needs the ``plot`` extra.
@@ -350,7 +397,7 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (k, k)
         """
         self._require_one("plot_pairs")
-        columns = list(range(len(self.names)))[:MAX_PARAMETERS]
+        columns = self._shown[1][:MAX_PARAMETERS]
         if names is not None:
             columns = columns_named([names] if isinstance(names, str) else names, self.names)
         return plot_pairs([self.names[j] for j in columns], self.sample(4000, 0)[:, columns], axes)
@@ -382,7 +429,8 @@ class Estimate(Tabular):
         ndarray of Matplotlib axes, of shape (columns,)
         """
         self._require_one("plot_fit")
-        source = self._source("plot_fit")
+        if isinstance(source := self._source("plot_fit"), StudyRounds):
+            raise ValueError("plot_fit draws one data set. For groups, use predict or plot_groups.")
         layout, statistics = source.layout, source.statistics
         table = read_with_gaps(data, layout, statistics)
         predictions = self._predict("plot_fit", 200, table, None, random_state)
@@ -407,7 +455,17 @@ class Estimate(Tabular):
         steps = [Estimate(None, start), *self.history] if start else self.history
         means = np.array([step.mean for step in steps])
         intervals = np.array([step.interval() for step in steps])
-        return plot_rounds(self.names, means, intervals, int(start is None), axes)
+        names, columns = self._shown
+        return plot_rounds(
+            names, means[:, columns], intervals[:, columns], int(start is None), axes
+        )
+
+    @property
+    def _shown(self) -> tuple[list[str], list[int]]:
+        """The names and the columns of the parameters that plots show by default."""
+        columns = list(self._result.shown or range(len(self.names)))
+        columns = columns if self._result.shown is None else columns[:MAX_PARAMETERS]
+        return [self.names[j] for j in columns], columns
 
     def _source(self, action: str) -> Source:
         if self._result.source is None:

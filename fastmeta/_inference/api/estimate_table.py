@@ -32,6 +32,8 @@ def table_of(result: Result) -> Table:
         notes.append(f"{verdict} after {cost}" if cost else verdict)
 
     labelled = [[label, *row] for label, row in zip(labels, rows, strict=True)]
+    if result.shown is not None:
+        labelled = [labelled[j] for j in result.shown]
     return Table(["parameter", *heading], labelled, f"{'; '.join(notes)}\n{origin}".strip())
 
 

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,19 +14,24 @@ from fastmeta._inference.api.driver import drive, require_same_simulator
 from fastmeta._inference.api.earlier import count_earlier, first_bank
 from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.campaign.budgets import Total
-from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.campaign import Campaign, Learner
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.neighbourhood import least_round
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
+from fastmeta._inference.groups.first_bank import bank_for_groups
+from fastmeta._inference.groups.learning import GroupBudget, GroupLearning
+from fastmeta._inference.groups.rounds import StudyRounds, draws_of_study
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.first_bank import (
     probe_for,
 )
+from fastmeta._inference.simulate.probe import probe
 from fastmeta._inference.simulate.random_lengths import Attempts
 from fastmeta._inference.storage.fit_checkpoint import (
+    Start,
     identity_of,
     read_notes,
     read_simulations,
@@ -41,6 +46,9 @@ from fastmeta._runs.executors import check_executor
 from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
 from fastmeta._runs.seeds import RandomState, child, root_seed, stream
+from fastmeta._typing import Array
+
+_PRIOR_DRAWS_OF_A_STUDY = 500
 
 
 def fit(
@@ -145,9 +153,13 @@ class _Fit:
     def run(self, model: Model, n: int, seed: SeedSequence, attempts: Attempts) -> Rounds:
         """Make one attempt. There is another if an output turns out to have a random length."""
         # A first simulation shows the shape of the data, and so what a bank must hold.
-        left = n - attempts.n_spent
-        probed = probe_for(model, self.data, left // 2, attempts.random) if left > 1 else None
-        bank = first_bank(model, self.data, n, self.simulations, probed, self.checkpoint)
+        left, n_trials, has_groups = n - attempts.n_spent, 0, model._prior.per_group.any()
+        if has_groups:
+            probed = probe(model, left // 2, attempts.random) if left > 1 else None
+            bank, n_trials = bank_for_groups(model, self.data, probed, self.simulations, left // 4)
+        else:
+            probed = probe_for(model, self.data, left // 2, attempts.random) if left > 1 else None
+            bank = first_bank(model, self.data, n, self.simulations, probed, self.checkpoint)
         prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
 
         identity = partial(identity_of, model, bank, probed, prior_draws, n)
@@ -160,26 +172,61 @@ class _Fit:
                 file.begin(start.bank)
             saved: SavedRun = file or Checkpoint(None, "fit", {}, None, seed)
             attempts.keep_in(saved)
-            spent = attempts.n_spent
+            spent = attempts.n_spent + n_trials
             if probed:
                 spent += probed.n_calls
                 spent += warn_if_noise_is_shared(probed.call, saved, n // 2 - spent)
             spent += start.n_inherited
 
-            bank, support = start.bank, model._prior.support
-            budget = Total.after(bank, prior_draws, support, n, spent, start.n_inherited_rounds)
-            cover = bank.theta if budget.is_confined else prior_draws
-            learning = Learning(model, bank, cover, seed, notes=saved.notes)
-            record = Rounds(
-                bank, (), "local", prior_draws, prior_draws.std(axis=0), progress=self.progress
+            parts = _for_groups if has_groups else _for_one_data_set
+            learning, budget, record = parts(model, start, prior_draws, n, spent, seed, saved.notes)
+            record, stored = (
+                replace(record, progress=self.progress),
+                file.plans(start.bank) if file else [],
             )
-            stored = file.plans(bank) if file else []
-            self.campaign = Campaign(bank, learning, budget, seed, record, spent, stored)
+            self.campaign = Campaign(start.bank, learning, budget, seed, record, spent, stored)
             with progress_bar(n, "Simulating", self.progress, n_done=spent) as bar:
                 try:
                     return drive(self.campaign, model, self.executor, bar.update, file)
                 finally:
                     attempts.n_begun = self.campaign.n_begun - attempts.n_spent
+
+
+def _for_one_data_set(
+    model: Model,
+    start: Start,
+    prior_draws: Array,
+    n: int,
+    spent: int,
+    seed: SeedSequence,
+    notes: dict[str, Any],
+) -> tuple[Learner, Total, Rounds]:
+    bank, support = start.bank, model._prior.support
+    budget = Total.after(bank, prior_draws, support, n, spent, start.n_inherited_rounds)
+    learning = Learning(
+        model, bank, bank.theta if budget.is_confined else prior_draws, seed, notes=notes
+    )
+    return learning, budget, Rounds(bank, (), "local", prior_draws, prior_draws.std(axis=0))
+
+
+def _for_groups(
+    model: Model,
+    start: Start,
+    prior_draws: Array,
+    n: int,
+    spent: int,
+    seed: SeedSequence,
+    notes: dict[str, Any],
+) -> tuple[Learner, Total, Rounds]:
+    bank = start.bank
+    assert bank._study
+    budget = GroupBudget.after(bank, prior_draws, model._prior.support, n, spent, 0)
+    draws = draws_of_study(model._prior, len(bank._study.keys), _PRIOR_DRAWS_OF_A_STUDY)
+    return (
+        GroupLearning(model, bank, seed),
+        budget,
+        StudyRounds(bank, (), "local", draws, draws.std(axis=0)),
+    )
 
 
 def _checked_budget(n_simulations: Any, p: int, n_earlier: int) -> int:

@@ -84,6 +84,7 @@ def from_simulations(
     """
     require_choice(method, "method", METHODS)
     checked = Prior(prior, constraint)
+    checked.refuse_groups("from_simulations")
     checked.check_range()
     statistics = check_statistics(statistics)
     seed = root_seed(random_state, "from_simulations")

@@ -12,10 +12,12 @@ from fastmeta._inference.api.estimate import Estimate
 from fastmeta._inference.api.estimator import Estimator
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.groups.rounds import StudyRounds
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import StatisticsSpec, check_statistics
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.result import Result
+from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.probe import probe, same_signature
 from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2.scipy_draws import as_the_file_knew_it
@@ -95,7 +97,8 @@ class _UserCode:
             return saved
         start = saved.start and self.result(saved.start)
         if isinstance(source, Rounds):
-            result = self.rounds(source).result()
+            restore = self.study if isinstance(source, StudyRounds) else self.rounds
+            result = restore(source).result()
             return result._replace(history=result.history if saved.history else (), start=start)
         assert isinstance(source, Fitted)
         history = tuple(map(self.result, saved.history))
@@ -112,14 +115,21 @@ class _UserCode:
             for each in rounds.results
             for own in [each.posterior]
         )
+        return replace(rounds, results=tuple(results), bank=self._bank(bank))
+
+    def study(self, rounds: Any) -> StudyRounds:
+        bank, posterior, model = rounds.bank, rounds.posterior, self.model
+        if model and (model.names != bank.names or (model._prior.per_group != posterior.own).any()):
+            raise ValueError(
+                f"The model's parameters are {model.names}, but the file's are {bank.names}, of "
+                f"which {', '.join(np.array(bank.names)[posterior.own])} are PerGroup."
+            )
+        return replace(rounds, bank=self._bank(bank))
+
+    def _bank(self, bank: SimulationBank) -> SimulationBank:
+        kind = self._statistics(bank._kind, bank._layout)
         return replace(
-            rounds,
-            results=tuple(results),
-            bank=replace(
-                bank,
-                _signature=self._signature(bank._signature),
-                _kind=self._statistics(bank._kind, bank._layout),
-            ),
+            bank, _signature=self._signature(bank._signature), _kind=kind, _candidates=()
         )
 
     def _density(self, saved: Any) -> Any:
@@ -157,6 +167,8 @@ class _UserCode:
     ) -> Support:
         if (model := self.model) is None:
             return support
+        if model._prior.per_group.any():
+            raise ValueError("The model has a PerGroup, but the file is not of a fit of groups.")
         if model.names != names:
             raise ValueError(
                 f"The model's parameters are {model.names}, but the file's are {names}."

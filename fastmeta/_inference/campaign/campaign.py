@@ -1,14 +1,15 @@
 """The loop of `fit` and `refine` as a state: ask for θ, tell what it gave, and at last estimate."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.budgets import PerRound, Step, Total
-from fastmeta._inference.campaign.learning import Learning
-from fastmeta._inference.campaign.neighbourhood import least_to_learn
+from fastmeta._inference.campaign.families import FixedStatistics
+from fastmeta._inference.campaign.neighbourhood import Reach, least_to_learn
+from fastmeta._inference.campaign.progress import Progress
 from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.checks.noise import check_noise, stop_if_hopeless, with_replicates
 from fastmeta._inference.simulate.bank import SimulationBank
@@ -32,12 +33,23 @@ class RoundPlan(NamedTuple):
     step: Step
 
 
+class Learner(Protocol):
+    """What learns from each round: of one data set, or of the groups of a study."""
+
+    statistics: FixedStatistics
+    reach: Reach  # Where the next round simulates.
+    progress: Progress
+
+    def learn(self, bank: SimulationBank, step: Step, seed: SeedSequence) -> Round | None:
+        """Learn from the whole bank. A round that only searches has no result."""
+
+
 @dataclass(eq=False)
 class Campaign:
     """The state between rounds. It never calls the simulator."""
 
     bank: SimulationBank
-    learning: Learning
+    learning: Learner
     budget: Total | PerRound
     seed: SeedSequence
     record: Rounds  # With no rounds yet.

@@ -1,7 +1,7 @@
 """All that rounds of simulation learned, for one data set."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.replacement import Replacement
 from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.posterior.reweighted import is_cut_off, resampled
-from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import root_seed, stream
@@ -31,7 +30,7 @@ from fastmeta._typing import Array
 class Round(NamedTuple):
     """A round's result. ``doubt`` says why it has not converged, and is empty if it has."""
 
-    posterior: SampledPosterior
+    posterior: Any  # A `SampledPosterior`, or that of a study.
     fit_p_value: float
     doubt: str
     n_known: int  # The bank's simulations by then.

@@ -41,11 +41,12 @@ def likelihood_p_value(learned: Density, n: int, posterior: Array) -> float:
 
 
 def are_too_many(n_misfits: int, n: int, n_null: int) -> bool:
-    """Tell whether chance would seldom give so many misfits among n data sets that fit.
+    """Tell whether chance would seldom give so many misfits among n data sets that fit."""
+    return chance_of_as_many(n_misfits, n, n_null) < 1.1 * MISFIT_LEVEL  # One of one has just that.
 
-    The count is beta-binomial, since the threshold itself comes from ``n_null`` simulations.
-    """
+
+def chance_of_as_many(n_misfits: int, n: int, n_null: int) -> float:
+    """Return a beta-binomial tail, since the threshold itself comes from ``n_null`` simulations."""
     a, b, k = MISFIT_LEVEL * n_null, (1 - MISFIT_LEVEL) * n_null, np.arange(n_misfits)
     ways = -np.log(n + 1) - betaln(k + 1, n - k + 1)
-    chance = 1 - np.exp(ways + betaln(k + a, n - k + b) - betaln(a, b)).sum()
-    return bool(chance < 1.1 * MISFIT_LEVEL)  # A single misfit of one has exactly that level.
+    return float(1 - np.exp(ways + betaln(k + a, n - k + b) - betaln(a, b)).sum())

@@ -32,10 +32,10 @@ class Model:
         ``theta`` is its own float array of shape (p,), in the prior's order, and ``rng`` is the
         `numpy.random.Generator` that all its randomness should come from.
     prior : dict
-        From a name to ``(low, high)``, a SciPy distribution, a `Vector`, or a function that takes
-        other parameters by name, as arrays, and returns a distribution. A tuple of names maps to a
-        ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``, to draws of shape (n, k), or
-        to an earlier `Estimate`.
+        From a name to ``(low, high)``, a SciPy distribution, a `Vector`, a `PerGroup`, or a
+        function that takes other parameters by name, as arrays, and returns a distribution. A tuple
+        of names maps to a ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``, to draws of
+        shape (n, k), or to an earlier `Estimate`.
     statistics : str, callable, list or dict, default="auto"
         What the estimator sees of a data set: ``"raw"`` (the values as they are), ``"iid"`` (for
         independent draws), ``"series"`` (for time series) or ``"moments"`` (Zelinka's).

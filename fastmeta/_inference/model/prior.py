@@ -11,6 +11,7 @@ from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.model.dependent import Dependent
 from fastmeta._inference.model.factors import Factor, is_distribution, parse_factor, parse_vector
 from fastmeta._inference.model.named_function import NamedFunction
+from fastmeta._inference.model.per_group import PerGroup
 from fastmeta._inference.model.smoothed import Drawable, Smoothed
 from fastmeta._inference.model.support import AllOf, Constraint, Support
 from fastmeta._inference.model.vector import Vector, blocks_of, element_names
@@ -76,6 +77,34 @@ class Prior:
         supports = {tuple(columns): factor.support for factor, columns in self.factors}
         moving = self._add_dependents(functions, supports) if functions else ()
         self.support = _joined(supports, moving, constraint)
+        self.per_group = self._per_group(functions)  # (p,)
+
+    def _per_group(self, functions: dict[Any, NamedFunction]) -> Array:
+        """Mark the parameters that each group has for itself."""
+        marks = np.array(
+            [isinstance(self.entries[key], PerGroup) for key, own in self.keys.items() for _ in own]
+        )
+        for key, entry in self.entries.items():
+            if isinstance(entry, Vector) and isinstance(entry.prior, PerGroup):
+                raise TypeError(
+                    f"The Vector {key!r} cannot hold a PerGroup. Use one for each value."
+                )
+            taken = functions[key].arguments if key in functions else {}
+            for name, block in taken.items():
+                if marks[block.columns].any() and not isinstance(entry, PerGroup):
+                    raise ValueError(
+                        f"The prior of {key!r} takes {name!r}, which differs between groups. "
+                        f"Make {key!r} a PerGroup too."
+                    )
+        return marks
+
+    def refuse_groups(self, call: str) -> None:
+        """Raise if a call that serves one data set at a time is given a hierarchy of groups."""
+        if self.per_group.any():
+            raise ValueError(
+                f"{call} cannot serve a prior with PerGroup, since the groups must be weighed "
+                "together. Use fit(model, groups)."
+            )
 
     def _add(self, key: Any, entry: Any) -> NamedFunction | None:
         """Add the factors of an entry, or else return its function."""
@@ -102,8 +131,8 @@ class Prior:
         if len(factors) == 1 and isinstance(smoothed := factors[0], Smoothed):
             for key in keys:  # A worker need not fit it again.
                 entry = self.entries[key]
-                is_vector = isinstance(entry, Vector)
-                self.entries[key] = replace(entry, prior=smoothed) if is_vector else smoothed
+                is_wrapped = isinstance(entry, Vector | PerGroup)
+                self.entries[key] = replace(entry, prior=smoothed) if is_wrapped else smoothed
 
     def _add_dependents(
         self, functions: dict[Any, NamedFunction], supports: dict[tuple[int, ...], Support]
@@ -239,8 +268,8 @@ def _joined(
 
 
 def _unwrapped(entry: Any) -> Any:
-    """Return the prior of a Vector's elements, and any other entry as it is."""
-    return entry.prior if isinstance(entry, Vector) else entry
+    """Return the prior inside a Vector or a PerGroup, and any other entry as it is."""
+    return entry.prior if isinstance(entry, Vector | PerGroup) else entry
 
 
 def _names_of(key: Any, entry: Any) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ class Decentred:
         theta = support.parameters(points).clip(support.low, support.high)
 
         def likelihood(prior: Dependent) -> NormalLikelihood:
-            link, _, *law = _on_the_line(prior.laws(theta))
+            link, _, *law = on_the_line(prior.laws(theta))
             return NormalLikelihood.fit(*np.broadcast_arrays(link(theta[:, prior.columns]), *law))
 
         def entropy(option: Decentred) -> float:
@@ -111,7 +111,7 @@ class Decentred:
         for prior, likelihood in zip(self.priors, self.likelihoods, strict=True):
             places, laws = support.free.cumsum()[prior.columns] - 1, prior.laws(theta)
             with np.errstate(all="ignore"):
-                link, inverse, middle, spread = _on_the_line(laws)
+                link, inverse, middle, spread = on_the_line(laws)
                 centre, scale = likelihood.posterior(middle, spread)
                 if forward:
                     free = link(given[:, places])
@@ -123,7 +123,7 @@ class Decentred:
         return out, log_slopes
 
 
-def _on_the_line(laws: Laws) -> tuple[Link, InverseLink, Array, Array]:
+def on_the_line(laws: Laws) -> tuple[Link, InverseLink, Array, Array]:
     """Return `_links`, and the laws' medians and spreads on the whole line."""
     link, inverse = _links(laws)
     low, middle, high = (link(laws.apply("ppf icdf", np.full((1, 1), at))) for at in _ONE_SD_LEVELS)

@@ -63,6 +63,7 @@ def derive(result: Result, functions: Mapping[str, Any]) -> Result:
         prior_draws=of_prior[np.isfinite(of_prior).all(axis=1)],
         source=None,
         history=(),
+        shown=None,
         start=None,
     )
 

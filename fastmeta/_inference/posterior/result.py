@@ -27,6 +27,7 @@ class Result(NamedTuple):
     converged: bool | None = None
     n_simulated: int = 0
     history: tuple["Result", ...] = ()  # That of each round.
+    shown: tuple[int, ...] | None = None  # The parameters in its table and its plots, if not all.
     start: "Result | None" = None  # The one that was refined.
 
 

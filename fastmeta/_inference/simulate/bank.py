@@ -8,6 +8,7 @@ import numpy as np
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.data.positions import Positions
 from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.data.study import Study
 from fastmeta._inference.simulate.raw_values import Chunk, RawValues
 from fastmeta._inference.simulate.results import Results
 from fastmeta._inference.summaries.fixed.kinds import Statistics
@@ -42,6 +43,7 @@ class SimulationBank:
     _raw: RawValues | None = None
     # Until a run has chosen among these, ``_kind`` is their `pilot_statistics`.
     _candidates: tuple[Statistics, ...] = ()
+    _study: Study | None = None  # If each simulation is of one group, and ``_data`` is the first.
 
     @classmethod
     def _empty(

@@ -13,6 +13,7 @@ from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.given_inputs import given_inputs
+from fastmeta._inference.simulate.groups import GroupSimulator
 from fastmeta._inference.simulate.results import FinishedBlock, Results
 from fastmeta._inference.simulate.simulator import MAX_BLOCK, Simulator, Task, Tick
 from fastmeta._runs.blocks import Block, Runner, cut, cut_to_suit
@@ -77,12 +78,18 @@ class _Round:
         self.runner = runner
         self.tick = tick
         self.save = save
-        inputs = given_inputs(model, bank._layout, bank._data)
-        self.simulator = Simulator(model, bank._layout, bank._kind, inputs)
+        n = len(results.theta)
+        self.groups = bank._study.share_out(n) if bank._study else None
+        self.simulator: Simulator
+        if bank._study:
+            self.simulator = GroupSimulator(model, bank._layout, bank._kind, bank._study)
+            self.sizes = self.simulator.lengths[self.groups]
+        else:
+            inputs = given_inputs(model, bank._layout, bank._data)
+            self.simulator = Simulator(model, bank._layout, bank._kind, inputs)
+            self.sizes = np.full(n, inputs.length if inputs else bank._size)
         self.simulator.require_can_run_on(runner.executor)
         self.is_here = runner.executor is None
-        n = len(results.theta)
-        self.sizes = np.full(n, inputs.length if inputs else bank._size)
         self.states = self.simulator.states(n, seed)
         self.work = functools.partial(
             _run, self.simulator, bank._positions, tick if self.is_here else int
@@ -145,7 +152,8 @@ class _Round:
     def _order(self, block: Block) -> _Order:
         rows, seed = slice(*block), child(self.seed, block.start)
         states = None if self.states is None else self.states[rows]
-        task = Task(self.results.theta[rows], self.sizes[rows], seed, states)
+        groups = None if self.groups is None else self.groups[rows]
+        task = Task(self.results.theta[rows], self.sizes[rows], seed, states, groups)
         return _Order(block.start, task, self.results.kept(*block))
 
     def _keep(self, block: FinishedBlock) -> None:

@@ -131,6 +131,8 @@ def reused_bank(
 
     If that fit had not yet chosen its statistics, this one will.
     """
+    if bank._study:
+        raise ValueError("The simulations are of groups, but this model has no PerGroup.")
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     layout = bank._layout

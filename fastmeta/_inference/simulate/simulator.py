@@ -41,6 +41,7 @@ class Task(NamedTuple):
     sizes: Array
     seed: SeedSequence
     states: Array | None = None  # (n, calls, 4)
+    groups: Array | None = None  # (n,), if each stands for one group of a study
 
 
 class Simulator:
@@ -175,7 +176,7 @@ class Simulator:
 
         def summarise(job: Job, start: int) -> None:
             nonlocal first_error
-            batch = as_observed(layout, gap_rng, self._finished_datasets(job))
+            batch = self._observed(job, layout, gap_rng, task, start)
             on_error = functools.partial(self._statistics_failed, job, batch)
             rows = Block(start, start + len(batch.values))
             out[slice(*rows)] = summarise_simulations(self.statistics, batch, on_error, stop)
@@ -195,6 +196,12 @@ class Simulator:
                         summarise(job, start)
                 raise
         return out, first_error
+
+    def _observed(
+        self, job: Job, layout: Layout, rng: np.random.Generator, task: Task, start: int
+    ) -> Batch:
+        """Return a job's data sets with the gaps that they are to have. It began at this row."""
+        return as_observed(layout, rng, self._finished_datasets(job))
 
     def _jobs(
         self, task: Task, layout: Layout, rng: np.random.Generator, stop: Array, tick: Tick
@@ -237,7 +244,13 @@ class Simulator:
 
 
 def _on_worker(draws: Array, model: Model, *parts: Any) -> Simulator:
-    """Rebuild a simulator, once its prior is seen to have survived the trip."""
+    """Rebuild a simulator on a worker."""
+    require_same_prior(model, draws)
+    return Simulator(model, *parts)
+
+
+def require_same_prior(model: Model, draws: Array) -> None:
+    """Check that a prior survived the trip to a worker, given its `trial_draws` at home."""
     for key, ours, theirs in zip(model.names, model._prior.trial_draws().T, draws.T, strict=True):
         rounding = 1e-8 * np.abs(theirs).max()  # A draw near 0 may be a difference of large terms.
         if not np.isnan(ours + theirs).any() and not np.allclose(ours, theirs, atol=rounding):
@@ -246,4 +259,3 @@ def _on_worker(draws: Array, model: Model, *parts: Any) -> Simulator:
                 "here. Either it does not survive pickling, or the worker has other versions of "
                 "NumPy and SciPy."
             )
-    return Simulator(model, *parts)

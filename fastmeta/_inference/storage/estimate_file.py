@@ -1,17 +1,14 @@
 """The file of an estimate: the records of its rounds."""
 
-import json
 from dataclasses import replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fastmeta._base.checks import as_count, require_choice
 from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.mean_only import other_length_of
 from fastmeta._inference.amortised.settings import METHODS
 from fastmeta._inference.campaign.rounds import Round, Rounds
-from fastmeta._inference.data.groups import Keys
+from fastmeta._inference.groups.posterior import StudyPosterior
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
 from fastmeta._inference.posterior.derived import DerivedPosterior
@@ -20,6 +17,7 @@ from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.constraint_stand_in import stand_in_for
+from fastmeta._inference.storage.keys import keys_as_text, read_keys
 from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
 from fastmeta._inference.storage.version1.estimator import upgrade_estimator
 from fastmeta._runs.archives import FilePath, read_archive, unreadable, write_archive
@@ -68,7 +66,7 @@ def _fields_of_result(result: Result) -> dict[str, Any]:
     """An estimator's result follows from its statistics. A derived one keeps its draws."""
     shared = {
         **fields("many", "converged", "n_simulated")(result),
-        "keys": _keys_as_text(result.keys),
+        "keys": keys_as_text(result.keys),
     }
     if isinstance(result.posterior, DerivedPosterior):
         own = fields("names", "prior_draws", "p_values")(result)
@@ -97,26 +95,10 @@ def _derived(stored: Stored) -> Result:
 def _with_details(stored: Stored, result: Result) -> Result:
     return result._replace(
         many=bool(stored["many"]),
-        keys=_keys(stored, len(result.p_values)),
+        keys=read_keys(stored, len(result.p_values)),
         converged=stored["converged"] and bool(stored["converged"]),
         n_simulated=as_count(stored["n_simulated"], "n", 0),
     )
-
-
-def _keys(stored: Stored, n: int) -> Keys:
-    if not (text := stored.entry.get("keys")):
-        return None
-    keys = tuple(tuple(key) if isinstance(key, list) else key for key in json.loads(text))
-    stored.require(len(keys) == n, "has not one key for each data set")
-    return keys
-
-
-def _keys_as_text(keys: Keys) -> str | None:
-    return json.dumps(keys, default=_plain_key) if keys else None
-
-
-def _plain_key(key: Any) -> Any:
-    return key.item() if isinstance(key, np.number | np.bool_) else str(key)
 
 
 def _fields_of(rounds: Rounds) -> dict[str, Any]:
@@ -160,9 +142,9 @@ def _rounds(stored: Stored) -> Rounds:
 
 
 @kind("round", fields(*Round._fields), Round)
-def _round(stored: Stored, support: Support, prior: PriorDensity) -> Round:
+def _round(stored: Stored, *context: Any) -> Round:
     posterior, p_value = (
-        stored.part("posterior", SampledPosterior, support, prior),
+        stored.part("posterior", SampledPosterior | StudyPosterior, *context),
         stored.array("fit_p_value"),
     )
     n_known, n_simulated = (as_count(stored[key], key, 0) for key in ("n_known", "n_simulated"))

@@ -82,11 +82,12 @@ def identity_of(
     model: Model, bank: SimulationBank, probed: Probe | None, prior_draws: Array, n: int
 ) -> dict[str, Any]:
     """List what a checkpoint must share with the call that resumes it."""
+    data = bank._study.stack.rows if bank._study else bank._data
     return {
         "parameter names": model.names,
         "prior or constraint": Approximate(prior_draws),
         "simulator": probed and Approximate(probed.signature),
-        "data or statistics": Approximate(bank._data, bank._kind(Batch.of(bank._data))[0]),
+        "data or statistics": Approximate(data, bank._kind(Batch.of(bank._data))[0]),
         "simulations": Approximate(bank.theta, bank.statistics),
         "raw values kept": bank._raw and f"{bank._raw.positions.width} of 1 in {bank._raw.stride}",
         "batched": bool(model.batched),

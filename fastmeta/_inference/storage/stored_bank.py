@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.study import Study
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.layout_fields import layout_fields, read_layout
@@ -76,6 +77,7 @@ def _candidate(stored: Stored) -> _Candidate:
         "data": own._data,
         "model_signature": own._signature,
         "raw": own._raw,
+        "study": own._study,
         "stride": own._raw.stride if own._raw else 1,
     },
     SimulationBank,
@@ -99,4 +101,5 @@ def _bank(stored: Stored) -> SimulationBank:
         stored.optional("model_signature", None),
         raw and replace(raw, stride=stored["stride"]),
         candidates,
+        stored.part("study", Study, layout, len(names)) if stored.entry.get("study") else None,
     )

@@ -6,6 +6,7 @@ In the readers, p counts parameters, d statistics, g a layer's guides and k its 
 from fastmeta._inference.storage.kinds import (
     density,
     fitting,
+    groups,
     model,
     posterior,
     regression,
@@ -18,6 +19,7 @@ from fastmeta._inference.storage.kinds import (
 __all__ = [
     "density",
     "fitting",
+    "groups",
     "model",
     "posterior",
     "regression",

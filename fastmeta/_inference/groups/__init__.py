@@ -1,0 +1,1 @@
+"""Hierarchies: one likelihood for one group, which all the groups share."""
