@@ -119,7 +119,7 @@ def sleep() -> Case:
     return Case(model, table.groupby("Subject"), draw)
 
 
-# The ranges of the mean and of the sd among subjects: of the drift, the log bound and the log delay.
+# The ranges of the mean and of the sd among subjects: of the drift, log bound and log delay.
 _RANGES = np.array([[-3, 3], [0.05, 1.5], [-0.5, 1], [0.03, 0.6], [-2, -0.3], [0.03, 0.6]])
 
 

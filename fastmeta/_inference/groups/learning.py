@@ -104,7 +104,7 @@ class GroupLearning:
         p_values = np.where(found.are_far, np.minimum(found.p_values, p_value), found.p_values)
         posterior = StudyPosterior(spread_out(states, own), own, self._hierarchy.support, p_values)
         cause, remedy = doubt or Doubt("")
-        return Round(posterior, p_value, cause, len(bank), 0, found.name, remedy)
+        return Round(posterior, p_value, cause, len(bank), 0, likelihood.name, remedy)
 
     def _within(self, reach: Reach, bank: SimulationBank, rng: Generator, least: int = 0) -> Array:
         """List the rows that succeeded there, in random order."""
@@ -138,7 +138,7 @@ class GroupLearning:
     def _propose(self, states: Array, warp: Warp, n: int, rng: Generator) -> Array:
         """Draw θ for each group's design: near its own posterior, or near any other group's.
 
-        A shared parameter is known far better than one group tells it, so it is spread out more.
+        A shared parameter is spread about as widely as one group leaves it.
         """
         n_groups, own = states.shape[1], self._hierarchy.own[self._columns]
         groups = np.where(
@@ -146,7 +146,7 @@ class GroupLearning:
         )
         theta = states[rng.integers(len(states), size=n), groups]
         centres = warp(states[:_EARLY_DRAWS, :, self._columns]).mean(axis=0)[groups]
-        factors = np.where(own, _WIDENING, max(_WIDENING, np.sqrt(n_groups) / _WIDENING))
+        factors = np.where(own, _WIDENING, max(_WIDENING, np.sqrt(n_groups)))
         wider, support = theta.copy(), self._hierarchy.support
         wider[:, self._columns] = warp.inverse(
             centres + factors * (warp(theta[:, self._columns]) - centres)

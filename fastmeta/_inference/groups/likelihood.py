@@ -7,18 +7,26 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.random import SeedSequence
+from numpy.random import Generator, SeedSequence
 
+from fastmeta._inference.amortised.choice import plainest_of
+from fastmeta._inference.density.columns import evidence_for
 from fastmeta._inference.density.net import Head, MixtureNet, single
 from fastmeta._inference.density.training import Duration, Trainee, train_nets
 from fastmeta._inference.groups.summary import Summarised
 from fastmeta._inference.model.warp import Warp
-from fastmeta._inference.summaries.learned import RAW
-from fastmeta._runs.seeds import stream
+from fastmeta._inference.summaries.learned import Summary
+from fastmeta._inference.summaries.weighing import CLEARLY, GROUP, Trial, log_scores
+from fastmeta._runs.seeds import child, stream
 from fastmeta._typing import Array
 
 _EARLY_TRAINING, _FINAL_TRAINING = Duration(20, 400, 2_000), Duration(50, 1_500, 10_000)
 _N_NETS, _N_COMPONENTS = 2, 4
+_MAX_MIXED = 12  # More numbers than these get one Gaussian.
+_LITTLE_GAIN = 0.002  # Nats for a number. The polynomials' own errors leave nets about so much.
+_N_PASSES, _MAX_WEIGHT, _MAX_SQUARE = 3, 30.0, 25.0
+_MAX_TESTS = 2000
+_STEP = 1e-3  # Of a slope, in sds of the simulations.
 _ROWS_PER_TERM, _MAX_TERMS = 40, 120
 _NODES = np.array([-1, 1]) / np.sqrt(12)  # Gauss's two, which average over a count's interval.
 _REACH = 30.0  # A net sees residuals up to this. Past it they fall as a normal density does.
@@ -51,48 +59,48 @@ class GroupDensity:
         factors = _factors(k, min(n // _ROWS_PER_TERM, _MAX_TERMS))
         box = np.array([inputs.min(axis=0), inputs.max(axis=0)])
         blank = cls(warp, box, factors, np.empty(0), np.eye(m), np.empty(0))
-        terms, own = (
-            np.delete(blank._terms(inputs), held_out, axis=0),
-            np.delete(summaries, held_out, axis=0),
-        )
-        weights = np.ones((len(own), 1))
-        for _ in range(2):  # The second pass weighs each row by the inverse of its noise.
-            mean = _least_squares(terms * weights, own * weights)
-            errors = own - terms @ mean
-            scaled = errors * weights
-            to_white = np.linalg.inv(
-                np.linalg.cholesky(scaled.T @ scaled / len(own) + 1e-24 * np.eye(m))
-            ).T
-            sizes = np.abs(errors @ to_white)
-            log_scale = _least_squares(terms, np.log(sizes + 0.05 * np.median(sizes, axis=0)) + 0.5)
-            weights = np.exp(-(terms @ log_scale).mean(axis=1, keepdims=True))
-            weights = np.minimum(weights / np.median(weights), 10)
-        base = replace(blank, mean=mean, whitener=to_white, log_scale=log_scale)
+        base = blank._with_base(*(np.delete(x, held_out, axis=0) for x in (inputs, summaries)))
 
         residuals = base._residuals(inputs, summaries)[0].clip(-_REACH, _REACH)
+        head = Head(_N_COMPONENTS if m <= _MAX_MIXED else 1, m, True)
         rngs = [stream(seed, "net", index) for index in range(_N_NETS)]
         trainees = [
-            Trainee(
-                MixtureNet.start(Head(_N_COMPONENTS, m, True), k, rng),
-                inputs,
-                residuals,
-                held_out,
-                rng,
-            )
+            Trainee(MixtureNet.start(head, k, rng), inputs, residuals, held_out, rng)
             for rng in rngs
         ]
         results = train_nets(trainees, _FINAL_TRAINING if final else _EARLY_TRAINING)
-        return replace(base, nets=tuple(net for net, _ in results))
+        # Where the noise is normal, nets would weigh real outliers otherwise than it does.
+        gains = (
+            np.mean([scores for _, scores in results], axis=0)
+            + np.square(residuals[held_out]).sum(axis=1) / 2
+        )
+        is_better = evidence_for(gains) > CLEARLY and gains.mean() > _LITTLE_GAIN * m
+        return replace(base, nets=tuple(net for net, _ in results)) if is_better else base
+
+    def _with_base(self, inputs: Array, summaries: Array) -> "GroupDensity":
+        """Fit the mean and the spread in turn, by maximum likelihood."""
+        terms, n = self._terms(inputs), len(inputs)
+        weights = np.ones((n, 1))
+        for _ in range(_N_PASSES):
+            mean = _least_squares(terms * weights, summaries * weights)
+            scaled = (errors := summaries - terms @ mean) * weights
+            products = scaled.T @ scaled / n
+            factor = np.linalg.cholesky(products + np.diag(1e-12 * products.diagonal() + 1e-24))
+            to_white = np.linalg.inv(factor).T
+            log_scale = _fit_log_scale(terms, np.square(errors @ to_white))
+            weights = np.exp(-(terms @ log_scale).mean(axis=1, keepdims=True))
+            weights = np.minimum(weights / np.median(weights), _MAX_WEIGHT)
+        return replace(self, mean=mean, whitener=to_white, log_scale=log_scale)
 
     def __call__(self, inputs: Array, summaries: Array) -> Array:
         """Return ``(n,)`` log densities, up to a constant."""
         residuals, log_scales = self._residuals(inputs, summaries)
-        near = residuals.clip(-_REACH, _REACH)
-        tables = single(inputs.clip(*self.box)), single(near)
-        logs = np.mean([net(*tables, pruned=True) for net in self.nets], axis=0)
-        logs = (
-            logs - (np.square(residuals) - np.square(near)).sum(axis=1) / 2 - log_scales.sum(axis=1)
-        )
+        near, logs = np.zeros_like(residuals), -log_scales.sum(axis=1)
+        if self.nets:
+            near = residuals.clip(-_REACH, _REACH)
+            tables = single(inputs.clip(*self.box)), single(near)
+            logs += np.mean([net(*tables) for net in self.nets], axis=0)
+        logs -= (np.square(residuals) - np.square(near)).sum(axis=1) / 2
         return np.nan_to_num(logs, nan=-1e100, neginf=-1e100)
 
     def _residuals(self, inputs: Array, summaries: Array) -> tuple[Array, Array]:
@@ -120,6 +128,15 @@ def _factors(k: int, most: int) -> Array:
     return np.array(terms).T
 
 
+def _fit_log_scale(terms: Array, squares: Array) -> Array:
+    """Start from the sizes' logarithms, which is robust, and take steps of Fisher scoring."""
+    working = np.log(squares + 0.01 * np.median(squares, axis=0) + 1e-300) / 2 + 0.55
+    for _ in range(_N_PASSES):
+        logs = terms @ _least_squares(terms, working)
+        working = logs + (np.minimum(squares * np.exp(-2 * logs), _MAX_SQUARE) - 1) / 2
+    return _least_squares(terms, working)
+
+
 def _least_squares(terms: Array, targets: Array) -> Array:
     gram = terms.T @ terms
     return np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-12), terms.T @ targets)
@@ -132,6 +149,7 @@ class GroupLikelihood:
     density: GroupDensity
     columns: Array  # (p,): it marks the parameters that a simulation depends on
     conditions: Array  # (G, c)
+    name: str  # What it learned from, as the printed result says it.
     summaries: Array  # (nodes, G, m): counts have two, within their intervals
 
     @property
@@ -151,21 +169,46 @@ class GroupLikelihood:
 def learn_likelihood(
     warp: Warp, warped: Array, columns: Array, found: Summarised, final: bool, seed: SeedSequence
 ) -> tuple[GroupLikelihood, Array]:
-    """Learn it from n simulations. Also return its slopes in θ at those that were held out."""
-    n, rng = len(warped), stream(seed, "likelihood")
-    values = found.summaries[:n] + found.steps * rng.uniform(-0.5, 0.5, found.summaries[:n].shape)
-    lowest = np.where(found.steps * (found.summaries.min(axis=0) >= 0), -1, -np.inf)
-    scale = Warp.fit(
-        values, np.array([lowest, np.full(len(lowest), np.inf)]), may_bend=found.name == RAW
-    )
-    inputs, summaries = np.hstack([warped, found.conditions[:n]]), scale(values)
-    held_out = np.arange(n - n // 8, n)
-    density = GroupDensity.fit(warp, inputs, summaries, held_out, final, seed)
+    """Learn the density of each summary from n simulations, and keep the first that is not beaten.
 
-    signs = found.steps * (-1) ** np.arange(len(found.steps))
-    nodes = _NODES if found.steps.any() else np.zeros(1)
-    real = scale(found.summaries[n:] + nodes[:, None, None] * signs)
-    at, tests = inputs[held_out], summaries[held_out]
-    steps = 1e-3 * np.eye(inputs.shape[1])[: warped.shape[1]]
-    slopes = [(density(at + step, tests) - density(at - step, tests)) / 2e-3 for step in steps]
-    return GroupLikelihood(density, columns, found.conditions[n:], real), np.column_stack(slopes)
+    Also return its slopes in θ at the simulations that were held out.
+    """
+    n, q = warped.shape
+    inputs, held_out = np.hstack([warped, found.conditions[:n]]), np.arange(n - n // 8, n)
+    at, learned = inputs[held_out], []
+    for index, option in enumerate(found.options):
+        simulated, real = _continuous(option, n, stream(seed, "counts"))
+        density = GroupDensity.fit(warp, inputs, simulated, held_out, final, child(seed, index))
+        likelihood = GroupLikelihood(density, columns, found.conditions[n:], option.name, real)
+        learned.append((likelihood, simulated[held_out]))
+    if len(learned) > 1:
+        losses = [-_scores(likelihood.density, at, tests, q) for likelihood, tests in learned]
+        learned = learned[plainest_of(losses) :]
+    likelihood, tests = learned[0]
+    density, steps = likelihood.density, _STEP * np.eye(inputs.shape[1])[:q]
+    slopes = [density(at + step, tests) - density(at - step, tests) for step in steps]
+    return likelihood, np.column_stack(slopes) / (2 * _STEP)
+
+
+def _continuous(option: Summary, n: int, rng: Generator) -> tuple[Array, Array]:
+    """Spread counts over their intervals, and standardise. Return the simulated and the real."""
+    table = option.table
+    is_count = (table % 1 == 0).all(axis=0)
+    simulated = table[:n] + is_count * rng.uniform(-0.5, 0.5, table[:n].shape)
+    lowest = np.where(is_count & (table.min(axis=0) >= 0), -1, -np.inf)
+    # Values that are normal around a wide range of means must not be bent for that.
+    scale = Warp.fit(simulated, np.array([lowest, np.full(len(lowest), np.inf)]), may_bend=is_count)
+    nodes = _NODES if is_count.any() else np.zeros(1)
+    real = table[n:] + nodes[:, None, None] * is_count * (-1) ** np.arange(len(is_count))
+    return scale(simulated), scale(real)
+
+
+def _scores(density: GroupDensity, inputs: Array, summaries: Array, q: int) -> Array:
+    """Let each held-out simulation pick its own θ from among those of like designs."""
+    size, n = min(GROUP, len(inputs)), min(len(inputs), _MAX_TESTS)
+    order = np.lexsort([np.arange(n), *inputs[:n, q:].T[::-1]])
+    groups = order[: n // size * size].reshape(-1, size)
+    rivals = Trial(groups, np.ones(groups.shape, bool)).rivals
+    own = rivals[:, 0].repeat(size)
+    at = np.hstack([inputs[rivals.ravel(), :q], inputs[own, q:]])
+    return log_scores(density(at, summaries[own]).reshape(rivals.shape))

@@ -28,11 +28,12 @@ from fastmeta._inference.summaries.fixed.kinds import (
     core_of,
     members_of,
 )
-from fastmeta._inference.summaries.learned import RAW, name_of
+from fastmeta._inference.summaries.learned import RAW, Summary, name_of
 from fastmeta._runs.seeds import stream
 from fastmeta._typing import Array
 
 _MAX_CONDITIONS, _CONDITIONS_FOR_CELLS = 6, 2
+_MAX_RAW_VALUES = 25  # Of more, one density learns too few of the links.
 _ROWS_FOR_THE_CHOICE = 4000
 _LEAST_EXPLAINED = 0.02  # A group that removes less of a direction's variance tells nothing of it.
 _BLUR = 0.03  # Of an estimate's own error. It keeps estimates that repeat one another from a spike.
@@ -41,13 +42,11 @@ _BLUR = 0.03  # Of an estimate's own error. It keeps estimates that repeat one a
 class Summarised(NamedTuple):
     """n simulations, and then the G real groups."""
 
-    summaries: Array  # (n + G, m)
-    steps: Array  # (m,): 1 where a summary is a count, and else 0
+    options: list[Summary]  # Each has an (n + G, m) table. The raw values, if any, come first.
     conditions: Array  # (n + G, c), standardised
     estimates: Array  # (G, q): of each group's warped parameters, from its own data alone
     p_values: Array  # (G,), of the test of misfit
     are_far: Array  # (G,): beyond every simulation
-    name: str
 
 
 def summarise(
@@ -81,13 +80,14 @@ def summarise(
     p_values = null.p_values(real.distance, conditions[n:, 0] if for_cells else None)
     checks = real.location, p_values, null.far_beyond(real.distance, len(p_values))
 
-    outputs = _raw_outputs(bank, table, n)
-    if outputs is not None and 0 < outputs.shape[1] <= q:  # Then no summary could be shorter.
-        steps = 1.0 * (outputs % 1 == 0).all(axis=0)
-        return Summarised(outputs, steps, conditions, *checks, RAW)
-    summaries = _informative(np.vstack([unseen.location, real.location]), warped, conditions, rng)
-    steps = np.zeros(summaries.shape[1])
-    return Summarised(summaries, steps, conditions, *checks, name_of(candidates[best]))
+    options, outputs = [], _raw_outputs(bank, table, n)
+    if outputs is not None and 0 < outputs.shape[1] <= _MAX_RAW_VALUES:
+        options.append(Summary(RAW, outputs))
+    if not options or options[0].table.shape[1] > q:  # Else no summary could be shorter.
+        estimates = np.vstack([unseen.location, real.location])
+        name = f"estimates from {name_of(candidates[best])}"
+        options.append(Summary(name, _informative(estimates, warped, conditions, rng)))
+    return Summarised(options, conditions, *checks)
 
 
 def _known_in(kind: Statistics) -> list[Statistics]:

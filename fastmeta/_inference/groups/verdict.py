@@ -71,7 +71,8 @@ def doubt_of_study(
     ratios = (before.std(axis=0) + 1e-300) / sd
     if moves.max() > _MAX_SHIFT + 2 * noise:
         return Doubt(
-            f"in the last round the mean of {labels[moves.argmax()]} changed by {moves.max():.2g} sd"
+            f"in the last round the mean of {labels[moves.argmax()]} changed by "
+            f"{moves.max():.2g} sd"
         )
     if (stretches := np.maximum(ratios, 1 / ratios)).max() > _MAX_STRETCH:
         return Doubt(
