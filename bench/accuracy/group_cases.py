@@ -1,5 +1,8 @@
 """Hierarchies whose exact posteriors are known. Each gives a model, its groups and exact draws."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.random import Generator, default_rng
@@ -43,15 +46,15 @@ def schools() -> Case:
 
 
 N_TRIALS = 20
-COUNTS = fm.Model(
-    lambda theta, rng: rng.binomial(N_TRIALS, theta[:, 2]),
-    {
+
+
+def counts_model() -> fm.Model:
+    prior = {
         "mean": (0.05, 0.95),
         "size": stats.loguniform(2, 50),
         "rate": fm.PerGroup(lambda mean, size: stats.beta(mean * size, (1 - mean) * size)),
-    },
-    batched=True,
-)
+    }
+    return fm.Model(lambda theta, rng: rng.binomial(N_TRIALS, theta[:, 2]), prior, batched=True)
 
 
 def counts(n_groups: int = 30) -> Case:
@@ -71,7 +74,7 @@ def counts(n_groups: int = 30) -> Case:
         rates = rng.beta(a[rows] + data, b[rows] + N_TRIALS - data)
         return np.column_stack([mean[rows], size[rows], rates])
 
-    return Case(COUNTS, data, draw)
+    return Case(counts_model(), data, draw)
 
 
 def sleep() -> Case:
@@ -182,24 +185,129 @@ def one_subject(theta: Array, rng: Generator, n: int) -> Array:
     return simulate_decisions(np.array([drift, bound, 0.5, delay]), rng, n)
 
 
-def diffusion() -> Case:
-    """Twenty subjects with 50 to 400 trials each, and a drift, a bound and a delay for each."""
+def _subjects() -> tuple[Array, Array, Array, dict[str, Array]]:
     rng, truth = default_rng(0), np.array([1, 0.5, 0.3, 0.2, -1.1, 0.2])
     own, sizes = rng.normal(truth[::2], truth[1::2], (20, 3)), rng.integers(50, 401, 20)
     subjects = {
         f"s{i + 1:02}": one_subject(np.r_[own[i, 0], np.exp(own[i, 1:])], rng, sizes[i])
         for i in range(20)
     }
+    return truth, own, sizes, subjects
+
+
+def _diffusion_prior(for_each: Callable[[Any], Any]) -> dict[str, Any]:
     names = "v", "v_sd", "a", "a_sd", "t", "t_sd"
-    prior = dict(zip(names, map(tuple, _RANGES.tolist()), strict=True)) | {
-        "drift": fm.PerGroup(lambda v, v_sd: stats.norm(v, v_sd)),
-        "bound": fm.PerGroup(lambda a, a_sd: stats.lognorm(a_sd, scale=np.exp(a))),
-        "delay": fm.PerGroup(lambda t, t_sd: stats.lognorm(t_sd, scale=np.exp(t))),
+    return dict(zip(names, map(tuple, _RANGES.tolist()), strict=True)) | {
+        "drift": for_each(lambda v, v_sd: stats.norm(v, v_sd)),
+        "bound": for_each(lambda a, a_sd: stats.lognorm(a_sd, scale=np.exp(a))),
+        "delay": for_each(lambda t, t_sd: stats.lognorm(t_sd, scale=np.exp(t))),
     }
+
+
+def diffusion_as_one_array() -> tuple[fm.Model, Array]:
+    """The same study with no PerGroup: every subject's trials, end to end."""
+    _, _, sizes, subjects = _subjects()
+
+    def simulate(theta: Array, rng: Generator) -> Array:
+        own = theta[6:].reshape(3, -1).T
+        return np.vstack([one_subject(each, rng, n) for each, n in zip(own, sizes, strict=True)])
+
+    prior = _diffusion_prior(lambda law: fm.Vector(law, len(sizes)))
+    return fm.Model(simulate, prior), np.vstack(list(subjects.values()))
+
+
+def diffusion() -> Case:
+    """Twenty subjects with 50 to 400 trials each, and a drift, a bound and a delay for each."""
+    (truth, own, sizes, subjects), prior = _subjects(), _diffusion_prior(fm.PerGroup)
     trials, starts = np.vstack(list(subjects.values())), np.r_[0, sizes.cumsum()]
     model = fm.Model(one_subject, prior, size=(50, 400))
     return Case(
         model, subjects, lambda: _metropolis(trials, starts, truth, own.copy(), default_rng(1))
+    )
+
+
+def _by_quadrature(laws: list[Any], log_likelihoods: Callable[[Array, Array], Array]) -> Array:
+    """Draw the shared parameters, and one normal effect whose mean and sd are the first two.
+
+    ``log_likelihoods`` takes the shared ones and k effects, and gives ``(G, k)``.
+    """
+    rng, scores = default_rng(0), np.linspace(-5, 5, 401)
+
+    def terms(shared: Array) -> Array:
+        return log_likelihoods(shared, shared[0] + shared[1] * scores) - scores**2 / 2
+
+    def log_posterior(points: Array) -> Array:
+        logs = sum(law.logpdf(x) for law, x in zip(laws, points.T, strict=True))
+        for i in np.flatnonzero(logs > -np.inf):
+            logs[i] += special.logsumexp(terms(points[i]), axis=1).sum()
+        return logs
+
+    points = np.column_stack([law.rvs(100, random_state=rng) for law in laws])
+    logs, kept = log_posterior(points), []
+    for sweep in range(600):
+        pool = points[np.argsort(logs)[50:]] if sweep < 100 else kept[99]
+        new = points + (rng.choice(pool, 100) - rng.choice(pool, 100)) * rng.random((100, 1))
+        new_logs = log_posterior(new)
+        taken = new_logs - logs > -rng.exponential(size=100)
+        points, logs = np.where(taken[:, None], new, points), np.where(taken, new_logs, logs)
+        kept.append(points)
+    shared = np.vstack(kept[200::8])
+    picks = [(own + rng.gumbel(size=own.shape)).argmax(axis=1) for own in map(terms, shared)]
+    return np.hstack([shared, shared[:, :1] + shared[:, 1:2] * scores[np.array(picks)]])
+
+
+def herds() -> Case:
+    """Pleuropneumonia in 15 herds of cattle (lme4::cbpp), seen in one to four periods."""
+    table = r_data("lme4", "cbpp")[["herd", "period", "size", "incidence"]].astype(int)
+    laws = [stats.norm(-1, 1.5), stats.halfnorm(0, 1.5), stats.norm(0, 1)]
+    period, size, cases = table.to_numpy().T[1:, :, None]
+    members = table["herd"].to_numpy() == np.unique(table["herd"])[:, None]
+
+    def log_likelihoods(shared: Array, effects: Array) -> Array:
+        odds = effects + shared[2] * (period - 1)
+        return members @ (cases * odds - size * np.logaddexp(0, odds))
+
+    def simulate(theta: Array, rng: Generator, x: Array) -> Array:
+        return rng.binomial(x[:, 1].astype(int), special.expit(theta[3] + theta[2] * (x[:, 0] - 1)))
+
+    def inputs(rng: Generator, n: int) -> Array:
+        return np.column_stack([np.arange(n) + 1, rng.integers(2, 35, n)])
+
+    prior = dict(zip(["mu", "tau", "trend"], laws, strict=True))
+    prior["odds"] = fm.PerGroup(lambda mu, tau: stats.norm(mu, tau))
+    groups = {
+        herd: (rows[["period", "size"]].to_numpy(), rows["incidence"].to_numpy())
+        for herd, rows in table.groupby("herd")
+    }
+    model = fm.Model(simulate, prior, inputs=inputs, size=(1, 4))
+    return Case(model, groups, lambda: _by_quadrature(laws, log_likelihoods))
+
+
+def orange() -> Case:
+    """The logistic growth of five orange trees (datasets::Orange), each with its own limit."""
+    table = r_data("datasets", "Orange")[["Tree", "age", "circumference"]].astype(int)
+    girths = table.pivot(index="Tree", columns="age", values="circumference")
+    ages = girths.columns.to_numpy(float)
+    laws = [
+        stats.norm(200, 100),
+        stats.halfnorm(0, 50),
+        stats.uniform(300, 1000),
+        stats.uniform(100, 700),
+        stats.uniform(2, 28),
+    ]
+
+    def log_likelihoods(shared: Array, limits: Array) -> Array:
+        means = limits[:, None] * special.expit((ages - shared[2]) / shared[3])
+        squares = np.square((girths.to_numpy()[:, None] - means) / shared[4]).sum(axis=2)
+        return -squares / 2 - len(ages) * np.log(shared[4])
+
+    def simulate(theta: Array, rng: Generator) -> Array:
+        return rng.normal(theta[5] * special.expit((ages - theta[2]) / theta[3]), theta[4])
+
+    prior = dict(zip(["mu", "tau", "middle", "scale", "noise"], laws, strict=True))
+    prior["limit"] = fm.PerGroup(lambda mu, tau: stats.norm(mu, tau))
+    return Case(
+        fm.Model(simulate, prior), girths.to_numpy(), lambda: _by_quadrature(laws, log_likelihoods)
     )
 
 

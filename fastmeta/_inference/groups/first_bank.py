@@ -29,6 +29,7 @@ from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._typing import Array
 
 _MAX_GROUPS = 20_000  # The draws of each of their parameters take 640 MB.
+_NOT_COVERED = "The earlier simulations do not cover it, so leave simulations= out."
 _N_TRIALS = 4  # Of whether a parent of the groups' priors changes the data too.
 
 
@@ -42,7 +43,9 @@ def bank_for_groups(
         return _reused(model, data, earlier), 0
     if probed is None:
         raise ValueError("With no simulations to run, simulations= must be a fit of groups.")
-    keys, stack = _read(data, probed.layout)
+    keys, stack = _read(
+        data, probed.layout, "Give the model a size=(low, high) that covers every group."
+    )
     layout = _layout_of(model, probed.layout, stack)
     members = [
         x
@@ -66,7 +69,7 @@ def candidates_of(spec: StatisticsSpec, layout: Layout, stack: Stack) -> list[St
     return candidates
 
 
-def _read(data: Any, layout: Layout) -> tuple[tuple[Any, ...], Stack]:
+def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], Stack]:
     keys, datasets = split_keys(data, layout)
     is_block_of_values = is_block(datasets) and np.ndim(datasets) == 1
     if is_block_of_values and layout.n_values(layout.max_rows) > 1:
@@ -81,12 +84,12 @@ def _read(data: Any, layout: Layout) -> tuple[tuple[Any, ...], Stack]:
     if count > 1:
         raise ValueError(f"{count} groups have the key {label!r}. Join them, or give each its own.")
     for i, key in enumerate(keys):
-        _check_group(stack[i], f"The group {key!r}", layout)
+        _check_group(stack[i], f"The group {key!r}", layout, for_size)
     warn_of_non_counts(layout, stack, True)
     return keys, stack
 
 
-def _check_group(packed: Array, title: str, layout: Layout) -> None:
+def _check_group(packed: Array, title: str, layout: Layout, for_size: str) -> None:
     length, outputs = layout.length_of(packed), packed[layout.outputs(Batch.of(packed))[0]]
     is_counted = any(array.length == "random" for array in layout.arrays)  # Then none is data too.
     if np.isnan(outputs).all() and not (is_counted or (len(outputs) and layout.missing.simulated)):
@@ -96,7 +99,7 @@ def _check_group(packed: Array, title: str, layout: Layout) -> None:
     if not layout.min_rows <= length <= layout.max_rows:
         raise ShapeError(
             f"{title} has {length:,} rows, but the model's data sets have shape "
-            f"{layout.describe()}. Give the model a size=(low, high) that covers every group."
+            f"{layout.describe()}. {for_size}"
         )
     if np.isinf(packed).any() or np.isnan(layout.inputs_of(packed)).any():
         raise ValueError(f"{title} holds inf, or NaN among its inputs. Only outputs may have gaps.")
@@ -119,12 +122,22 @@ def _reused(model: Model, data: Any, bank: SimulationBank) -> SimulationBank:
             f"The simulations are of {bank.names}{'' if bank._study else ', and not of groups'}, "
             f"but the model has {model.names} and a PerGroup. Leave simulations= out."
         )
-    keys, stack = _read(data, bank._layout)
+    keys, stack = _read(data, bank._layout, _NOT_COVERED)
     if np.isnan(stack.rows).any() and not bank._layout.missing:
         raise ValueError(
             "These groups have gaps, and the simulations none. Leave simulations= out."
         )
     kind = with_functions(bank._kind, bank._layout, model.statistics)
+    known = KnownDesign(bank._layout)
+    earlier, now = (each.summarise(known) for each in (bank._study.stack, stack))
+    margin = 0.05 * np.ptp(earlier, axis=0) + 1e-9 * np.abs(earlier).max(axis=0)
+    is_new = ((now < earlier.min(axis=0) - margin) | (now > earlier.max(axis=0) + margin)).any(
+        axis=1
+    )
+    if is_new.any():
+        raise ValueError(
+            f"The group {keys[is_new.argmax()]!r} has other inputs or gaps. {_NOT_COVERED}"
+        )
     study = bank._study._replace(keys=keys, stack=stack)
     return replace(bank, _kind=kind, _candidates=(), _data=stack[0], _study=study)
 

@@ -48,6 +48,7 @@ class Hierarchy:
             for marks in (~is_own, is_own & ~is_function)
         )
         self.functions = [each for each in prior.dependents if self.own[each.columns[0]]]
+        self._latest_laws: dict[int, tuple[bytes, Laws]] = {}
 
     def blocks(self) -> list[Array]:
         """Mark the shared parameters that move together: each function's parents, and the rest."""
@@ -62,17 +63,24 @@ class Hierarchy:
         """Return each chain's log prior of the shared parameters."""
         return self._of_shared(state[:, 0])
 
-    def log_own(self, state: Array) -> Array:
-        """Return the ``(chains, groups)`` log prior of the groups' own, given the shared ones."""
+    def log_own(self, state: Array, known: tuple[Array, Array] | None = None) -> Array:
+        """Return the ``(terms, chains, groups)`` log prior of the groups' own parameters.
+
+        A term is copied from a ``known`` state and its terms, if nothing in it has changed.
+        """
         flat = state.reshape(-1, state.shape[2])
-        logs = np.where(self.support.contains(flat), self._of_plain_own(flat), -np.inf)
-        for entry in self.functions:
+        changed = (state != known[0]).any(axis=(0, 1)) if known else np.ones(len(self.own), bool)
+        terms = [np.where(self.support.contains(flat), self._of_plain_own(flat), -np.inf)]
+        for index, entry in enumerate(self.functions, 1):
+            if known and not changed[[*entry.columns, *_parents(entry)]].any():
+                terms.append(known[1][index].ravel())
+                continue
             laws, values = self._laws(entry, state), self._values(entry, state)
-            own = laws._replace(shape=values.shape).apply(
+            logs = laws._replace(shape=values.shape).apply(
                 "logpmf" if entry.discrete else "logpdf", values
             )
-            logs += np.nan_to_num(own, nan=-np.inf, neginf=-np.inf, posinf=700).ravel()
-        return logs.reshape(state.shape[:2])
+            terms.append(np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf, posinf=700).ravel())
+        return np.reshape(terms, (-1, *state.shape[:2]))
 
     def with_new_groups(self, state: Array, rng: Generator) -> Array:
         """Draw every group's own parameters from their prior, before any constraint."""
@@ -92,7 +100,9 @@ class Hierarchy:
         Also return each chain's log Jacobian.
         """
         new, log_slopes = new.copy(), np.zeros(len(new))
-        for entry in (each for each in self.functions if not each.discrete):
+        for entry in self.functions:
+            if entry.discrete or (new == old)[..., _parents(entry)].all():
+                continue
             with np.errstate(all="ignore"):
                 link, inverse, middle, spread = on_the_line(self._laws(entry, old))
                 _, new_inverse, new_middle, new_spread = on_the_line(self._laws(entry, new))
@@ -106,7 +116,12 @@ class Hierarchy:
     def _laws(self, entry: Dependent, state: Array) -> Laws:
         """Call a user's function once for each chain, or each group if it takes their values."""
         takes_own = self.own[_parents(entry)].any()
-        return entry.laws(state.reshape(-1, state.shape[2]) if takes_own else state[:, 0])
+        theta = state.reshape(-1, state.shape[2]) if takes_own else state[:, 0]
+        # A SciPy distribution takes longer to make than to use, and most steps keep its arguments.
+        key, latest = theta[:, _parents(entry)].tobytes(), self._latest_laws.get(entry.columns[0])
+        if not latest or latest[0] != key:
+            latest = self._latest_laws[entry.columns[0]] = key, entry.laws(theta.copy())
+        return latest[1]
 
     def _values(self, entry: Dependent, state: Array) -> Array:
         """Lay an entry's values out with a row for each of its `_laws`."""

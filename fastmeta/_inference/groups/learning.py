@@ -35,10 +35,8 @@ from fastmeta._typing import Array
 _MAX_ROWS = 40_000  # The latest within reach. More would add time, and little else.
 # Chains times groups. So many keep the nets busy between the calls of a user's prior.
 _STATES_AT_ONCE, _RANGE_OF_CHAINS = 3000, (8, 160)
-_FIRST_STAGES, _LATER_STAGES = (
-    8,
-    3,
-)  # Of the warm-up: from a rough start, and from the last round's.
+# Stages of the warm-up: from a rough start, and from the last round's.
+_FIRST_STAGES, _LATER_STAGES = 8, 2
 _EARLY_DRAWS, _FINAL_DRAWS, _MOST_SWEEPS = 400, 4000, 1500
 _WIDENING = 1.8  # Of a group's posterior, for the next round's proposals.
 _SHARE_WHEN_SHRINKING = 0.3  # Of the last simulations, that the new region still holds.
@@ -78,22 +76,16 @@ class GroupLearning:
         )
 
         # 3. Draw from the prior times the likelihoods of all the groups.
-        chains = Chains(
-            self._hierarchy, likelihood, self._start(warp.inverse(found.estimates), rng)
-        )
-        chains.warm_up(
-            _FIRST_STAGES
-            if earlier is None or self.progress is Progress.SHRINKING
-            else _LATER_STAGES,
-            rng,
-        )
+        start = self._start(warp.inverse(found.estimates), rng)
+        chains = Chains(self._hierarchy, likelihood, start)
+        is_rough = earlier is None or self.progress is Progress.SHRINKING
+        chains.warm_up(_FIRST_STAGES if is_rough else _LATER_STAGES, rng)
         states, n_effective = _draw(chains, step.final, rng)
 
         # 4. Set the next reach around them.
         self._states, self.reach = states, self._reach_of(partial(self._propose, states, warp), rng)
-        is_shrinking = len(
-            self._within(self.reach, bank, rng, least=1)
-        ) < _SHARE_WHEN_SHRINKING * len(rows)
+        n_left = len(self._within(self.reach, bank, rng, least=1))
+        is_shrinking = n_left < _SHARE_WHEN_SHRINKING * len(rows)
         self.progress = Progress.SHRINKING if is_shrinking else Progress.STEADY
 
         # 5. Check the result.
@@ -133,7 +125,7 @@ class GroupLearning:
         columns = np.flatnonzero(self._columns)[own]
         near[..., columns] += 0.9 * (estimates[:, own] - near[..., columns])
         near = np.where(hierarchy.support.discrete, np.rint(near), near)
-        return np.where(hierarchy.log_own(near)[..., None] > -np.inf, near, draws)
+        return np.where(hierarchy.log_own(near).sum(axis=0)[..., None] > -np.inf, near, draws)
 
     def _propose(self, states: Array, warp: Warp, n: int, rng: Generator) -> Array:
         """Draw θ for each group's design: near its own posterior, or near any other group's.
@@ -158,13 +150,15 @@ class GroupLearning:
 def _draw(chains: Chains, final: bool, rng: Generator) -> tuple[Array, float]:
     """Return ``(m, G, p)`` states in random order, and how many independent ones they are worth."""
     n = -(-(_FINAL_DRAWS if final else _EARLY_DRAWS) // len(chains.state))
-    n_sweeps = 1
-    while True:
-        draws = chains.draw(n, n_sweeps, rng)
-        n_effective = effective_draws(draws.mean(axis=2))
-        if not final or n_effective > 3 * LEAST_EFFECTIVE_DRAWS or 3 * n * n_sweeps > _MOST_SWEEPS:
-            return rng.permutation(np.concatenate(draws)), n_effective if final else np.inf
-        n_sweeps *= 3
+    draws, n_sweeps = chains.draw(n, 1, rng), 1
+    while final and effective_draws(draws.mean(axis=2)) < 2 * LEAST_EFFECTIVE_DRAWS:
+        if 2 * n * n_sweeps > _MOST_SWEEPS:
+            break
+        # Run as long again, and keep every other state.
+        n_sweeps *= 2
+        draws = np.concatenate([draws[1::2], chains.draw(n - n // 2, n_sweeps, rng)])
+    n_effective = effective_draws(draws.mean(axis=2)) if final else np.inf
+    return rng.permutation(np.concatenate(draws)), n_effective
 
 
 class GroupBudget(Total):

@@ -17,6 +17,7 @@ from fastmeta._inference.groups.summary import Summarised
 from fastmeta._inference.model.warp import Warp
 from fastmeta._inference.summaries.learned import Summary
 from fastmeta._inference.summaries.weighing import CLEARLY, GROUP, Trial, log_scores
+from fastmeta._kernels.density.groups import base_residuals
 from fastmeta._runs.seeds import child, stream
 from fastmeta._typing import Array
 
@@ -95,7 +96,7 @@ class GroupDensity:
     def __call__(self, inputs: Array, summaries: Array) -> Array:
         """Return ``(n,)`` log densities, up to a constant."""
         residuals, log_scales = self._residuals(inputs, summaries)
-        near, logs = np.zeros_like(residuals), -log_scales.sum(axis=1)
+        near, logs = np.zeros_like(residuals), -log_scales
         if self.nets:
             near = residuals.clip(-_REACH, _REACH)
             tables = single(inputs.clip(*self.box)), single(near)
@@ -104,11 +105,10 @@ class GroupDensity:
         return np.nan_to_num(logs, nan=-1e100, neginf=-1e100)
 
     def _residuals(self, inputs: Array, summaries: Array) -> tuple[Array, Array]:
-        inside = inputs.clip(*self.box)
-        terms = self._terms(inside)
-        means = terms @ self.mean + (inputs - inside) @ self.mean[: inputs.shape[1]]
-        log_scales = terms @ self.log_scale
-        return (summaries - means) @ self.whitener * np.exp(-log_scales), log_scales
+        coefficients = np.hstack([self.mean, self.log_scale])
+        return base_residuals(
+            inputs, summaries, self.box, self.factors, coefficients, self.whitener
+        )
 
     def _terms(self, inputs: Array) -> Array:
         rows = np.vstack([inputs.T, np.ones(len(inputs))])

@@ -17,6 +17,7 @@ from numpy.random import Generator
 from fastmeta._inference.density.columns import standardised
 from fastmeta._inference.groups.hierarchy import Hierarchy
 from fastmeta._inference.groups.likelihood import GroupLikelihood
+from fastmeta._kernels.density.groups import accept_steps
 from fastmeta._typing import Array
 
 _LEAST_SCALE = 0.05
@@ -34,10 +35,13 @@ class Chains:
     state: Array  # (chains, groups, p)
 
     def __post_init__(self) -> None:
+        self.state = np.ascontiguousarray(self.state)  # The kernel changes it through a view.
         self._blocks, self._memory = self.hierarchy.blocks(), self.state.copy()
         self._log_shared = self.hierarchy.log_shared(self.state)
-        self._log_own = self.hierarchy.log_own(self.state)
-        self._log_likelihood = self.likelihood(self.state)
+        # Each group's terms of the prior, and last its likelihood.
+        self._terms = np.concatenate(
+            [self.hierarchy.log_own(self.state), [self.likelihood(self.state)]]
+        )
 
     def warm_up(self, n_stages: int, rng: Generator) -> None:
         """Find the posterior, and the steps that suit it."""
@@ -45,19 +49,13 @@ class Chains:
         n_copies = min(-(-_STATES_REMEMBERED // n_chains), _SWEEPS_PER_STAGE)
         for stage in range(n_stages):
             states = self.draw(n_copies, _SWEEPS_PER_STAGE // n_copies, rng)
-            totals = self._log_likelihood.sum(axis=1)
+            totals = self._terms[-1].sum(axis=1)
             sd = np.sqrt(n_groups * self.likelihood.n_summaries / 2 + 1)
-            is_sound = (totals > np.median(totals) - _LOST * sd) & np.isfinite(
-                self._log_own.sum(axis=1)
-            )
+            is_sound = totals > np.median(totals) - _LOST * sd
+            is_sound &= np.isfinite(self._terms).all(axis=(0, 2))
             if stage < n_stages - 1 and is_sound.any():
-                self._take(
-                    np.where(
-                        is_sound,
-                        np.arange(n_chains),
-                        rng.choice(np.flatnonzero(is_sound), n_chains),
-                    )
-                )
+                others = rng.choice(np.flatnonzero(is_sound), n_chains)
+                self._take(np.where(is_sound, np.arange(n_chains), others))
             self._memory = np.concatenate(states[:, is_sound | ~is_sound.any()])
 
     def draw(self, n: int, n_sweeps: int, rng: Generator) -> Array:
@@ -124,39 +122,40 @@ class Chains:
         return slopes * (own & ~self.hierarchy.support.discrete)
 
     def _try_in_each_group(self, new: Array, is_from_prior: bool, rng: Generator) -> None:
-        log_own = self.hierarchy.log_own(new)
-        log_likelihood = self.likelihood(np.where(log_own[..., None] > -np.inf, new, self.state))
-        with np.errstate(invalid="ignore"):
-            gains = (
-                log_likelihood
-                - self._log_likelihood
-                + (0 if is_from_prior else log_own - self._log_own)
-            )
-        is_stranded = self._log_own == -np.inf
-        taken = ((gains > -rng.standard_exponential(gains.shape)) | is_stranded) & (
-            log_own > -np.inf
+        terms, (t, *_), p = self._terms_at(new), self._terms.shape, new.shape[2]
+        accept_steps(
+            self.state.reshape(-1, p),
+            self._terms.reshape(t, -1),
+            new.reshape(-1, p),
+            terms.reshape(t, -1),
+            t - 1 if is_from_prior else 0,
+            rng.standard_exponential(new.size // p),
         )
-        self.state[taken], self._log_own[taken] = new[taken], log_own[taken]
-        self._log_likelihood[taken] = log_likelihood[taken]
 
     def _try_in_each_chain(self, new: Array, log_slopes: Array | int, rng: Generator) -> None:
-        hierarchy, support = self.hierarchy, self.hierarchy.support
+        support = self.hierarchy.support
         # A user's functions are only ever shown values within the bounds.
         is_inside = np.asarray(((support.low <= new) & (new <= support.high)).all(axis=(1, 2)))
         new = np.where(is_inside[:, None, None], new, self.state)
-        log_shared, log_own = hierarchy.log_shared(new), hierarchy.log_own(new)
-        changes_data = (new != self.state)[..., self.likelihood.columns].any()
-        log_likelihood = self.likelihood(new) if changes_data else self._log_likelihood
+        log_shared, terms = self.hierarchy.log_shared(new), self._terms_at(new)
         with np.errstate(invalid="ignore"):
-            gains = (log_own - self._log_own + log_likelihood - self._log_likelihood).sum(axis=1)
-            gains += log_shared - self._log_shared + log_slopes
+            gains = (
+                (terms - self._terms).sum(axis=(0, 2)) + log_shared - self._log_shared + log_slopes
+            )
         taken = is_inside & (gains > -rng.standard_exponential(len(gains)))
         self.state[taken], self._log_shared[taken] = new[taken], log_shared[taken]
-        self._log_own[taken], self._log_likelihood[taken] = log_own[taken], log_likelihood[taken]
+        self._terms[:, taken] = terms[:, taken]
+
+    def _terms_at(self, new: Array) -> Array:
+        of_prior = self.hierarchy.log_own(new, (self.state, self._terms))
+        if (new == self.state)[..., self.likelihood.columns].all():
+            return np.concatenate([of_prior, self._terms[-1:]])
+        is_allowed = (of_prior > -np.inf).all(axis=0)[..., None]
+        return np.concatenate([of_prior, [self.likelihood(np.where(is_allowed, new, self.state))]])
 
     def _take(self, chains: Array) -> None:
         self.state, self._log_shared = self.state[chains], self._log_shared[chains]
-        self._log_own, self._log_likelihood = self._log_own[chains], self._log_likelihood[chains]
+        self._terms = self._terms.take(chains, axis=1)
 
 
 def effective_draws(draws: Array) -> float:
