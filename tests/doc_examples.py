@@ -84,6 +84,15 @@ def influenza(page, printed):
     assert_holds(page.estimate, EXACT_MEAN)
 
 
+@block_of("groups.md")
+def subjects(page, printed):
+    estimate, truth = page.estimate, page.truth.T.ravel()
+    errors = (estimate.mean - np.r_[1, 0.5, np.exp([0.3, -1.1]), truth]) / estimate.sd
+    assert np.abs(errors).max() < 4 and 0.6 < np.sqrt(np.mean(errors**2)) < 1.4
+    assert np.all(np.median(estimate.sd[4:].reshape(3, -1), axis=1) < page.truth.std(axis=0) / 2)
+    assert page.again.shape == (100, np.sum(page.trials.id == "s10"), 2)
+
+
 @block_of("competitive-nets.md")
 def digits(page, printed):
     distances = cdist(page.X, page.net.cluster_centers_)

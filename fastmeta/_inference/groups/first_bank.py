@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,7 @@ from fastmeta._typing import Array
 
 _MAX_GROUPS = 20_000  # The draws of each of their parameters take 640 MB.
 _NOT_COVERED = "The earlier simulations do not cover it, so leave simulations= out."
+_IS_EMPTY = "has no values. Leave it out: predict(n, new_group=True) serves such a group."
 _N_TRIALS = 4  # Of whether a parent of the groups' priors changes the data too.
 
 
@@ -76,6 +78,10 @@ def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], St
         raise ShapeError(
             "The prior has a PerGroup, so data must be groups: a list, a dict or a groupby."
         )
+    if isinstance(datasets, list | tuple) and not _counts_its_rows(layout):
+        for key, group in zip(keys or range(len(datasets)), datasets, strict=True):
+            if isinstance(group, Sized) and np.iterable(group) and not len(group):
+                raise ValueError(f"The group {key!r} {_IS_EMPTY}")
     stack = layout.of_any_length().stack(datasets, "groups", set())
     keys = keys or tuple(range(len(stack)))
     if not 0 < len(stack) <= _MAX_GROUPS:
@@ -89,13 +95,16 @@ def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], St
     return keys, stack
 
 
+def _counts_its_rows(layout: Layout) -> bool:
+    """Tell whether a length is random. Then a group with no rows is data too."""
+    return any(array.length == "random" for array in layout.arrays)
+
+
 def _check_group(packed: Array, title: str, layout: Layout, for_size: str) -> None:
     length, outputs = layout.length_of(packed), packed[layout.outputs(Batch.of(packed))[0]]
-    is_counted = any(array.length == "random" for array in layout.arrays)  # Then none is data too.
+    is_counted = _counts_its_rows(layout)
     if np.isnan(outputs).all() and not (is_counted or (len(outputs) and layout.missing.simulated)):
-        raise ValueError(
-            f"{title} has no values. Leave it out: predict(n, new_group=True) serves such a group."
-        )
+        raise ValueError(f"{title} {_IS_EMPTY}")
     if not layout.min_rows <= length <= layout.max_rows:
         raise ShapeError(
             f"{title} has {length:,} rows, but the model's data sets have shape "

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from fastmeta._inference.amortised.settings import minimum_simulations
 from fastmeta._inference.campaign.budgets import Step, Total
 from fastmeta._inference.campaign.families import FixedStatistics
 from fastmeta._inference.campaign.neighbourhood import Reach, least_round
@@ -60,9 +61,12 @@ class GroupLearning:
         self.statistics, self.progress = FixedStatistics([bank._kind], {}), Progress.STEADY
         self._states: Array | None = None  # (m, G, p), of the round before
 
-    def learn(self, bank: SimulationBank, step: Step, seed: SeedSequence) -> Round:
+    def learn(self, bank: SimulationBank, step: Step, seed: SeedSequence) -> Round | None:
         """Learn from the whole bank, and set the next `reach`."""
         rng, earlier, own = stream(seed, "learn"), self._states, self._hierarchy.own
+
+        if step.size and not step.final and bank._succeeded.sum() < _least_rows(bank):
+            return None
 
         # 1. Gather the simulations within reach.
         rows = self._within(self.reach, bank, rng)
@@ -102,7 +106,7 @@ class GroupLearning:
         """List the rows that succeeded there, in random order."""
         rows = np.flatnonzero(bank._succeeded)
         points = self._support.coordinates(bank.theta[rows][:, self._columns], rng)
-        least = least or 2 * least_round(len(bank.names))
+        least = least or _least_rows(bank)
         return rng.permutation(
             rows[within_reach(reach.cloud, reach.level, points, least)][-_MAX_ROWS:]
         )
@@ -145,6 +149,10 @@ class GroupLearning:
         )
         wider = support.snap(support.reflect(wider), whole=True)
         return np.where(support.contains(wider)[:, None], wider, theta)
+
+
+def _least_rows(bank: SimulationBank) -> int:
+    return max(2 * least_round(len(bank.names)), minimum_simulations(bank._kind.width))
 
 
 def _draw(chains: Chains, final: bool, rng: Generator) -> tuple[Array, float]:

@@ -150,7 +150,7 @@ class Chains:
         of_prior = self.hierarchy.log_own(new, (self.state, self._terms))
         if (new == self.state)[..., self.likelihood.columns].all():
             return np.concatenate([of_prior, self._terms[-1:]])
-        is_allowed = (of_prior > -np.inf).all(axis=0)[..., None]
+        is_allowed = of_prior.min(axis=0)[..., None] > -np.inf
         return np.concatenate([of_prior, [self.likelihood(np.where(is_allowed, new, self.state))]])
 
     def _take(self, chains: Array) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.model.warp import Warp
+from fastmeta._inference.model.warp import GAIN_TO_BEND, Warp
 from fastmeta._kernels.density.gaussians import shares_of
 from fastmeta._typing import Array
 
@@ -39,13 +39,21 @@ class Cloud:
     factors: Array  # (k, q, q): Cholesky factors of the covariances
 
     @classmethod
-    def fit(cls, points: Array, support: Support, rng: np.random.Generator) -> "Cloud":
+    def fit(
+        cls,
+        points: Array,
+        support: Support,
+        rng: np.random.Generator,
+        gain_to_bend: float = GAIN_TO_BEND,
+    ) -> "Cloud":
         """Fit ``(n, q)`` points by a few steps of EM from a k-means++ start."""
         points = points[rng.permutation(len(points))[:_MAX_POINTS]]
         n, q = points.shape
         n_unknowns = (q + 1) * (q + 2) // 2  # A component's weight, mean and covariance.
         k = int(np.clip(n // (6 * n_unknowns + 60), 1, _MAX_COMPONENTS))
-        return cls._from_components(points, support, lambda white: _best_of_starts(white, k, rng))
+        return cls._from_components(
+            points, support, lambda white: _best_of_starts(white, k, rng), gain_to_bend
+        )
 
     @classmethod
     def of(
@@ -60,10 +68,14 @@ class Cloud:
 
     @classmethod
     def _from_components(
-        cls, points: Array, support: Support, fit_components: Callable[[Array], Components]
+        cls,
+        points: Array,
+        support: Support,
+        fit_components: Callable[[Array], Components],
+        gain_to_bend: float = GAIN_TO_BEND,
     ) -> "Cloud":
         """Whiten the points, fit components to them, and add the wide one."""
-        warp = _warp_of(points, support.coordinates(support.bounds))
+        warp = _warp_of(points, support.coordinates(support.bounds), gain_to_bend)
         warped = warp(points)
         axes = spread_of(warped)
         white = np.ascontiguousarray((warped @ np.linalg.inv(axes)).T)
@@ -141,15 +153,15 @@ def spread_of(centred: Array) -> Array:
     return axes.T * np.maximum(spread, 1e-14) @ axes
 
 
-def _warp_of(points: Array, bounds: Array) -> Warp:
+def _warp_of(points: Array, bounds: Array, least_gain: float) -> Warp:
     """Far-apart modes look like a heavy tail, but taming it would squash all but one of them."""
-    warp = Warp.fit(points, bounds)
+    warp = Warp.fit(points, bounds, least_gain=least_gain)
     if not warp.bent.any():
         return warp
     trim = len(points) // 300
     gaps = np.diff(np.sort(warp(points).T)[:, trim : len(points) - trim]).max(axis=1)
     split = warp.bent & (gaps > 1) & (warp.centre != bounds).all(axis=0)
-    return Warp.fit(points, bounds, may_bend=~split) if split.any() else warp
+    return Warp.fit(points, bounds, may_bend=~split, least_gain=least_gain) if split.any() else warp
 
 
 def _best_of_starts(white: Array, k: int, rng: np.random.Generator) -> Components:

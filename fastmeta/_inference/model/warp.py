@@ -12,7 +12,7 @@ MAX_BENT = 300.0  # The square of its sinh is still finite.
 RESOLUTION = 1e-100  # The least width of a bend, as a share of the draws' range.
 _PROBE_ROWS = 1000  # That choose the scale, for time.
 # In the correlation with normal quantiles. A uniform sample has 0.977, so it is never bent.
-_GAIN_TO_BEND = 0.03
+GAIN_TO_BEND = 0.03
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,21 @@ class Warp:
     sd: Array
 
     @classmethod
-    def fit(cls, theta: Array, bounds: Array, *, may_bend: bool | Array = True) -> "Warp":
+    def fit(
+        cls,
+        theta: Array,
+        bounds: Array,
+        *,
+        may_bend: bool | Array = True,
+        least_gain: float = GAIN_TO_BEND,
+    ) -> "Warp":
         """Choose for each column of ``(n, p)`` draws the scale on which it is nearest to normal.
 
         ``bounds`` has shape (2, p).
         """
         ordered = np.sort(theta[:_PROBE_ROWS].T, axis=1)
-        choices = list(map(_choose, ordered, *bounds, np.broadcast_to(may_bend, len(ordered))))
+        gains = np.broadcast_to(np.where(may_bend, least_gain, np.inf), len(ordered))
+        choices = list(map(_choose, ordered, *bounds, gains))
         bent, centre, width = map(np.array, zip(*choices, strict=True))
         plain = cls(bent, centre, width, np.zeros(len(bent)), np.ones(len(bent)))(theta)
         return cls(bent, centre, width, plain.mean(axis=0), np.maximum(plain.std(axis=0), 1e-12))
@@ -79,10 +87,14 @@ class Warp:
         return slice(None) if self.bent.all() else self.bent
 
 
-def _choose(ordered: Array, low: float, high: float, may_bend: bool) -> tuple[bool, float, float]:
+def _choose(
+    ordered: Array, low: float, high: float, least_gain: float
+) -> tuple[bool, float, float]:
     median, span = ordered[len(ordered) // 2], ordered[-1] - ordered[0]
     choice = (False, median, span or 1.0)
-    best = _normality((ordered - median) / span) + _GAIN_TO_BEND if may_bend and span else 1.0
+    best = (
+        _normality((ordered - median) / span) + least_gain if least_gain < np.inf and span else 1.0
+    )
     for centre in (low, high, median):
         if best < 1 and np.isfinite(centre):
             distances = np.sort(np.abs(ordered - centre))

@@ -19,6 +19,9 @@ _WALL = 3.0  # How much faster than the cloud's own density the target falls out
 _PAST_THE_WALL = 1.0  # Nats. The target has mass there, so simulations there count as near.
 _MAX_SHARE_AT_WALL = 0.02  # To lose as much would move a mean by about 0.05 sd.
 _MAX_TEMPERATURES, _MAX_SWEEPS = 200, 60  # These only bound the time on a hopeless target.
+# A hierarchy has too many parameters for a cloud of several components, and one Gaussian proposes
+# too little of a spread's long upper tail. So there even a slight skew is straightened.
+_GAIN_TO_BEND = 0.001
 _POINTS_PER_CHUNK = 1 << 14
 _WANTED_ACCEPTANCE = 0.35  # Of partial steps. It lies between the optima for 1 and many dimensions.
 
@@ -214,7 +217,7 @@ def _mover(
     if not priors:
         return lambda particles: move(particles, target.terms, weights, cloud, mixing, rng)
     change, densities = Decentred.best(points, target.support, priors), np.array([1, 1, 0])
-    own = Cloud.fit(change.forward(points)[0], change.box, rng)
+    own = Cloud.fit(change.forward(points)[0], change.box, rng, _GAIN_TO_BEND)
 
     def terms(moved: Array) -> Array:
         points, log_slopes = change.backward(moved)
