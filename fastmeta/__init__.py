@@ -13,6 +13,8 @@ from fastmeta._base.errors import (
     SimulationWarning,
 )
 from fastmeta._inference.api.assessment import Assessment
+from fastmeta._inference.api.batch import Batch
+from fastmeta._inference.api.campaign import Campaign
 from fastmeta._inference.api.compare import compare
 from fastmeta._inference.api.comparison import Comparison
 from fastmeta._inference.api.estimate import Estimate
@@ -41,6 +43,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AprioriClassifier",
     "Assessment",
+    "Batch",
+    "Campaign",
     "Comparison",
     "CompetitiveNet",
     "ConvergenceWarning",

@@ -167,7 +167,7 @@ def resumed_seed(
     ]
     if differences:
         raise ValueError(
-            f"The checkpoint {path} is from another run. It differs in "
+            f"The {kind.split()[-1]} {path} is from another run. It differs in "
             f"{'; '.join(differences)}. Repeat the original call with the same libraries, or "
             "choose another path."
         )

@@ -1,9 +1,11 @@
 """A file that only grows: named records in SQLite, each on disk before the next is begun."""
 
+import contextlib
 import json
 import sqlite3
+import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +23,8 @@ from fastmeta._runs.archives import (
 from fastmeta._typing import Array
 
 _APPLICATION_ID = b"fmet"  # SQLite keeps it at byte 68, so a foreign database is never opened.
-_SECONDS_TO_WAIT_FOR_A_LOCK = 1.0
+# Closing a file drops all the locks that this process has on it, even those of another thread.
+_WRITING = threading.RLock()
 _SCHEMA = f"""
 PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};
 CREATE TABLE records (
@@ -42,8 +45,12 @@ class Record(NamedTuple):
 
 def is_database(path: FilePath) -> bool:
     """Tell a database from an archive, or anything else."""
-    with Path(path).open("rb") as file:
-        return file.read(len(DATABASE_MAGIC)) == DATABASE_MAGIC
+    return _first_bytes(path).startswith(DATABASE_MAGIC)
+
+
+def _first_bytes(path: FilePath) -> bytes:
+    with _WRITING, Path(path).open("rb") as file:
+        return file.read(72)
 
 
 def create_database(
@@ -73,30 +80,48 @@ class Database:
     file systems, and after a kill it would hold records that the file itself lacks.
     """
 
-    def __init__(self, path: FilePath, kind: str) -> None:
-        self.path, self.kind = path, kind
+    def __init__(self, path: FilePath, *kinds: str, seconds_to_wait: float = 1.0) -> None:
+        self.path, self.kind = path, kinds[0]
         self._unwritten: list[tuple[Any, ...]] = []
-        with Path(path).open("rb") as file:
-            if file.read(72)[68:] != _APPLICATION_ID:
-                raise self.damaged("it was not written by fastmeta")
-        self._connection = sqlite3.connect(Path(path).resolve(), _SECONDS_TO_WAIT_FOR_A_LOCK)
+        if _first_bytes(path)[68:] != _APPLICATION_ID:
+            raise self.damaged("it was not written by fastmeta")
+        self._connection = sqlite3.connect(Path(path).resolve(), seconds_to_wait)
         try:
-            self.header = self._read_header()
+            self.header = self._read_header(kinds)
+            self.kind = self.header["kind"]
         except BaseException:
             self.close()
             raise
 
     def read(self, name: str) -> Iterator[Record]:
         """Yield the records of a name in the order of writing, with one in memory at a time."""
-        try:
+        with self._reading():
             query = "SELECT id FROM records WHERE name = ? ORDER BY id"
             for key in self._connection.execute(query, (name,)).fetchall():
                 query = "SELECT fields, checksum, arrays FROM records WHERE id = ?"
                 yield _record(name, *self._connection.execute(query, key).fetchall()[0])
-        except (sqlite3.Error, ValueError, TypeError, LookupError, AttributeError) as error:
-            if is_locked(error):
-                raise OSError(f"Cannot read {self.path}: another program has locked it.") from error
-            raise self.damaged(f"it is truncated or damaged ({error})") from error
+
+    def last(self, name: str) -> Record | None:
+        """Return the latest record of a name, in a time that does not grow with their number."""
+        with self._reading():
+            query = "SELECT fields, checksum, arrays FROM records WHERE name = ? ORDER BY id DESC LIMIT 1"
+            rows = self._connection.execute(query, (name,)).fetchall()
+            return _record(name, *rows[0]) if rows else None
+
+    def names(self) -> list[str]:
+        """List the names of all the records, in the order of writing."""
+        with self._reading():
+            return [x for (x,) in self._connection.execute("SELECT name FROM records ORDER BY id")]
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Callable[[Record], object]]:
+        """Keep other writers out, and yield a function that adds a record. All are kept, or none."""
+        try:
+            with _WRITING, self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield lambda record: self._connection.execute(_INSERT, _row(record))
+        except sqlite3.Error as error:
+            raise OSError(f"Cannot write {self.path}, which is unchanged: {error}.") from error
 
     def append(self, *records: Record) -> None:
         """Add records, all or none. If the file is locked or full, they wait for the next call."""
@@ -119,10 +144,19 @@ class Database:
         """Let go of the file."""
         self._connection.close()
 
-    def _read_header(self) -> Mapping[str, Any]:
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValueError, TypeError, LookupError, AttributeError) as error:
+            if is_locked(error):
+                raise OSError(f"Cannot read {self.path}: another program has locked it.") from error
+            raise self.damaged(f"it is truncated or damaged ({error})") from error
+
+    def _read_header(self, kinds: tuple[str, ...]) -> Mapping[str, Any]:
         header = next((record.fields for record in self.read("header")), {})
         try:
-            check_stamp(header, (self.kind,))
+            check_stamp(header, kinds)
         except (ValueError, KeyError) as error:
             raise unreadable(self.path, self.kind, error) from error
         return header

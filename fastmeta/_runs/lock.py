@@ -10,7 +10,7 @@ from fastmeta._runs.database import is_locked
 
 
 @contextlib.contextmanager
-def sole_use_of(checkpoint: FilePath | None) -> Iterator[None]:
+def sole_use_of(checkpoint: FilePath | None, seconds_to_wait: float = 0) -> Iterator[None]:
     """Hold a lock on an empty file beside a checkpoint, or raise if another run holds it.
 
     SQLite's locks serve on every system, also between threads. They end with a killed process,
@@ -20,7 +20,9 @@ def sole_use_of(checkpoint: FilePath | None) -> Iterator[None]:
         if checkpoint is not None:
             path = Path(f"{Path(checkpoint).resolve()}-lock")
             try:
-                lock = stack.enter_context(contextlib.closing(sqlite3.connect(path, timeout=0)))
+                lock = stack.enter_context(
+                    contextlib.closing(sqlite3.connect(path, seconds_to_wait))
+                )
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
             except sqlite3.Error as error:
                 # A folder that is absent or read-only is reported by whatever writes there.

@@ -95,6 +95,7 @@ def compare(
     seed = root_seed(random_state, "compare")
     check_executor(executor)
     for model in models.values():
+        model._require_simulator("compare")
         model._prior.refuse_groups("compare")
         model._prior.check_range()
 

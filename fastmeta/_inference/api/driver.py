@@ -7,7 +7,7 @@ from typing import Any
 from numpy.random import SeedSequence
 
 from fastmeta._base.errors import handing_back
-from fastmeta._inference.campaign.campaign import Campaign
+from fastmeta._inference.campaign.loop import Loop
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
@@ -21,7 +21,7 @@ from fastmeta._runs.seeds import child
 
 
 def drive(
-    campaign: Campaign, model: Model, executor: Any, tick: Tick, saved: BankFile | None = None
+    campaign: Loop, model: Model, executor: Any, tick: Tick, saved: BankFile | None = None
 ) -> Rounds:
     """Simulate what the campaign asks for, but for what a checkpoint holds already."""
     with handing_back(campaign.finished):

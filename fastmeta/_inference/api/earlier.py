@@ -9,7 +9,7 @@ from fastmeta._inference.data.finding import unstack
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.simulate.bank import SimulationBank
-from fastmeta._inference.simulate.first_bank import new_bank, reused_bank, with_table
+from fastmeta._inference.simulate.first_bank import bank_like, new_bank, reused_bank, with_table
 from fastmeta._inference.simulate.probe import Probe
 from fastmeta._inference.storage.fit_checkpoint import read_notes
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
@@ -31,7 +31,7 @@ def first_bank(
     if isinstance(simulations, SimulationBank):
         bank = reused_bank(model, data, simulations, probed)._with_room_for(n)
     elif isinstance(simulations, version2.Archive):
-        bank = new_bank(model, data, probed, (None, [data]))
+        bank = new_bank(model, data, probed, None) if probed else bank_like(model, data)
         bank = simulations.added_to(
             with_candidates_of_fit(bank, model.statistics)._with_room_for(n)
         )

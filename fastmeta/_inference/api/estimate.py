@@ -13,6 +13,7 @@ from fastmeta._base.memory import require_memory
 from fastmeta._base.tables import Table, Tabular
 from fastmeta._inference.api.estimate_table import table_of
 from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
+from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.alerts import warn_if_beyond
 from fastmeta._inference.checks.fit_curves import curves_of
 from fastmeta._inference.groups.rounds import StudyRounds
@@ -97,7 +98,16 @@ class Estimate(Tabular):
     @property
     def simulations(self) -> SimulationBank | None:
         """All the simulations of `fit` or `Estimator.refine`, to pass to a later `fit`, or None."""
-        return self._result.source.bank if self._result.source else None
+        source = self._result.source
+        return source.simulations if isinstance(source, Rounds) else None
+
+    @property
+    def timed_out(self) -> Array:
+        """The ``(k, p)`` parameters of the runs that passed the ``timeout`` of `fit`."""
+        source = self._result.source
+        if isinstance(source, Rounds) and source.timed_out is not None:
+            return source.timed_out.copy()
+        return np.empty((0, len(self.names)))
 
     @property
     def mean(self) -> Array:
@@ -513,4 +523,5 @@ def require_model(model: Model | None, action: str) -> Model:
             f"{action} runs new simulations, but this result has no model. For a saved file, pass "
             "it: load(path, model). Otherwise fit or train a Model."
         )
+    model._require_simulator(action)
     return model

@@ -2,36 +2,39 @@
 
 import numbers
 import os
+import threading
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from numpy.random import SeedSequence
 
-from fastmeta._base.checks import as_count
 from fastmeta._base.errors import handing_back
 from fastmeta._inference.api.driver import drive, require_same_simulator
 from fastmeta._inference.api.earlier import count_earlier, first_bank
 from fastmeta._inference.api.estimate import Estimate
-from fastmeta._inference.campaign.budgets import Total
-from fastmeta._inference.campaign.campaign import Campaign, Learner
+from fastmeta._inference.api.starting import begin_loop, checked_budget, prior_draws_of
 from fastmeta._inference.campaign.drawing import N_PARTICLES
-from fastmeta._inference.campaign.learning import Learning
-from fastmeta._inference.campaign.neighbourhood import least_round
+from fastmeta._inference.campaign.loop import Loop
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.shared_noise import warn_if_noise_is_shared
 from fastmeta._inference.groups.first_bank import bank_for_groups
-from fastmeta._inference.groups.learning import GroupBudget, GroupLearning
-from fastmeta._inference.groups.rounds import StudyRounds, draws_of_study
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.noise.runs import (
+    MAX_EMULATED,
+    earlier_runs,
+    first_runs,
+    may_emulate,
+    without_noise,
+)
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.first_bank import (
     probe_for,
 )
-from fastmeta._inference.simulate.probe import probe
+from fastmeta._inference.simulate.probe import Probe, probe
 from fastmeta._inference.simulate.random_lengths import Attempts
+from fastmeta._inference.simulate.timeout import Timed
 from fastmeta._inference.storage.fit_checkpoint import (
-    Start,
     identity_of,
     read_notes,
     read_simulations,
@@ -45,10 +48,7 @@ from fastmeta._runs.checkpoints import Checkpoint, SavedRun
 from fastmeta._runs.executors import check_executor
 from fastmeta._runs.lock import sole_use_of
 from fastmeta._runs.progress import progress_bar
-from fastmeta._runs.seeds import RandomState, child, root_seed, stream
-from fastmeta._typing import Array
-
-_PRIOR_DRAWS_OF_A_STUDY = 500
+from fastmeta._runs.seeds import RandomState, child, root_seed
 
 
 def fit(
@@ -59,6 +59,7 @@ def fit(
     simulations: Any = None,
     random_state: RandomState = None,
     executor: Any = None,
+    timeout: float | None = None,
     checkpoint: FilePath | None = None,
     progress: bool | None = None,
 ) -> Estimate:
@@ -81,12 +82,15 @@ def fit(
         the earlier ones there must be at least 100, and 20 for each parameter and 20 more.
     simulations : SimulationBank, path or (theta, data), optional
         Earlier work to build on, free of charge, also from other data or another prior: the
-        ``.simulations`` of an `Estimate` or of an error; the path of a checkpoint or of a saved
-        estimate; or ``theta`` of shape (n, p) from any law, with its n data sets.
+        ``.simulations`` of an `Estimate` or of an error; the path of a checkpoint, a campaign or a
+        saved estimate; or ``theta`` of shape (n, p) from any law, with the simulator's n outputs.
     random_state : int, Generator or None
         The seed. One seed gives the same bits for any number of threads or workers.
     executor : dask.distributed.Client or concurrent.futures.Executor, optional
         Where to simulate.
+    timeout : float, optional
+        The seconds after which a call of the simulator is given up, and counts as failed. The
+        result says how many were, and has their θ in ``timed_out``.
     checkpoint : str or path, optional
         A file in which to keep the simulations so far. The same call resumes from it, also
         with another ``on_error``, and any other is refused.
@@ -122,19 +126,22 @@ def fit(
         check_executor(executor)
         if isinstance(simulations, str | os.PathLike):
             call.simulations = read_simulations(simulations)
-        n = _checked_budget(n_simulations, len(model.names), count_earlier(call.simulations))
+        n = checked_budget(n_simulations, model, count_earlier(call.simulations))
+        if n:
+            model._require_simulator("fit")
         model._prior.check_range()
         expect_nets()
         with sole_use_of(checkpoint):
             model = as_the_checkpoint_knew_it(model, checkpoint, "fit checkpoint", N_PARTICLES)
-            rounds = Attempts.noted(read_notes(checkpoint)).run(partial(call.run, model, n, seed))
+            run = partial(call.run, _with_timeout(model, timeout), n, seed)
+            rounds = Attempts.noted(read_notes(checkpoint)).run(run)
         rounds.warn_unless_converged("Call fit again with simulations=estimate.simulations")
         return Estimate(model, rounds.result())._warned()
 
 
 @dataclass
 class _Fit:
-    """The arguments of a call, and its campaign once there is one."""
+    """The arguments of a call, and its loop once there is one."""
 
     data: Any
     simulations: Any
@@ -142,33 +149,28 @@ class _Fit:
     executor: Any
     checkpoint: FilePath | None
     progress: bool | None
-    campaign: Campaign | None = None
+    loop: Loop | None = None
 
     def finished(self) -> SimulationBank | None:
         """Return the simulations that an error must hand back."""
-        if self.campaign:
-            return self.campaign.finished()
+        if self.loop:
+            return self.loop.finished()
         return self.simulations if isinstance(self.simulations, SimulationBank) else None
 
     def run(self, model: Model, n: int, seed: SeedSequence, attempts: Attempts) -> Rounds:
         """Make one attempt. There is another if an output turns out to have a random length."""
         # A first simulation shows the shape of the data, and so what a bank must hold.
-        left, n_trials, has_groups = n - attempts.n_spent, 0, model._prior.per_group.any()
-        if has_groups:
-            probed = probe(model, left // 2, attempts.random) if left > 1 else None
-            bank, n_trials = bank_for_groups(model, self.data, probed, self.simulations, left // 4)
-        else:
-            probed = probe_for(model, self.data, left // 2, attempts.random) if left > 1 else None
-            bank = first_bank(model, self.data, n, self.simulations, probed, self.checkpoint)
-        prior_draws = model._prior.sample(N_PARTICLES, stream(root_seed(0, "identity")))
+        bank, probed, n_trials = self._first_bank(model, n, n - attempts.n_spent, attempts)
+        late = list(model.simulate.late) if isinstance(model.simulate, Timed) else []
+        runs_as = without_noise(model, bank._output) if bank._output and n else model
 
-        identity = partial(identity_of, model, bank, probed, prior_draws, n)
+        identity = partial(identity_of, model, bank, probed, prior_draws_of(model), n, self.data)
         with resumed(self.checkpoint, identity, self.random_state, seed, bank) as start:
             seed, file = start.seed, start.file
             if isinstance(self.simulations, SimulationBank | version2.Archive):
                 seed = child(seed, "after", len(self.simulations))  # They may be of this very seed.
             if file:
-                require_same_simulator(file, model, start.bank, seed, self.executor)
+                require_same_simulator(file, runs_as, start.bank, seed, self.executor)
                 file.begin(start.bank)
             saved: SavedRun = file or Checkpoint(None, "fit", {}, None, seed)
             attempts.keep_in(saved)
@@ -178,63 +180,51 @@ class _Fit:
                 spent += warn_if_noise_is_shared(probed.call, saved, n // 2 - spent)
             spent += start.n_inherited
 
-            parts = _for_groups if has_groups else _for_one_data_set
-            learning, budget, record = parts(model, start, prior_draws, n, spent, seed, saved.notes)
-            record, stored = (
-                replace(record, progress=self.progress),
-                file.plans(start.bank) if file else [],
+            loop = self.loop = begin_loop(
+                model, self.data, start.bank, n, spent, seed, saved.notes, start.n_inherited_rounds
             )
-            self.campaign = Campaign(start.bank, learning, budget, seed, record, spent, stored)
+            loop.record, loop.timed_out = replace(loop.record, progress=self.progress), late
+            loop.stored = file.plans(start.bank) if file else []
             with progress_bar(n, "Simulating", self.progress, n_done=spent) as bar:
                 try:
-                    return drive(self.campaign, model, self.executor, bar.update, file)
+                    return drive(loop, runs_as, self.executor, bar.update, file)
                 finally:
-                    attempts.n_begun = self.campaign.n_begun - attempts.n_spent
+                    attempts.n_begun = loop.n_begun - attempts.n_spent
 
-
-def _for_one_data_set(
-    model: Model,
-    start: Start,
-    prior_draws: Array,
-    n: int,
-    spent: int,
-    seed: SeedSequence,
-    notes: dict[str, Any],
-) -> tuple[Learner, Total, Rounds]:
-    bank, support = start.bank, model._prior.support
-    budget = Total.after(bank, prior_draws, support, n, spent, start.n_inherited_rounds)
-    learning = Learning(
-        model, bank, bank.theta if budget.is_confined else prior_draws, seed, notes=notes
-    )
-    return learning, budget, Rounds(bank, (), "local", prior_draws, prior_draws.std(axis=0))
-
-
-def _for_groups(
-    model: Model,
-    start: Start,
-    prior_draws: Array,
-    n: int,
-    spent: int,
-    seed: SeedSequence,
-    notes: dict[str, Any],
-) -> tuple[Learner, Total, Rounds]:
-    bank = start.bank
-    assert bank._study
-    budget = GroupBudget.after(bank, prior_draws, model._prior.support, n, spent, 0)
-    draws = draws_of_study(model._prior, len(bank._study.keys), _PRIOR_DRAWS_OF_A_STUDY)
-    return (
-        GroupLearning(model, bank, seed),
-        budget,
-        StudyRounds(bank, (), "local", draws, draws.std(axis=0)),
-    )
-
-
-def _checked_budget(n_simulations: Any, p: int, n_earlier: int) -> int:
-    needed = max(2 * least_round(p) - n_earlier, 0)
-    if isinstance(n_simulations, numbers.Real) and float(n_simulations) < needed and needed:
-        raise ValueError(
-            f"Too few simulations: n_simulations is {n_simulations:,}, and "
-            f"{f'{p} parameters need' if p > 1 else '1 parameter needs'} at least {needed:,}"
-            f"{f' beside the {n_earlier:,} earlier ones' * bool(n_earlier)}."
+    def _first_bank(
+        self, model: Model, n: int, left: int, attempts: Attempts
+    ) -> tuple[SimulationBank, Probe | None, int]:
+        """Also return the probe, if there was one, and the number of other calls."""
+        earlier, n_calls = self.simulations, 0
+        if model._prior.per_group.any():
+            probed = probe(model, left // 2, attempts.random) if left > 1 else None
+            bank, n_calls = bank_for_groups(model, self.data, probed, earlier, left // 4)
+            return bank, probed, n_calls
+        if may_emulate(model):
+            if isinstance(earlier, tuple | list) or getattr(earlier, "_output", None):
+                return earlier_runs(model, earlier), None, 0
+            if earlier is None and n <= MAX_EMULATED:
+                runs, n_calls = first_runs(model, left // 2)
+                if runs:
+                    return runs, None, n_calls
+            checked_budget(n, model._with(noise=None), count_earlier(earlier))
+        elif model.noise and isinstance(earlier, tuple | list):
+            raise ValueError(
+                "With noise= and a design, simulations= must be those of an earlier fit."
+            )
+        probed = (
+            probe_for(model, self.data, (left - n_calls) // 2, attempts.random)
+            if left > 1
+            else None
         )
-    return as_count(n_simulations, "n_simulations", needed)
+        return first_bank(model, self.data, n, earlier, probed, self.checkpoint), probed, n_calls
+
+
+def _with_timeout(model: Model, seconds: Any) -> Model:
+    if seconds is None or model.simulate is None:
+        return model
+    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < threading.TIMEOUT_MAX:
+        raise ValueError(f"timeout must be a positive number of seconds, not {seconds!r}.")
+    if model.batched:
+        raise ValueError("timeout cannot tell which θ of a batch is slow. Use batched=False.")
+    return model._with(simulate=Timed(model.simulate, float(seconds)))

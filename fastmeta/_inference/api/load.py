@@ -142,7 +142,7 @@ class _UserCode:
 
     def _signature(self, saved: Array | None) -> Array | None:
         """Only warn, since another NumPy or processor can change a right model's random numbers."""
-        if self.model and self._own_signature is None:
+        if self.model and self.model.simulate and self._own_signature is None:
 
             def signature_of(model: Model) -> Array:
                 return probe(model).signature

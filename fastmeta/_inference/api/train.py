@@ -95,6 +95,7 @@ def train(
     n = as_count(n_simulations, "n_simulations", -sys.maxsize)
     require_choice(method, "method", METHODS)
     check_executor(executor)
+    model._require_simulator("train")
     model._prior.refuse_groups("train")
     model._prior.check_range()
     if method == "density":

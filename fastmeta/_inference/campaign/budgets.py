@@ -1,7 +1,7 @@
 """How many simulations each round gets, and when the rounds end."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,6 +38,21 @@ class Step(NamedTuple):
     def may_be_last(self) -> bool:
         """Whether its posterior may be the result."""
         return self.final or self.ends_if_converged
+
+
+class Budget(Protocol):
+    """What sizes the rounds."""
+
+    @property
+    def least(self) -> int:
+        """The smallest round. Nothing is learned until half as many simulations have succeeded."""
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the simulations will leave out part of the prior."""
+
+    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
+        """Plan the next round, or return None at the end."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +126,7 @@ class PerRound:
 
     n_simulations: int
     n_rounds: int
+    least: int
     is_confined = False
 
     def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:

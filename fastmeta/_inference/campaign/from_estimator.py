@@ -7,9 +7,9 @@ from numpy.random import SeedSequence
 from fastmeta._inference.amortised.fitted import Fitted
 from fastmeta._inference.amortised.settings import minimum_simulations
 from fastmeta._inference.campaign.budgets import PerRound
-from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.loop import Loop
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.data.layout import Layout
 from fastmeta._inference.model.ellipsoid import Ellipsoid
@@ -35,7 +35,7 @@ def campaign_from(
     budget: PerRound,
     seed: SeedSequence,
     progress: bool | None,
-) -> Campaign:
+) -> Loop:
     """Draw the first round from the prior, cut to an ellipsoid around the estimate."""
     prior, rng = model._prior, stream(seed, "region")
     draws = first.sample(_POSTERIOR_DRAWS, rng)[0]
@@ -48,7 +48,7 @@ def campaign_from(
     learning = Learning(model, bank, cover, seed, start=start)
     of_prior = fitted.prior_draws, fitted.prior_sd
     record = Rounds(bank, (), fitted.method, *of_prior, serves_any_inputs=True, progress=progress)
-    return Campaign(bank, learning, budget, seed, record)
+    return Loop(bank, learning, budget, seed, record)
 
 
 def _what_to_simulate(

@@ -21,6 +21,7 @@ from fastmeta._inference.model.replacement import Replacement
 from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.posterior.reweighted import is_cut_off, resampled
 from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.timeout import describe_timeouts
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
@@ -59,6 +60,15 @@ class Rounds:
     prior_sd: Array
     serves_any_inputs: bool = False  # Whether its estimator must, as that of `refine` does.
     progress: bool | None = None  # As the call asked, for the fitting of its estimator.
+    runs: SimulationBank | None = (
+        None  # The simulator's own outputs, if ``bank`` is made from those.
+    )
+    timed_out: Array | None = None  # (k, p)
+
+    @property
+    def simulations(self) -> SimulationBank:
+        """Those that a later fit may build on."""
+        return self.runs or self.bank
 
     @property
     def layout(self) -> Layout:
@@ -124,11 +134,15 @@ class Rounds:
         unchanged = np.array(result.names)[left_at_prior(last.posterior.theta, self.prior_draws)]
         if len(unchanged):
             notes.append(f"the data left {', '.join(unchanged)} at the prior")
+        if self.timed_out is not None:
+            notes.append(describe_timeouts(self.timed_out, self.bank.names, self.prior_draws))
         return f"{n} round{'s' if n != 1 else ''} and {last.cost}", "; ".join(notes)
 
     def _result_after(self, n_rounds: int) -> Result:
         last = self.results[n_rounds - 1]
-        then = replace(self, bank=self.bank._first(last.n_known), results=self.results[:n_rounds])
+        then = replace(self, results=self.results[:n_rounds])
+        known = self.simulations._first(last.n_known)
+        then = replace(then, runs=known) if self.runs else replace(then, bank=known)
         return Result(
             self.bank.names,
             last.posterior,

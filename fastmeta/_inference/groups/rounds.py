@@ -18,6 +18,7 @@ from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Prior
 from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.predictive import predict
+from fastmeta._inference.simulate.timeout import describe_timeouts
 from fastmeta._runs.seeds import child, root_seed, stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
@@ -80,6 +81,9 @@ class StudyRounds(Rounds):
             )
         if result.p_values[0] < MISFIT_LEVEL:
             lines.append(f"groups that do not fit: {self._misfits()}")
+        if self.timed_out is not None:
+            draws = self.prior_draws[:, posterior.columns[0]]
+            lines.append(describe_timeouts(self.timed_out, self.bank.names, draws))
         n = len(self.results)
         return f"{n} round{'s' if n != 1 else ''} and {last.cost}", "\n".join(
             [*lines, f"learned from {last.learned_from}"]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -26,16 +26,21 @@ class Model:
 
     Parameters
     ----------
-    simulate : callable
+    simulate : callable or None
         ``simulate(theta, rng)`` returns one data set: an array with a row per observation, a
         table, or a dict of arrays. They may hold text and dates, and their lengths may be random.
         ``theta`` is its own float array of shape (p,), in the prior's order, and ``rng`` is the
-        `numpy.random.Generator` that all its randomness should come from.
+        `numpy.random.Generator` that all its randomness should come from. With None it runs
+        elsewhere, and a `Campaign` gathers its results.
     prior : dict
         From a name to ``(low, high)``, a SciPy distribution, a `Vector`, a `PerGroup`, or a
         function that takes other parameters by name, as arrays, and returns a distribution. A tuple
         of names maps to a ``multivariate_normal``, ``multivariate_t`` or ``dirichlet``, to draws of
         shape (n, k), or to an earlier `Estimate`.
+    noise : callable, optional
+        ``noise(theta, rng, output)`` is a cheap last stage, which turns the simulator's output into
+        data. It may be called any number of times, outside the budget. If the simulator itself has
+        no noise, `fit` then needs only hundreds of runs. With ``batched`` it takes batches too.
     statistics : str, callable, list or dict, default="auto"
         What the estimator sees of a data set: ``"raw"`` (the values as they are), ``"iid"`` (for
         independent draws), ``"series"`` (for time series) or ``"moments"`` (Zelinka's).
@@ -62,9 +67,10 @@ class Model:
         `train` hides up to that share of the values at random, and so serves data with any gaps.
     """
 
-    simulate: Callable[..., Any]
+    simulate: Callable[..., Any] | None
     prior: PriorSpec
     _: KW_ONLY
+    noise: Callable[..., Any] | None = None
     statistics: StatisticsSpec = "auto"
     constraint: Callable[[Array], Any] | None = None
     inputs: Callable[..., Any] | None = None
@@ -94,7 +100,10 @@ class Model:
                     "values that are not one per row, it may also be written inputs(rng)."
                 ) from None
         extra = ["x"] if self.inputs else ["n"] if self.size else []
-        _require_signature(self.simulate, "simulate", ["theta", "rng", *extra])
+        if self.simulate is not None:
+            _require_signature(self.simulate, "simulate", ["theta", "rng", *extra])
+        if self.noise is not None:
+            _require_signature(self.noise, "noise", ["theta", "rng", "output"])
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -105,6 +114,18 @@ class Model:
     def _sizes(self) -> tuple[int, int]:
         """The least and greatest ``size``, which are 0 for a model that has none."""
         return self.size if isinstance(self.size, tuple) else (self.size or 0, self.size or 0)
+
+    def _with(self, **changes: Any) -> "Model":
+        """Replace some arguments. The prior keeps the very entries that it was made of."""
+        return replace(self, prior=self._prior.entries, **changes)
+
+    def _require_simulator(self, call: str) -> None:
+        if self.simulate is None:
+            raise ValueError(
+                f"{call} runs simulations, but this model's simulator is None. Use fastmeta.Campaign "
+                "to run it elsewhere, or fit(model, data, n_simulations=0, simulations=...) for runs "
+                "that you have."
+            )
 
     def sample_prior(self, n: int, random_state: RandomState = None) -> Array:
         """Draw parameters from the prior, within the constraint.

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.output_form import OutputForm
 from fastmeta._inference.data.positions import Positions
-from fastmeta._inference.data.stack import Batch
+from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.study import Study
 from fastmeta._inference.simulate.raw_values import Chunk, RawValues
-from fastmeta._inference.simulate.results import Results
-from fastmeta._inference.summaries.fixed.kinds import Statistics
+from fastmeta._inference.simulate.results import FinishedBlock, Results
+from fastmeta._inference.summaries.fixed.kinds import Statistics, as_observed, summarise_simulations
 from fastmeta._inference.summaries.fixed.pilot import pilot_statistics
+from fastmeta._runs.blocks import cut
 from fastmeta._typing import Array
 
 
@@ -30,7 +32,8 @@ class SimulationBank:
     theta : ndarray of shape (n, p)
         The parameters, in the order in which they were simulated.
     statistics : ndarray of shape (n, d)
-        The statistics of each data set. A failed simulation has NaN or inf among them.
+        The statistics of each data set. A failed simulation has NaN or inf among them. Where `fit`
+        emulated a model with ``noise``, they are the simulator's flattened outputs.
     """
 
     names: tuple[str, ...]
@@ -44,6 +47,7 @@ class SimulationBank:
     # Until a run has chosen among these, ``_kind`` is their `pilot_statistics`.
     _candidates: tuple[Statistics, ...] = ()
     _study: Study | None = None  # If each simulation is of one group, and ``_data`` is the first.
+    _output: OutputForm | None = None  # If the statistics are flat outputs, still without noise.
 
     @classmethod
     def _empty(
@@ -70,6 +74,19 @@ class SimulationBank:
         nothing = Chunk(np.empty(0, int), np.empty((0, 0)))
         chunk = self._raw.new_chunk(start, start + n) if self._raw else nothing
         return Results(theta, np.empty((n, self._kind.width)), chunk, start)
+
+    def _results_of(self, theta: Array, packed: Sequence[Array | None]) -> Results:
+        """Summarise the next simulations, given their packed data sets, with None for a failure."""
+        results, layout, positions = self._blank_results(theta), self._layout, self._positions
+        rng = np.random.default_rng(0)  # Unused, since a bank's gaps are the data's and not random.
+        for start, stop in cut(len(theta), layout.batch_size):
+            own = packed[start:stop]
+            stack = Stack.of([self._data if x is None else x for x in own], layout.width)
+            values, lengths = stack.batch(np.arange(len(own)))
+            batch = as_observed(layout, rng, Batch(values, lengths * [x is not None for x in own]))
+            raw = positions(batch)[results.kept(start, stop)] if positions else np.empty((0, 0))
+            results.put(FinishedBlock(start, summarise_simulations(self._kind, batch), raw))
+        return results
 
     def _extended(self, results: Results) -> "SimulationBank":
         return replace(

@@ -143,6 +143,9 @@ class _Round:
                 self.tick(1)
 
     def _largest_block(self) -> int:
+        # A block tells of one error only, and a time-out must be traced to its θ.
+        if getattr(self.simulator.model.simulate, "is_timed", False):
+            return 1
         n = len(self.sizes)
         most = MAX_BLOCK if self.is_here and not self.save else self.simulator.block_size(n)
         in_memory = _VALUES_PER_BLOCK // (self.results.chunk.values.size // n + 1)

@@ -47,8 +47,18 @@ class Call:
         size = [self.size] if model.size else []
         if model.inputs:
             x = model.inputs(rng, *size) if self.x is None else _copy(self.x)
-            return _copy(x), model.simulate(theta, rng, _for_simulator(model, x))
-        return model.simulate(theta, rng, *size)
+            return _copy(x), self._data(theta, rng, _for_simulator(model, x))
+        return self._data(theta, rng, *size)
+
+    def _data(self, theta: Array, rng: np.random.Generator, *extra: Any) -> Any:
+        model = self.model
+        assert model.simulate
+        output = model.simulate(theta, rng, *extra)
+        if model.noise is None or output is None:
+            return output
+        if not (model.batched or model.missing == "simulated") and _has_flaws(output):
+            return np.nan  # The noise might raise at it, or hide it.
+        return model.noise(self.theta.copy(), rng, output)
 
     def data_in(self, result: Any) -> Any:
         """Return the one data set in its result, even if the simulator is vectorised."""
@@ -57,6 +67,15 @@ class Call:
     def packed(self, layout: Layout) -> Array:
         """Make the call, and pack its one data set."""
         return layout.pack(self.data_in(self()), OUTPUT, {NEW_CATEGORIES})
+
+
+def _has_flaws(output: Any) -> bool:
+    if isinstance(output, Mapping):
+        return any(map(_has_flaws, output.values()))
+    try:
+        return not np.isfinite(as_floats(output, OUTPUT)).all()
+    except (ValueError, TypeError):  # Only the noise need understand it.
+        return False
 
 
 def _copy(x: Any) -> Any:

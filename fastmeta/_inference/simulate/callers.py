@@ -29,6 +29,7 @@ from fastmeta._inference.simulate.call import (
     split_batch,
 )
 from fastmeta._inference.simulate.given_inputs import GivenInputs
+from fastmeta._inference.simulate.timeout import TimedOut
 from fastmeta._kernels.simulation.user_loops import is_compiled, link, result_type, simulate_rows
 from fastmeta._typing import Array
 
@@ -97,7 +98,7 @@ class PlainCaller:
 
     def _fail(self, job: Job, row: int, error: Exception, rebuild: Callable[[], Call]) -> None:
         """Raise a simulator's error with a way to repeat the call, or skip it if the model says."""
-        if self.model.on_error == "raise":
+        if self.model.on_error == "raise" and not isinstance(error, TimedOut):
             job.n_finished = row
             raise simulation_error(rebuild(), error) from error
         job.out.lengths[row] = 0
@@ -222,7 +223,7 @@ def choose_caller(model: Model, layout: Layout, inputs: GivenInputs | None) -> P
         return BatchedCaller(model, layout)
     is_table_of_numbers = layout.is_table and not any(x.labelling.codings for x in layout.parts)
     has_inputs_ready = inputs is not None or model.inputs is None or is_compiled(model.inputs)
-    if is_table_of_numbers and has_inputs_ready and is_compiled(model.simulate):
+    if is_table_of_numbers and has_inputs_ready and is_compiled(model.simulate) and not model.noise:
         # It may return something that only Python can make an array of.
         with contextlib.suppress(TypingError):
             return CompiledCaller(model, layout, inputs.table[None] if inputs else None)

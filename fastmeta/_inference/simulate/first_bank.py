@@ -23,13 +23,11 @@ from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.count_search import search_counts
 from fastmeta._inference.simulate.probe import LOOKS, Probe, probe, same_signature
 from fastmeta._inference.simulate.raw_values import RawValues
-from fastmeta._inference.simulate.results import FinishedBlock
 from fastmeta._inference.summaries.fixed.binding import bind_statistics, with_functions
 from fastmeta._inference.summaries.fixed.built_in import MAX_STATISTICS, built_in
-from fastmeta._inference.summaries.fixed.kinds import Statistics, as_observed, summarise_simulations
+from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._inference.summaries.fixed.observed import layout_like, read_with_gaps
 from fastmeta._inference.summaries.fixed.pilot import contenders, pilot_statistics
-from fastmeta._runs.blocks import cut
 from fastmeta._typing import Array
 
 _MAX_LOOKS_FOR_COUNTS = 64  # They come out of the budget, and decide only whether to warn.
@@ -79,8 +77,15 @@ def new_bank(model: Model, data: Any, probed: Probe | None, pair: Any) -> Simula
     return SimulationBank._empty(model.names, layout, candidates, packed, signature, raw)
 
 
+def bank_like(model: Model, data: Any) -> SimulationBank:
+    """Begin a bank when nothing but the data shows what a data set is."""
+    return new_bank(model, data, None, (None, [data]))
+
+
 def _layout_without_probe(model: Model, data: Any, datasets: Any) -> Layout:
     examples, has_inputs = unstack(datasets, _GIVEN), bool(model.inputs)
+    if any(each is None for each in examples):
+        examples = datasets = [each for each in examples if each is not None] or [data]
     with warnings.catch_warnings(action="ignore"):  # They come when the simulations are added.
         if _are_tables(model, examples):
             given = datasets if is_block(datasets) and not has_inputs else examples
@@ -133,6 +138,11 @@ def reused_bank(
     """
     if bank._study:
         raise ValueError("The simulations are of groups, but this model has no PerGroup.")
+    if bank._output:
+        raise ValueError(
+            "The simulations are outputs without their noise. They serve a model that has noise=, "
+            "and no inputs, PerGroup or range of sizes."
+        )
     if sorted(bank.names) != sorted(model.names):
         raise ValueError(f"The simulations are of {bank.names}, but the model has {model.names}.")
     layout = bank._layout
@@ -191,7 +201,14 @@ def _layout_for_data(kept: Layout, probed: Probe | None) -> Layout:
 def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
     """Add a user's ``(theta, data)``, as far as they have the observed length and inputs."""
     theta, layout = as_theta(pair[0], bank.names), bank._layout
-    stack = (layout.of_any_length() if model.size else layout).stack(pair[1], _GIVEN)
+    datasets, failed = pair[1], np.zeros(0, bool)
+    if isinstance(datasets, list | tuple):  # None is a failure. The data hold its place.
+        failed, stand_in = (
+            np.array([x is None for x in datasets], bool),
+            layout.unpack(bank._data, decoded=True),
+        )
+        datasets = [stand_in if x is None else x for x in datasets]
+    stack = (layout.of_any_length() if model.size else layout).stack(datasets, _GIVEN)
     if len(stack) != len(theta):
         raise ValueError(
             f"simulations has {len(theta):,} rows of theta, but {len(stack):,} data sets."
@@ -213,13 +230,8 @@ def with_table(bank: SimulationBank, model: Model, pair: Any) -> SimulationBank:
             SimulationWarning,
         )
     chosen = np.flatnonzero(alike)
-    results, positions = bank._blank_results(theta[chosen]), bank._positions
-    rng = np.random.default_rng(0)  # Unused, since a bank's gaps are the data's and not random.
-    for start, stop in cut(len(chosen), layout.batch_size):
-        batch = as_observed(layout, rng, stack.batch(chosen[start:stop]))
-        values = positions(batch)[results.kept(start, stop)] if positions else np.empty((0, 0))
-        results.put(FinishedBlock(start, summarise_simulations(bank._kind, batch), values))
-    return bank._extended(results)
+    packed = [None if failed[i : i + 1].any() else stack[i] for i in chosen]
+    return bank._extended(bank._results_of(theta[chosen], packed))
 
 
 def as_theta(theta: Any, wanted: tuple[str, ...]) -> Array:

@@ -96,7 +96,7 @@ def _on_new_inputs(model: Model, layout: Layout, inputs: Any) -> Simulator:
     given = GivenInputs(_checked_inputs(inputs, layout), layout.max_rows, False, whole=True)
     if is_compiled(model.simulate):
         checked = _with_bounds_checks(model.simulate)
-        model = replace(model, simulate=checked, prior=model._prior.entries)
+        model = model._with(simulate=checked)
     return Simulator(model, layout, Length(layout), given)
 
 

@@ -28,6 +28,7 @@ from fastmeta._inference.simulate.call import (
     simulation_error,
     statistics_error,
 )
+from fastmeta._inference.simulate.timeout import TimedOut
 from fastmeta._inference.summaries.fixed.binding import bind_statistics
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import root_seed, stream
@@ -97,6 +98,11 @@ def probe(
     raise search.all_failed() from search.last_error
 
 
+def draws_to_probe(model: Model) -> Array:
+    """Return the parameters that `probe` tries, in turn."""
+    return model._prior.sample(_MAX_PROBES, stream(root_seed(0, "probe")))
+
+
 def same_signature(first: Any, second: Any) -> bool:
     """Compare two probes' signatures, allowing for another processor's rounding."""
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-12)
@@ -110,8 +116,7 @@ class _Search:
         self.most = most
         self.n_calls = 0
         self.last_error: Exception | None = None
-        seed = root_seed(0, "probe")
-        draws = model._prior.sample(_MAX_PROBES, stream(seed))[:most]
+        draws, seed = draws_to_probe(model)[:most], root_seed(0, "probe")
         self._calls = (Call.for_one(model, x, stream(seed, i)) for i, x in enumerate(draws))
 
     def __iter__(self) -> Iterator[_Example]:
@@ -135,7 +140,8 @@ class _Search:
 
     def skip(self, wrapped: SimulationError, error: Exception) -> None:
         """Pass over an error of the user's code, if the model says so."""
-        if self.model.on_error != "skip" or isinstance(error, NumbaError):
+        is_skipped = self.model.on_error == "skip" or isinstance(error, TimedOut)
+        if not is_skipped or isinstance(error, NumbaError):
             raise wrapped from error
         self.last_error = error
 
@@ -251,7 +257,7 @@ def _with_name_of_inputs(model: Model, layout: Layout) -> Layout:
     part, *others = layout.parts
     if not model.inputs or part.labelling.name:
         return layout
-    function = getattr(model.simulate, "py_func", model.simulate)
+    function: Any = getattr(model.simulate, "py_func", model.simulate)
     try:
         name = list(inspect.signature(function).parameters)[2]
     except (ValueError, IndexError):  # It comes from a C extension, or takes *args.

@@ -38,6 +38,10 @@ class Results:
         """The error of the earliest block that had one."""
         return self._errors[min(self._errors)] if self._errors else ""
 
+    def failed_with(self, error: str) -> Array:
+        """Return the θ that began the blocks with this error."""
+        return self.theta[sorted(row for row, own in self._errors.items() if own == error)]
+
     def kept(self, start: int, stop: int) -> Array:
         """List the simulations of a block whose values are kept, counting from its start."""
         return self.chunk.rows[self._span(start, stop)] - self.first_row - start

@@ -119,7 +119,7 @@ class Simulator:
         """Raise if the model's functions are sure to kill this executor's workers."""
         model = self.model
         require_safe_to_fork(
-            executor, [model.simulate, model.inputs, *entries_of(model.statistics)]
+            executor, [model.simulate, model.noise, model.inputs, *entries_of(model.statistics)]
         )
 
     def error_of_a_crash(self, tasks: list[Task], advice: str) -> SimulationError:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from fastmeta._inference.campaign.budgets import Step
-from fastmeta._inference.campaign.campaign import RoundPlan
+from fastmeta._inference.campaign.loop import RoundPlan
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import FinishedBlock, Results
 from fastmeta._inference.storage import stored_bank

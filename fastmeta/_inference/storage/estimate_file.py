@@ -113,7 +113,7 @@ def _fields_of(rounds: Rounds) -> dict[str, Any]:
         "support": replace(support, constraint=stand_in_for(support)),
         "prior": target.prior,
         "model_signature": bank._signature,
-        **fields("results", "method", "prior_sd", "serves_any_inputs")(rounds),
+        **fields("results", "method", "prior_sd", "serves_any_inputs", "runs", "timed_out")(rounds),
     }
 
 
@@ -138,6 +138,8 @@ def _rounds(stored: Stored) -> Rounds:
         support.anchors,
         stored.array("prior_sd", p),
         bool(stored["serves_any_inputs"]),
+        runs=stored.part("runs", SimulationBank) if stored.entry.get("runs") else None,
+        timed_out=stored.optional("timed_out", None, p),
     )
 
 

@@ -12,13 +12,16 @@ from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.posterior.result import Result
 from fastmeta._inference.simulate.bank import SimulationBank
+from fastmeta._inference.simulate.first_bank import bank_like
 from fastmeta._inference.simulate.probe import Probe
+from fastmeta._inference.storage import campaign_file
 from fastmeta._inference.storage.bank_file import KIND, BankFile, finished_in
+from fastmeta._inference.storage.campaign_file import CampaignFile
 from fastmeta._inference.storage.estimate_file import read_file
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._runs.archives import FilePath, read_archive
 from fastmeta._runs.checkpoints import Approximate, seeded_identity
-from fastmeta._runs.database import is_database
+from fastmeta._runs.database import Database, is_database
 from fastmeta._runs.seeds import RandomState, child
 from fastmeta._typing import Array
 
@@ -30,16 +33,18 @@ def read_notes(path: FilePath | None) -> dict[str, Any]:
     return BankFile.read_notes(path) if is_database(path) else version2.read_notes(path)
 
 
-def read_simulations(path: FilePath) -> SimulationBank | version2.Archive:
-    """Return the simulations in a checkpoint of `fit`, or in a saved estimate."""
+def read_simulations(path: FilePath) -> Any:
+    """Return the simulations in a checkpoint of `fit`, a campaign or a saved estimate."""
     if is_database(path):
-        return finished_in(path)
+        with contextlib.closing(Database(path, KIND, campaign_file.KIND)) as database:
+            is_campaign = database.kind == campaign_file.KIND
+        return CampaignFile(path).simulations() if is_campaign else finished_in(path)
     if read_archive(path, "estimate", KIND)[0]["kind"] == KIND:
         return version2.Archive(path)
     saved = read_file(path)
     if not isinstance(saved, Result) or not isinstance(saved.source, Rounds):
         raise ValueError(f"{path} holds no simulations. Only estimates from fit and refine do.")
-    return saved.source.bank
+    return saved.source.simulations
 
 
 class Start(NamedTuple):
@@ -79,10 +84,11 @@ def resumed(
 
 
 def identity_of(
-    model: Model, bank: SimulationBank, probed: Probe | None, prior_draws: Array, n: int
+    model: Model, bank: SimulationBank, probed: Probe | None, prior_draws: Array, n: int, data: Any
 ) -> dict[str, Any]:
     """List what a checkpoint must share with the call that resumes it."""
-    data = bank._study.stack.rows if bank._study else bank._data
+    observed = bank_like(model, data)._data if bank._output else bank._data
+    data = bank._study.stack.rows if bank._study else observed
     return {
         "parameter names": model.names,
         "prior or constraint": Approximate(prior_draws),

@@ -1,11 +1,13 @@
 """A bank with all that gives it meaning, as records of a checkpoint."""
 
+import json
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmeta._inference.data.layout import Layout
+from fastmeta._inference.data.output_form import OutputForm
 from fastmeta._inference.data.study import Study
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.raw_values import RawValues
@@ -68,6 +70,18 @@ def _candidate(stored: Stored) -> _Candidate:
     return _Candidate(*read_layout(stored))
 
 
+@kind("output form", lambda own: {"form": json.dumps(own)}, OutputForm)
+def _output_form(stored: Stored, width: int) -> OutputForm:
+    stored.require((form := read_form(stored["form"])).width == width, "is of other outputs")
+    return form
+
+
+def read_form(text: str) -> OutputForm:
+    """Undo ``json.dumps``."""
+    keys, shapes, are_whole, library = json.loads(text)
+    return OutputForm(tuple(keys), tuple(map(tuple, shapes)), tuple(are_whole), library)
+
+
 @kind(
     "bank",
     lambda own: {
@@ -78,6 +92,7 @@ def _candidate(stored: Stored) -> _Candidate:
         "model_signature": own._signature,
         "raw": own._raw,
         "study": own._study,
+        "output": own._output,
         "stride": own._raw.stride if own._raw else 1,
     },
     SimulationBank,
@@ -102,4 +117,5 @@ def _bank(stored: Stored) -> SimulationBank:
         raw and replace(raw, stride=stored["stride"]),
         candidates,
         stored.part("study", Study, layout, len(names)) if stored.entry.get("study") else None,
+        stored.part("output", OutputForm, pilot.width) if stored.entry.get("output") else None,
     )

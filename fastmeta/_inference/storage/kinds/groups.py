@@ -49,7 +49,7 @@ def _draws(stored: Stored, support: Support, own: Array, n_groups: int) -> Study
 @kind(
     "rounds of groups",
     lambda own: {
-        **fields("bank", "results", "prior_draws")(own),
+        **fields("bank", "results", "prior_draws", "timed_out")(own),
         "own": own.posterior.own,
         "support": replace(own.posterior.of_one_group, constraint=None, anchors=own.bank.theta[:1]),
     },
@@ -67,4 +67,11 @@ def _rounds(stored: Stored) -> StudyRounds:
     results = tuple(part.read(Round, *context) for part in stored.parts("results"))
     stored.require(results, "has no rounds")
     draws = stored.array("prior_draws", None, results[0].posterior.draws.shape[1])
-    return StudyRounds(bank, results, "local", draws, draws.std(axis=0))
+    return StudyRounds(
+        bank,
+        results,
+        "local",
+        draws,
+        draws.std(axis=0),
+        timed_out=stored.optional("timed_out", None, p),
+    )

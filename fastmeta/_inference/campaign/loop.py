@@ -6,15 +6,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import SeedSequence
 
-from fastmeta._inference.campaign.budgets import PerRound, Step, Total
+from fastmeta._inference.campaign.budgets import Budget, Step
 from fastmeta._inference.campaign.families import FixedStatistics
-from fastmeta._inference.campaign.neighbourhood import Reach, least_to_learn
+from fastmeta._inference.campaign.neighbourhood import Reach
 from fastmeta._inference.campaign.progress import Progress
 from fastmeta._inference.campaign.rounds import Round, Rounds
 from fastmeta._inference.checks.noise import check_noise, stop_if_hopeless, with_replicates
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.simulate.results import Results
 from fastmeta._inference.simulate.simulations import describe_failure, warn_of_failures
+from fastmeta._inference.simulate.timeout import TIMED_OUT
 from fastmeta._inference.summaries.fixed.kinds import Statistics
 from fastmeta._runs.seeds import child, stream
 from fastmeta._runs.threads import one_blas_thread
@@ -45,17 +46,18 @@ class Learner(Protocol):
 
 
 @dataclass(eq=False)
-class Campaign:
+class Loop:
     """The state between rounds. It never calls the simulator."""
 
     bank: SimulationBank
     learning: Learner
-    budget: Total | PerRound
+    budget: Budget
     seed: SeedSequence
     record: Rounds  # With no rounds yet.
     n_simulated: int = 0  # With the probes.
     stored: list[RoundPlan] = field(default_factory=list)  # A checkpoint's rounds, yet to be asked.
     history: list[Round] = field(default_factory=list, init=False)
+    timed_out: list[Array] = field(default_factory=list, init=False)  # The θ of such runs.
     _index: int = field(default=0, init=False)  # Of the round in hand.
     _gave_up: bool = field(default=False, init=False)
     _asked: tuple[RoundPlan, Results] | None = field(default=None, init=False)
@@ -98,13 +100,24 @@ class Campaign:
         """Learn from the round that was asked for."""
         if self._asked is None or not results.is_done.all():
             raise RuntimeError("tell needs all the results of a round that was asked for.")
-        step = self.plan.step
+        self.learn_from(results, self.plan.step)
+
+    def learn_from(self, results: Results, step: Step) -> None:
+        """Add any results to the bank, as a round of their own."""
         self.bank, self._asked = self.bank._extended(results), None
         self.n_simulated += len(results.theta)
         self._n_told += len(results.theta)
         self._first_error = self._first_error or results.first_error
-        stop_if_hopeless(self.bank)
+        self.timed_out += list(results.failed_with(TIMED_OUT))
+        if not self.bank._output:
+            stop_if_hopeless(self.bank)
         self._learn(step)
+
+    def propose(self, step: Step, *place: int) -> Array:
+        """Draw θ for a step. A second draw within one round needs a ``place`` of its own."""
+        with one_blas_thread():
+            theta = self.learning.reach.propose(step.size, stream(self.round_seed, "theta", *place))
+        return theta if self.bank._output else with_replicates(theta, self.bank, step.may_be_last)
 
     def finished(self) -> SimulationBank:
         """Return every simulation that is done, for a later fit to go on from."""
@@ -121,7 +134,7 @@ class Campaign:
         failed = self.bank.theta[n_earlier:][~good[n_earlier:]]
         example = describe_failure(failed[0], self._first_error) if len(failed) else ""
         if not self.history:
-            if good.sum() >= (least := least_to_learn(len(self.bank.names))):
+            if good.sum() >= (least := self.budget.least // 2):
                 raise RuntimeError("There is no estimate before a round has left a posterior.")
             raise ValueError(
                 f"Nearly all simulations failed: {good.sum():,} of {len(good):,} succeeded, and a "
@@ -129,14 +142,13 @@ class Campaign:
             )
         warn_of_failures(len(failed), self._n_told, example)
         bank = replace(self.learning.statistics.with_best(self.bank), _candidates=())
-        check_noise(bank)
-        return replace(self.record, bank=bank, results=tuple(self.history))
+        if not bank._output:
+            check_noise(bank)
+        timed_out = np.array(self.timed_out) if self.timed_out else None
+        return replace(self.record, bank=bank, results=tuple(self.history), timed_out=timed_out)
 
     def _plan_round(self, step: Step) -> RoundPlan:
-        with one_blas_thread():
-            theta = self.learning.reach.propose(step.size, stream(self.round_seed, "theta"))
-        theta = with_replicates(theta, self.bank, step.may_be_last)
-        return RoundPlan(theta, self.bank._kind, self._index, step)
+        return RoundPlan(self.propose(step), self.bank._kind, self._index, step)
 
     def _resume_round(self) -> RoundPlan:
         """Keep to a stored round. On another processor the learning may have taken another path."""
@@ -153,7 +165,7 @@ class Campaign:
         return self.budget.next(self.history, self.n_simulated, self.learning.progress)
 
     def _learn(self, step: Step) -> None:
-        if np.count_nonzero(self.bank._succeeded) < least_to_learn(len(self.bank.names)):
+        if np.count_nonzero(self.bank._succeeded) < self.budget.least // 2:
             # Too many have failed, so the next round draws as this one did.
             self._gave_up = not step.size or self._index >= _MAX_FAILED_ROUNDS
         else:

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmeta as fm
 from fastmeta._inference.campaign.budgets import Total
-from fastmeta._inference.campaign.campaign import Campaign
 from fastmeta._inference.campaign.learning import Learning
+from fastmeta._inference.campaign.loop import Loop
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.simulate.first_bank import new_bank, probe_for
 from fastmeta._inference.simulate.results import FinishedBlock
@@ -19,7 +19,7 @@ MODEL, DATA = fm.Model(models.noisy_theta, {"a": (-1, 1), "b": (-1, 1)}), [0.2, 
 def test_a_campaign_is_told_by_hand_with_blocks_in_any_order():
     bank = new_bank(MODEL, DATA, probe_for(MODEL, DATA, 9), None)
     seed, draws = root_seed(0, "test"), MODEL.sample_prior(2000, random_state=0)
-    campaign = Campaign(
+    campaign = Loop(
         bank,
         Learning(MODEL, bank, draws, seed),
         Total(1000, 50, 0, False, MODEL.names),
