@@ -69,7 +69,7 @@ class Fitted:
     inputs_of: Array | None = None  # The packed data set on whose inputs they all were, if any.
     prior: Prior | PriorDensity | None = None  # Of its simulations. Version 1 did not keep it.
     new_prior: PriorDensity | None = None  # What its estimates assume instead.
-    bank = None  # It keeps no simulations that a fit could use.
+    simulations = None  # It keeps no simulations that a fit could use.
 
     @classmethod
     def of(

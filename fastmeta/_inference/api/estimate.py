@@ -98,8 +98,7 @@ class Estimate(Tabular):
     @property
     def simulations(self) -> SimulationBank | None:
         """All the simulations of `fit` or `Estimator.refine`, to pass to a later `fit`, or None."""
-        source = self._result.source
-        return source.simulations if isinstance(source, Rounds) else None
+        return self._result.source.simulations if self._result.source else None
 
     @property
     def timed_out(self) -> Array:

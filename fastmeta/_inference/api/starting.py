@@ -10,7 +10,7 @@ from fastmeta._inference.campaign.budgets import Total
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.campaign.loop import Loop
-from fastmeta._inference.campaign.neighbourhood import least_round
+from fastmeta._inference.campaign.neighbourhood import least_budget
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.groups.learning import GroupBudget, GroupLearning
 from fastmeta._inference.groups.rounds import StudyRounds, draws_of_study
@@ -60,7 +60,7 @@ def begin_loop(
 def checked_budget(n_simulations: Any, model: Model, n_earlier: int = 0) -> int:
     """Refuse a budget from which nothing could be learned."""
     p = len(model.names)
-    needed = max(2 * (least_runs(p) if may_emulate(model) else least_round(p)) - n_earlier, 0)
+    needed = max((2 * least_runs(p) if may_emulate(model) else least_budget(p)) - n_earlier, 0)
     if isinstance(n_simulations, numbers.Real) and float(n_simulations) < needed and needed:
         raise ValueError(
             f"Too few simulations: n_simulations is {n_simulations:,}, and "

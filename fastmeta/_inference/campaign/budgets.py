@@ -81,7 +81,7 @@ class Total:
         ``n_rounds`` counts those of this very run, if an old checkpoint left any. Those began from
         the whole prior.
         """
-        least = least_round(len(bank.names))
+        least = min(least_round(len(bank.names)), (n + len(bank)) // 2)
         if bank._succeeded.sum() < least:
             return cls(n, least, 0, False, bank.names)
         covered = bool(n_rounds) or _covers(bank.theta, prior_draws, support)

@@ -132,6 +132,11 @@ def least_round(n_parameters: int) -> int:
     return max(50, 10 * (n_parameters + 1))
 
 
+def least_budget(n_parameters: int) -> int:
+    """Return the fewest simulations of a whole fit."""
+    return max(100, 8 * (n_parameters + 1))
+
+
 def least_to_learn(n_parameters: int) -> int:
     """Return how many of all the simulations must have succeeded."""
     return least_round(n_parameters) // 2

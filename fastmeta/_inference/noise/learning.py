@@ -63,7 +63,7 @@ class NoiseLearning:
         self.statistics, self.progress = FixedStatistics([runs._kind], {}), Progress.STEADY
         self.learned_from: SimulationBank | None = None
         self._direct: Loop | None = None
-        self._is_searching = True
+        self._is_searching, self._was_accurate = True, False
         if runs._output and runs._succeeded.any():  # Data of another shape fail before more runs.
             self._new_loop(runs, runs._output, seed)
 
@@ -92,13 +92,9 @@ class NoiseLearning:
         self.reach = self._region._replace(propose=partial(self._propose, emulator, bank))
 
         widening = self._widening(emulator, loop.bank, form, rng)
-        self.progress = (
-            Progress.ARRIVED
-            if widening < _MAX_WIDENING and self.progress is Progress.ARRIVING
-            else Progress.ARRIVING
-            if widening < _MAX_WIDENING
-            else Progress.STEADY
-        )
+        is_settled = widening < _MAX_WIDENING and not result.doubt
+        self.progress = Progress.ARRIVED if self._was_accurate and is_settled else Progress.STEADY
+        self._was_accurate = widening < _MAX_WIDENING
         source = f"{result.learned_from}, of emulated outputs"
         if widening < _MAX_WIDENING:
             return result._replace(learned_from=f"{source}; more runs would hardly narrow it")

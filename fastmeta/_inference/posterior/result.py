@@ -43,7 +43,7 @@ class Source(Protocol):
         """Those that were computed of each simulation."""
 
     @property
-    def bank(self) -> SimulationBank | None:
+    def simulations(self) -> SimulationBank | None:
         """The simulations, if they were kept."""
 
     def fitted(self, model: Model | None) -> Any:
