@@ -64,7 +64,7 @@ class Replay:
         rounds = [each for each in _rounds_of(log) if each[0] < len(log.told)]
         loop, self._loop = self._after(log, rounds), None  # No later round may build on this one.
         self._learn(loop, log, rounds[-1][0] if rounds else 0, len(log.told), final=True)
-        n_good, least = loop.bank._succeeded.sum(), loop.budget.least // 2
+        n_good, least = loop.bank._succeeded.sum(), loop.n_needed
         if n_good < least:
             raise ValueError(
                 f"An estimate needs {least + (not self._model.noise):,} runs that succeeded. So far "

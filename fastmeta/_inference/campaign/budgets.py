@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastmeta._inference.campaign.neighbourhood import least_round
+from fastmeta._inference.campaign.neighbourhood import least_round, smallest_round
 from fastmeta._inference.campaign.progress import Progress
 from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.convergence import agree
@@ -81,7 +81,8 @@ class Total:
         ``n_rounds`` counts those of this very run, if an old checkpoint left any. Those began from
         the whole prior.
         """
-        least = min(least_round(len(bank.names)), (n + len(bank)) // 2)
+        p = len(bank.names)
+        least = int(np.clip((n + len(bank)) // _N_ROUNDS, smallest_round(p), least_round(p)))
         if bank._succeeded.sum() < least:
             return cls(n, least, 0, False, bank.names)
         covered = bool(n_rounds) or _covers(bank.theta, prior_draws, support)
@@ -100,7 +101,8 @@ class Total:
             return Step(0, final=len(done) == self.n_free_passes - 1 and not left)
         if progress is Progress.SEARCHING:
             size = max(n // _N_SEARCH_ROUNDS, 2 * self.least)
-            if spent + size <= _SHARE_FOR_THE_SEARCH * n:
+            # A small budget cannot spare rounds that leave no posterior.
+            if spent + size <= _SHARE_FOR_THE_SEARCH * n and size <= n // _N_ROUNDS:
                 return Step(size, may_search=True)
         if progress in (Progress.ARRIVING, Progress.ARRIVED) and left:
             size = int(_SHARE_ON_ARRIVAL * left)

@@ -98,8 +98,8 @@ class Contest:
             name, table = summaries[key[0]]
             own_seed, earlier = child(seed, key[0]), self._densities.get(key)
             training = Training(near.features, held_out, final, own_seed, earlier)
-            learned[key] = DENSITIES[key[1]](near.points, table, training)
-            candidates[key] = Candidate.of_summary(name, learned[key], trial)
+            if density := DENSITIES[key[1]](near.points, table, training):
+                learned[key], candidates[key] = density, Candidate.of_summary(name, density, trial)
         self._densities |= learned
 
         pool = Pool.of(list(candidates.values()))

@@ -22,6 +22,7 @@ from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
 _MAX_FAILED_ROUNDS = 20  # It only ends a run in which next to nothing succeeds.
+_LEAST_TO_HOLD_OUT = 16  # An eighth of them is one simulation and its rival.
 _CONFINED = "the earlier simulations leave out part of the prior, which may hold other modes"
 
 
@@ -68,6 +69,11 @@ class Loop:
     def round_seed(self) -> SeedSequence:
         """The seed of the round in hand."""
         return child(self.seed, self._index)
+
+    @property
+    def n_needed(self) -> int:
+        """How many simulations must have succeeded before anything is learned."""
+        return max(self.budget.least // 2, _LEAST_TO_HOLD_OUT)
 
     @property
     def n_begun(self) -> int:
@@ -134,7 +140,7 @@ class Loop:
         failed = self.bank.theta[n_earlier:][~good[n_earlier:]]
         example = describe_failure(failed[0], self._first_error) if len(failed) else ""
         if not self.history:
-            if good.sum() >= (least := self.budget.least // 2):
+            if good.sum() >= (least := self.n_needed):
                 raise RuntimeError("There is no estimate before a round has left a posterior.")
             raise ValueError(
                 f"Nearly all simulations failed: {good.sum():,} of {len(good):,} succeeded, and a "
@@ -165,7 +171,7 @@ class Loop:
         return self.budget.next(self.history, self.n_simulated, self.learning.progress)
 
     def _learn(self, step: Step) -> None:
-        if np.count_nonzero(self.bank._succeeded) < self.budget.least // 2:
+        if np.count_nonzero(self.bank._succeeded) < self.n_needed:
             # Too many have failed, so the next round draws as this one did.
             self._gave_up = not step.size or self._index >= _MAX_FAILED_ROUNDS
         else:

@@ -24,6 +24,9 @@ from fastmeta._typing import Array
 _MAX_NEAR_VALUES, _MAX_VALUES_IN_A_RING = 20_000_000, 3_000_000
 _RADII_OF_RINGS = 3, 10, 30  # In units of the region's own.
 _ENOUGH_WITH_VALUES = 3000  # With so many, those whose raw values were not kept add little.
+# A round takes the nearest simulations until it has so many. Fewer give a likelihood that is sure
+# of its own errors.
+_LEAST_NEAR = 70
 _FAR = 4.0  # Times the distance from the data within which a tenth of the simulations lie.
 _LEAST_CLOSE = 100  # Fewer could not support a regression.
 
@@ -61,7 +64,7 @@ class Neighbourhood(NamedTuple):
     ) -> "Neighbourhood":
         """Leave out those with no raw values, if they are few or the others are enough."""
         points, spread = support.coordinates(bank.theta), support.coordinates(bank.theta, rng)
-        good, least = bank._succeeded, least_to_learn(len(bank.names))
+        good, least = bank._succeeded, max(_LEAST_NEAR, least_round(len(bank.names)) // 2)
         rows = np.flatnonzero(good)[within_reach(reach.cloud, reach.level, spread[good], least)]
         failed = np.flatnonzero(~good & within_reach(reach.cloud, reach.level, spread, 1))
         kept = rows[bank._has_values[rows]]
@@ -128,7 +131,7 @@ class Neighbourhood(NamedTuple):
 
 
 def least_round(n_parameters: int) -> int:
-    """Return the fewest simulations from which a round can learn."""
+    """Return the fewest simulations that a round should have."""
     return max(50, 10 * (n_parameters + 1))
 
 
@@ -137,9 +140,9 @@ def least_budget(n_parameters: int) -> int:
     return max(100, 8 * (n_parameters + 1))
 
 
-def least_to_learn(n_parameters: int) -> int:
-    """Return how many of all the simulations must have succeeded."""
-    return least_round(n_parameters) // 2
+def smallest_round(n_parameters: int) -> int:
+    """Return the size of a round when the budget has no room for five of `least_round`."""
+    return max(25, 3 * (n_parameters + 1))
 
 
 def keeps_many_values(bank: SimulationBank, q: int) -> bool:

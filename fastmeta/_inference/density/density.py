@@ -5,6 +5,7 @@ from typing import Protocol
 
 from numpy.random import SeedSequence
 
+from fastmeta._inference.density.few_rows import fit_processes
 from fastmeta._inference.density.of_summaries import Training, fit_mixture
 from fastmeta._inference.density.pooled import Factor
 from fastmeta._typing import Array
@@ -25,4 +26,8 @@ class Density(Protocol):
 
 
 # Each takes ``(n, q)`` points, their ``(n, d)`` summaries less the observed one, and a `Training`.
-DENSITIES: dict[str, Callable[[Array, Array, Training], Density]] = {"mixture": fit_mixture}
+# It returns None if it does not suit so many rows.
+DENSITIES: dict[str, Callable[[Array, Array, Training], Density | None]] = {
+    "mixture": fit_mixture,
+    "processes": fit_processes,
+}

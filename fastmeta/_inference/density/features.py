@@ -10,6 +10,7 @@ from fastmeta._inference.model.warp import Warp
 from fastmeta._typing import Array
 
 _MAX_CATEGORIES = 24  # A whole number with more values is treated as a smooth one.
+_UNSEEN = -8.0  # The log likelihood of a category that was never simulated, against the rest.
 _MAX_PRODUCTS = 900  # Past this the base gets only squares, to keep its normal equations quick.
 
 
@@ -57,6 +58,10 @@ class Features:
     def indicators(self, points: Array) -> Array:
         """Mark each point's categories, as ``(n, c)``."""
         return points[:, self.categories[:, 0].astype(int)] == self.categories[:, 1]
+
+    def log_chance_of_categories(self, points: Array) -> Array:
+        """Count against each of ``(n, q)`` points its whole values that were never simulated."""
+        return _UNSEEN * (len(set(self.categories[:, 0])) - self.indicators(points).sum(axis=1))
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Return the base's columns, which begin with a constant, and the nets' inputs."""

@@ -47,11 +47,16 @@ class GaussianProcess(NamedTuple):
                 bounds=np.log([_RANGE_OF_LENGTHS] * q + [_RANGE_OF_NUGGETS]),
                 options={"maxfun": _MAX_STEPS, "ftol": 1e-4},
             ).x
-        scaled, nugget = points / np.exp(logs[:q]), float(np.exp(logs[q]))
+        return cls.with_kernel(points, targets, np.exp(logs[:q]), float(np.exp(logs[q])))
+
+    @classmethod
+    def with_kernel(
+        cls, points: Array, targets: Array, lengths: Array, nugget: float
+    ) -> "GaussianProcess":
+        """Fit with these lengths and this nugget."""
+        scaled, centre = points / lengths, targets.mean(axis=0)
         root = _inverse_root(_smooth(scaled, scaled), nugget)
-        return cls(
-            scaled, np.exp(logs[:q]), nugget, root, root.T @ (root @ (targets - centre)), centre
-        )
+        return cls(scaled, lengths, nugget, root, root.T @ (root @ (targets - centre)), centre)
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Return the ``(k, m)`` means, and the ``(k,)`` sds in units of each target's scale."""

@@ -8,7 +8,6 @@ from fastmeta._inference.density.features import Features
 from fastmeta._inference.density.net import MixtureNet, single
 from fastmeta._typing import Array
 
-_UNSEEN = -8.0  # The log likelihood of a category that was never simulated, against the rest.
 _REACH = 300.0  # A net sees residuals up to this. Past it they fall as a normal density does.
 # As targets of a classifier, these are the log likelihoods of its two classes.
 SUCCESS = np.array([[0.0, -30.0]])
@@ -36,10 +35,7 @@ class Likelihood:
         residuals = residuals.clip(-1e50, 1e50)
         near = residuals.clip(-_REACH, _REACH) if self.nets else np.zeros_like(residuals)
         shared = -np.einsum("nd,nd->n", residuals - near, residuals + near) * self.trust / 2
-        if len(categories := self.features.categories):
-            shared += _UNSEEN * (
-                len(set(categories[:, 0])) - self.features.indicators(points).sum(1)
-            )
+        shared += self.features.log_chance_of_categories(points)
         inputs, near = single(inputs), single(near)
         for net in self.success:
             shared += net(inputs, SUCCESS.repeat(len(points), axis=0), pruned=True) / len(

@@ -1,5 +1,6 @@
 """The likelihoods that a round can learn, each with its scores on the held-out simulations."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -109,8 +110,12 @@ class Pool(NamedTuple):
 
     def describe(self) -> str:
         """Say what was learned from."""
-        used = [(x.name, own) for x, own in zip(self.candidates, self.shares, strict=True) if own]
-        return " and ".join(name + f" ({own:.0%})" * (len(used) > 1) for name, own in used)
+        used: dict[str, float] = {}
+        for each, share in itertools.compress(
+            zip(self.candidates, self.shares, strict=True), self.shares
+        ):
+            used[each.name] = used.get(each.name, 0) + share
+        return " and ".join(name + f" ({own:.0%})" * (len(used) > 1) for name, own in used.items())
 
 
 def affordable(trial: Trial, values: LearnedValues) -> Trial:
