@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_score
 
 import fastmeta as fm
 from bench.accuracy import real_models
-from bench.accuracy.influenza import EXACT_MEAN
+from bench.accuracy.influenza import EXACT_MEAN, EXACT_SD
 from bench.accuracy.real_models import grid, moments
 
 # How far a mean may be, in exact sds, and by what factor an sd may be off. `fit` is held to the
@@ -91,6 +91,17 @@ def subjects(page, printed):
     assert np.abs(errors).max() < 4 and 0.6 < np.sqrt(np.mean(errors**2)) < 1.4
     assert np.all(np.median(estimate.sd[4:].reshape(3, -1), axis=1) < page.truth.std(axis=0) / 2)
     assert page.again.shape == (100, np.sum(page.trials.id == "s10"), 2)
+
+
+@block_of("slow-simulators.md")
+def program(page, printed):
+    compile(page.Path("epidemic.py").read_text(), "epidemic.py", "exec")
+
+
+@block_of("slow-simulators.md")
+def job_array(page, printed):
+    assert len(list(page.Path().glob("output-*.txt"))) == page.estimate.n_simulations == 90
+    assert_near(page.estimate, EXACT_MEAN, EXACT_SD)
 
 
 @block_of("competitive-nets.md")

@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 from scipy import linalg, stats
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
@@ -172,10 +173,14 @@ def observation(task: str, number: int) -> tuple[Array, Array]:
     return data, draws
 
 
-def c2st(reference: Array, draws: Array) -> float:
-    """Return how well the paper's classifier tells them apart, on one fold of five."""
+def c2st(reference: Array, draws: Array, forest: bool = False) -> float:
+    """Return how well the paper's classifier tells them apart, on one fold of five.
+
+    Later papers use a random ``forest``.
+    """
     points = (np.vstack([reference, draws]) - reference.mean(axis=0)) / reference.std(axis=0)
     labels = np.arange(len(points)) >= len(reference)
     split = train_test_split(points.astype(np.float32), labels, test_size=0.2, random_state=1)
     classifier = MLPClassifier((10 * points.shape[1],) * 2, max_iter=10_000, random_state=1)
+    classifier = RandomForestClassifier(random_state=1) if forest else classifier
     return float(classifier.fit(split[0], split[2]).score(split[1], split[3]))

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 from numpy.random import Generator
+from scipy import special
 
 import fastmeta as fm
 from bench.accuracy import influenza as sir
@@ -51,3 +52,42 @@ def lynx_hare(case: Case) -> Case:
     return Case(
         fm.Model(_populations, case.model.prior, noise=_pelts), case.data, lambda: case.exact
     )
+
+
+def absorption(case: Case) -> Case:
+    """Split that case likewise. It had no part in designing the emulator."""
+    simulate = case.model.simulate
+    model = fm.Model(
+        lambda theta, rng: simulate(theta * [1, 1, 1, 0], np.random.default_rng(0)),
+        case.model.prior,
+        noise=lambda theta, rng, levels: (
+            levels * np.exp(theta[3] * rng.standard_normal(levels.shape))
+        ),
+    )
+    return Case(model, case.data, lambda: case.exact)
+
+
+_TIMES = np.linspace(0.25, 10, 40)
+
+
+def _swing(theta: Array) -> Array:
+    amplitude, frequency, damping = np.moveaxis(theta[..., :3, None], -2, 0)
+    return amplitude * np.exp(-damping * _TIMES) * np.cos(frequency * _TIMES)
+
+
+def spring() -> Case:
+    """A damped spring with Student noise, whose frequency has side peaks. Nor had this a part."""
+    prior = {"amplitude": (0.2, 3), "frequency": (0.5, 5), "damping": (0, 1), "sd": (0.02, 0.5)}
+    rng = np.random.default_rng(0)
+    data = _swing(np.array([1.5, 2.7, 0.2])) + 0.15 * rng.standard_t(5, len(_TIMES))
+
+    def draw() -> Array:
+        theta = rng.uniform([0.9, 2.55, 0.08, 0.06], [2.2, 2.85, 0.36, 0.33], (600_000, 4))
+        squares = np.square((data - _swing(theta)) / theta[:, 3:])
+        logs = -3 * np.log1p(squares / 5).sum(axis=1) - len(data) * np.log(theta[:, 3])
+        return rng.choice(theta, 10_000, p=special.softmax(logs))
+
+    def noise(theta: Array, rng: Generator, curve: Array) -> Array:
+        return curve + theta[3] * rng.standard_t(5, len(curve))
+
+    return Case(fm.Model(lambda theta, rng: _swing(theta), prior, noise=noise), data, draw)

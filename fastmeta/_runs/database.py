@@ -104,8 +104,8 @@ class Database:
     def last(self, name: str) -> Record | None:
         """Return the latest record of a name, in a time that does not grow with their number."""
         with self._reading():
-            query = "SELECT fields, checksum, arrays FROM records WHERE name = ? ORDER BY id DESC LIMIT 1"
-            rows = self._connection.execute(query, (name,)).fetchall()
+            query = "SELECT fields, checksum, arrays FROM records WHERE name = ? ORDER BY id DESC"
+            rows = self._connection.execute(f"{query} LIMIT 1", (name,)).fetchall()
             return _record(name, *rows[0]) if rows else None
 
     def names(self) -> list[str]:
@@ -115,7 +115,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Callable[[Record], object]]:
-        """Keep other writers out, and yield a function that adds a record. All are kept, or none."""
+        """Keep other writers out, and yield a function that adds a record. All stay, or none."""
         try:
             with _WRITING, self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")

@@ -34,7 +34,7 @@ class Batch:
         Returns
         -------
         pandas.DataFrame
-            With the columns ``id`` and ``seed``, and one for each parameter. The ids are its index too.
+            With the columns ``id`` and ``seed``, and one for each parameter. Its index has the ids.
         """
         if clashes := {"id", "seed"} & set(self.names):
             raise ValueError(f"A parameter is named {clashes.pop()!r}, as a column is. Rename it.")

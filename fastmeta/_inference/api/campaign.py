@@ -88,7 +88,7 @@ class Campaign:
     def ask(self, n: int | None = None) -> Batch:
         """Hand out parameters to run. It first learns from what has been told, which takes seconds.
 
-        Earlier batches need not be told yet. Smaller batches, each told before the next, learn more.
+        Earlier batches need not be told yet. Small ones, each told before the next, learn more.
 
         Parameters
         ----------
@@ -163,8 +163,8 @@ class Campaign:
     def __repr__(self) -> str:
         log = self._file.log()
         return (
-            f"A campaign of {log.budget:,} runs in {self._file.path.name}: {len(log.told):,} told and "
-            f"{log.n_asked - len(log.told):,} pending"
+            f"A campaign of {log.budget:,} runs in {self._file.path.name}: {len(log.told):,} told "
+            f"and {log.n_asked - len(log.told):,} pending"
         )
 
     def _identity(self) -> dict[str, Any]:

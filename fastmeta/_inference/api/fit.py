@@ -79,7 +79,7 @@ def fit(
         Shaped like the simulator's output.
     n_simulations : int, default=10_000
         A hard limit on the data sets that are simulated, with probes and failures counted. With
-        the earlier ones there must be at least 100, and 20 for each parameter and 20 more.
+        the earlier ones there must be at least 100, and 8 for each parameter and 8 more.
     simulations : SimulationBank, path or (theta, data), optional
         Earlier work to build on, free of charge, also from other data or another prior: the
         ``.simulations`` of an `Estimate` or of an error; the path of a checkpoint, a campaign or a

@@ -41,7 +41,7 @@ class Replay:
         self._budget = 0
 
     def plan(self, log: Log, n: int | None) -> Ask:
-        """Learn if enough is new, and choose up to n parameters: by default, as many as `fit` would."""
+        """Learn if enough is new, and choose up to n parameters, or as many as `fit` would."""
         rounds, first = _rounds_of(log), log.n_asked
         loop, n_learned = self._after(log, rounds), log.asks[-1].n_learned if log.asks else 0
         begun = next((ask.first_id for ask in log.asks if ask.n_learned == n_learned), 0)
@@ -67,8 +67,8 @@ class Replay:
         n_good, least = loop.bank._succeeded.sum(), loop.n_needed
         if n_good < least:
             raise ValueError(
-                f"An estimate needs {least + (not self._model.noise):,} runs that succeeded. So far "
-                f"{len(log.told):,} are told, and {len(log.told) - n_good:,} of those cannot be used."
+                f"An estimate needs {least + (not self._model.noise):,} runs that succeeded, and "
+                f"only {n_good:,} of the {len(log.told):,} that are told can be used."
             )
         return loop.estimate()
 

@@ -15,7 +15,8 @@ from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.groups.learning import GroupBudget, GroupLearning
 from fastmeta._inference.groups.rounds import StudyRounds, draws_of_study
 from fastmeta._inference.model.model import Model
-from fastmeta._inference.noise.learning import NoiseLearning, NoiseLoop, RunBudget, least_runs
+from fastmeta._inference.noise.budget import RunBudget, least_runs
+from fastmeta._inference.noise.learning import NoiseLearning, NoiseLoop
 from fastmeta._inference.noise.runs import may_emulate
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._runs.seeds import root_seed, stream

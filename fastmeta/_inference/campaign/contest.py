@@ -105,6 +105,7 @@ class Contest:
         pool = Pool.of(list(candidates.values()))
         if values and pool.shares[0] < 1 and _misleads(pool, fixed, self.statistics.best):
             pool = pool._replace(shares=np.eye(len(candidates))[0])
+        pool = pool.allowing_for(len(near.rows), near.points.shape[1])
         if is_steady:
             self._retire(list(candidates), pool)
         for index, key in enumerate(candidates):

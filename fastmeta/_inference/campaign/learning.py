@@ -28,9 +28,6 @@ from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import one_blas_thread
 from fastmeta._typing import Array
 
-_SHARE_WHEN_SHRINKING = 0.15
-_CHANGE_WHEN_ARRIVED = 0.5, 0.06  # Nats of divergence between regions, and more for each parameter.
-
 
 class Learning:
     """What is carried from round to round.

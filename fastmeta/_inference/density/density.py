@@ -6,7 +6,7 @@ from typing import Protocol
 from numpy.random import SeedSequence
 
 from fastmeta._inference.density.few_rows import fit_processes
-from fastmeta._inference.density.of_summaries import Training, fit_mixture
+from fastmeta._inference.density.of_summaries import Training, fit_mixture_if_enough
 from fastmeta._inference.density.pooled import Factor
 from fastmeta._typing import Array
 
@@ -28,6 +28,6 @@ class Density(Protocol):
 # Each takes ``(n, q)`` points, their ``(n, d)`` summaries less the observed one, and a `Training`.
 # It returns None if it does not suit so many rows.
 DENSITIES: dict[str, Callable[[Array, Array, Training], Density | None]] = {
-    "mixture": fit_mixture,
+    "mixture": fit_mixture_if_enough,
     "processes": fit_processes,
 }

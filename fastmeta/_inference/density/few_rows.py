@@ -1,7 +1,7 @@
 """The density of a summary from too few simulations for a net.
 
 Each statistic's mean is a sparse regression, with a Gaussian process where that helps. Every choice
-is judged by leaving each simulation out in turn, and the spread includes what is unknown of the mean.
+is judged by leaving each simulation out in turn, and the spread includes the mean's uncertainty.
 """
 
 import functools

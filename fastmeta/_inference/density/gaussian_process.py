@@ -8,8 +8,8 @@ from scipy import linalg
 from fastmeta._typing import Array
 
 _TARGETS_TO_TUNE_ON, _MAX_STEPS = 48, 40  # These bound the time.
-# The kernel has a length along each input, in its sds, and a nugget for noise. Their logarithms have
-# weak normal priors. The least nugget keeps the kernel's matrix invertible.
+# The kernel has a length along each input, in its sds, and a nugget for noise. The log lengths
+# have weak normal priors. The least nugget keeps the kernel's matrix invertible.
 _USUAL_LENGTH, _SD_OF_LOG_LENGTH = 3.0, 2.0
 _RANGE_OF_LENGTHS, _RANGE_OF_NUGGETS = (0.05, 1e4), (1e-9, 1e2)
 
@@ -28,7 +28,7 @@ class GaussianProcess(NamedTuple):
     def fit(
         cls, points: Array, targets: Array, like: "GaussianProcess | None" = None
     ) -> "GaussianProcess":
-        """Fit ``(n, m)`` targets at standardised points. The search starts from another's kernel."""
+        """Fit ``(n, m)`` targets at standardised points. It may start from another's kernel."""
         from scipy import optimize
 
         q, centre, sd = points.shape[1], targets.mean(axis=0), targets.std(axis=0)
@@ -95,7 +95,7 @@ def _inverse_root(smooth: Array, nugget: float) -> Array:
 
 
 def _cost(logs: Array, points: Array, targets: Array) -> tuple[float, Array]:
-    """Return minus the log evidence for a target, with each one's scale at its best; and its slopes."""
+    """Return minus the mean log evidence, with each target's scale at its best; and its slopes."""
     (n, m), scaled, nugget = targets.shape, points / np.exp(logs[:-1]), np.exp(logs[-1])
     root = _inverse_root(smooth := _smooth(scaled, scaled), nugget)
     white = root @ targets

@@ -18,7 +18,7 @@ from fastmeta._typing import Array
 # have more outputs than the simulations can fix.
 _MAX_MIXED, _MAX_COUPLED = 12, 30
 _AMPLE_ROWS_PER_PARAMETER = 2500  # With so many, further nets would change little.
-_LEAST_ROWS = 160  # Of fewer, those held out cannot tell when to stop training.
+_LEAST_ROWS = 160
 _MAX_HELD_OUT = 2000
 _TOLERANCE = 0.1  # Nets within this many nats of the best are averaged.
 _ROUNDING = 1e-5  # An untrained net is the base, in single precision.
@@ -78,16 +78,22 @@ def fit_gaussian(points: Array, values: Array, features: Features) -> GaussianWi
     return GaussianWithNets(likelihood, inputs, residuals, terms[:, used] @ coef[used])
 
 
-def fit_mixture(points: Array, values: Array, training: Training) -> GaussianWithNets | None:
+def fit_mixture(points: Array, values: Array, training: Training) -> GaussianWithNets:
     """Fit the base, and add the nets that improve on it."""
-    if len(points) < _LEAST_ROWS and values.shape[1]:
-        return None
     base, earlier = fit_gaussian(points, values, training.features), training.earlier
     heads = _heads(
         values.shape[1], [net.head for net in earlier.likelihood.nets] if earlier else []
     )
     nets = base.train(heads, training, "density")
     return base._replace(likelihood=replace(base.likelihood, nets=tuple(nets)))
+
+
+def fit_mixture_if_enough(
+    points: Array, values: Array, training: Training
+) -> GaussianWithNets | None:
+    """Fit a mixture, unless too few rows are held out to tell when its nets should stop."""
+    is_too_few = len(points) < _LEAST_ROWS and values.shape[1]
+    return None if is_too_few else fit_mixture(points, values, training)
 
 
 def fit_success(

@@ -29,7 +29,10 @@ _N_PASSES, _MAX_WEIGHT, _MAX_SQUARE = 3, 30.0, 25.0
 _MAX_TESTS = 2000
 _STEP = 1e-3  # Of a slope, in sds of the simulations.
 _ROWS_PER_TERM, _MAX_TERMS = 40, 120
-_NODES = np.array([-1, 1]) / np.sqrt(12)  # Gauss's two, which average over a count's interval.
+# Spreading a count over its interval adds 1/12 to its variance, which many groups would take for
+# less spread among themselves. So from this many on, the density is sharpened again, by a second
+# difference over these steps. It triples the sampler's work.
+_GROUPS_TO_SHARPEN, _NODES = 400, np.array([0, -1, 1]) / np.sqrt(12)
 _REACH = 30.0  # A net sees residuals up to this. Past it they fall as a normal density does.
 
 
@@ -150,7 +153,7 @@ class GroupLikelihood:
     columns: Array  # (p,): it marks the parameters that a simulation depends on
     conditions: Array  # (G, c)
     name: str  # What it learned from, as the printed result says it.
-    summaries: Array  # (nodes, G, m): counts have two, within their intervals
+    summaries: Array  # (nodes, G, m): counts may have three, within their intervals
 
     @property
     def n_summaries(self) -> int:
@@ -163,7 +166,8 @@ class GroupLikelihood:
         warped = self.density.warp(state[..., self.columns].reshape(-1, self.columns.sum()))
         inputs = np.hstack([warped, np.tile(self.conditions, (n_chains, 1))])
         logs = [self.density(inputs, np.tile(own, (n_chains, 1))) for own in self.summaries]
-        return np.logaddexp.reduce(logs).reshape(state.shape[:2])
+        sharp = 2 * logs[0] - np.logaddexp(*logs[1:]) if len(logs) > 1 else logs[0]
+        return sharp.reshape(state.shape[:2])
 
 
 def learn_likelihood(
@@ -198,7 +202,7 @@ def _continuous(option: Summary, n: int, rng: Generator) -> tuple[Array, Array]:
     lowest = np.where(is_count & (table.min(axis=0) >= 0), -1, -np.inf)
     # Values that are normal around a wide range of means must not be bent for that.
     scale = Warp.fit(simulated, np.array([lowest, np.full(len(lowest), np.inf)]), may_bend=is_count)
-    nodes = _NODES if is_count.any() else np.zeros(1)
+    nodes = _NODES if is_count.any() and len(table) - n >= _GROUPS_TO_SHARPEN else _NODES[:1]
     real = table[n:] + nodes[:, None, None] * is_count * (-1) ** np.arange(len(is_count))
     return scale(simulated), scale(real)
 

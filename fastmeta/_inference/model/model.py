@@ -122,9 +122,9 @@ class Model:
     def _require_simulator(self, call: str) -> None:
         if self.simulate is None:
             raise ValueError(
-                f"{call} runs simulations, but this model's simulator is None. Use fastmeta.Campaign "
-                "to run it elsewhere, or fit(model, data, n_simulations=0, simulations=...) for runs "
-                "that you have."
+                f"{call} runs simulations, but this model's simulator is None. To run it "
+                "elsewhere, use fastmeta.Campaign. For runs that you have, use fit(model, data, "
+                "n_simulations=0, simulations=...)."
             )
 
     def sample_prior(self, n: int, random_state: RandomState = None) -> Array:

@@ -43,7 +43,7 @@ class OutputEmulator:
 
     @classmethod
     def fit(cls, theta: Array, outputs: Array, region: Array, bounds: Array) -> "OutputEmulator":
-        """Learn from n runs, with NaN for failures, to serve where the ``region``'s draws of θ lie."""
+        """Learn from n runs, with NaN for failures, to serve near the ``region``'s draws of θ."""
         is_good = np.asarray(np.isfinite(outputs).all(axis=1))
         warp = Warp.fit(region, bounds, least_gain=_GAIN_TO_BEND)
         points, good, region = warp(theta[is_good]), outputs[is_good], warp(region)

@@ -1,10 +1,11 @@
 """What a round learns when each run is dear, and its noise is free.
 
 The runs teach an emulator. Ordinary rounds then learn from thousands of its outputs, each with the
-emulator's error and fresh noise. Where it is unsure the likelihood is wide, so the next runs go there.
+emulator's error and fresh noise. Where it is unsure the likelihood is wide, so new runs go there.
 """
 
-from dataclasses import dataclass, replace
+import contextlib
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from fastmeta._inference.data.output_form import OutputForm
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.design import spread_evenly
 from fastmeta._inference.model.model import Model
+from fastmeta._inference.noise.budget import least_runs
 from fastmeta._inference.noise.emulator import OutputEmulator
 from fastmeta._inference.noise.runs import MAX_EMULATED, is_deterministic, noisy
 from fastmeta._inference.simulate.bank import SimulationBank
@@ -38,12 +40,14 @@ from fastmeta._typing import Array
 # The rounds of emulated simulations that follow a round of runs, and those after the last.
 _EARLY_STEPS = Step(1000, may_search=True), Step(1500)
 _FINAL_STEPS = Step(1500), Step(3000), Step(10_000, final=True)
-_N_FREE_PASSES = 3  # Over earlier runs.
-_N_ROUNDS = 10  # Of runs, and the first counts twice.
 _CANDIDATES_PER_RUN, _MAX_CHOSEN = 3, 500
 _MAX_WIDENING = 1.15  # By the emulator's error. Under this, more runs would gain little.
 _N_FOR_WIDENING, _MAX_COLUMNS = 3000, 100
 _MORE_RUNS = "More runs would narrow it"
+
+
+class _RefusedByNoise(Exception):
+    """A model's noise raised at an emulated output."""
 
 
 class NoiseLearning:
@@ -70,9 +74,17 @@ class NoiseLearning:
     def learn(self, bank: SimulationBank, step: Step, seed: SeedSequence) -> Round | None:
         """Learn from all the runs, and set the next `reach`."""
         assert bank._output
-        form, rng = bank._output.suited_to(bank.statistics[bank._succeeded]), stream(seed, "noise")
-        if len(bank) > MAX_EMULATED or is_deterministic(bank) is False:
-            return self._learn_directly(bank, form, step, seed)
+        form = bank._output.suited_to(bank.statistics[bank._succeeded])
+        if not (self._direct or len(bank) > MAX_EMULATED or is_deterministic(bank) is False):
+            # The noise may insist on what an emulator keeps only roughly, such as a sum of one.
+            with contextlib.suppress(_RefusedByNoise):
+                return self._learn_by_emulator(bank, form, step, seed)
+        return self._learn_directly(bank, form, step, seed)
+
+    def _learn_by_emulator(
+        self, bank: SimulationBank, form: OutputForm, step: Step, seed: SeedSequence
+    ) -> Round:
+        rng = stream(seed, "noise")
         region = self._support.parameters(self._region.points)
         emulator = OutputEmulator.fit(bank.theta, bank.statistics, region, self._support.bounds)
 
@@ -83,7 +95,7 @@ class NoiseLearning:
         for own in _FINAL_STEPS if step.final else _EARLY_STEPS:
             theta = loop.propose(own._replace(final=False))
             outputs = np.where(emulator.fails(theta, rng)[:, None], np.nan, emulator(theta, rng))
-            loop.learn_from(self._results(loop.bank, form, theta, outputs, rng), own)
+            loop.learn_from(self._emulated(loop.bank, form, theta, outputs, rng), own)
         result = self._last_of(loop, bank)
         self._region, self._is_searching = (
             loop.learning.reach,
@@ -133,26 +145,26 @@ class NoiseLearning:
     def _results(
         self, bank: SimulationBank, form: OutputForm, theta: Array, outputs: Array, rng: Generator
     ) -> Results:
-        return bank._results_of(theta, self._packed(bank, form, theta, outputs, rng))
-
-    def _packed(
-        self, bank: SimulationBank, form: OutputForm, theta: Array, outputs: Array, rng: Generator
-    ) -> list[Array | None]:
         datasets = noisy(self._model, form, theta, outputs, rng)
         warned: set[Labels] = {NEW_CATEGORIES}
-        return [
-            None if x is None else bank._layout.pack(x, "The result of noise", warned)
+        packed = [
+            x if x is None else bank._layout.pack(x, "The result of noise", warned)
             for x in datasets
         ]
+        return bank._results_of(theta, packed)
+
+    def _emulated(
+        self, bank: SimulationBank, form: OutputForm, theta: Array, outputs: Array, rng: Generator
+    ) -> Results:
+        try:
+            return self._results(bank, form, theta, outputs, rng)
+        except (ValueError, AssertionError) as error:
+            raise _RefusedByNoise from error
 
     def _last_of(self, loop: Loop, runs: SimulationBank) -> Round:
         if not loop.history:
             raise ValueError("Nearly all the data sets that noise made hold NaN or inf.")
-        self.learned_from = (
-            replace(loop.finished(), _candidates=())
-            if loop.learning.statistics.is_settled
-            else loop.learning.statistics.with_best(loop.bank)
-        )
+        self.learned_from = loop.learning.statistics.with_best(loop.bank)
         return loop.history[-1]._replace(n_known=len(runs))
 
     def _propose(
@@ -168,11 +180,11 @@ class NoiseLearning:
     def _widening(
         self, emulator: OutputEmulator, bank: SimulationBank, form: OutputForm, rng: Generator
     ) -> float:
-        """Estimate θ by least squares from data with the emulator's error, and from data without."""
+        """Estimate θ by least squares from data with the emulator's error, and without."""
         theta, errors = self._region.propose(_N_FOR_WIDENING, rng), []
         targets, noise_seed = emulator.warp(theta), rng.integers(2**63)
         for outputs in emulator(theta, rng), emulator(theta, None):
-            results = self._results(bank, form, theta, outputs, np.random.default_rng(noise_seed))
+            results = self._emulated(bank, form, theta, outputs, np.random.default_rng(noise_seed))
             good = np.isfinite(results.statistics).all(axis=1)
             table = results.statistics[good, :: results.statistics.shape[1] // _MAX_COLUMNS + 1]
             ranks = np.array([np.sort(x).searchsorted(x) for x in table.T]).T
@@ -193,31 +205,3 @@ class NoiseLoop(Loop):
         return replace(
             rounds, bank=replace(self.learning.learned_from, _candidates=()), runs=rounds.bank
         )
-
-
-@dataclass(frozen=True)
-class RunBudget:
-    """Many small rounds, since each improves the emulator only where the last one pointed."""
-
-    n_simulations: int
-    least: int
-    n_earlier: int = 0
-    is_confined = False
-
-    def next(self, done: list[Round], spent: int, progress: Progress) -> Step | None:
-        """Spend the rest at once when the emulator's error has twice been negligible."""
-        left, size = (
-            self.n_simulations - spent,
-            max(self.n_simulations // _N_ROUNDS, self.least // 2),
-        )
-        if self.n_earlier >= self.least and len(done) < _N_FREE_PASSES:
-            return Step(0, final=not left and len(done) == _N_FREE_PASSES - 1)
-        size = size if done else 2 * size
-        if left < 1.5 * size or progress is Progress.ARRIVED:
-            return Step(left, final=True) if left else None
-        return Step(size)
-
-
-def least_runs(n_parameters: int) -> int:
-    """Return the fewest runs of a first round."""
-    return max(20, 3 * (n_parameters + 1))

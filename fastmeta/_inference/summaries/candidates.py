@@ -27,6 +27,8 @@ from fastmeta._typing import Array
 VALUES = "the values one by one"
 _MAX_MODELLED = 25  # Of more numbers than this, a net learns too few of the links.
 _VALUES_TO_WEIGH, _LEAST_GROUPS = 1 << 23, 8
+_UNKNOWNS_OF_A_SHAPE = 16
+_ROWS_THAT_SHOW_ERRORS = 400
 _SOUND = 0.85  # A trust that widens a posterior by under a tenth.
 _NEGLIGIBLE, _FAR_BEHIND = 0.02, 0.15  # Nats of the held-out score. The first is a shift of 0.2 sd.
 _LITTLE_GAIN_OF_A_NET = 0.02  # Nats for a value.
@@ -89,6 +91,19 @@ class Pool(NamedTuple):
     def scores(self) -> Array:
         """Each held-out simulation's score under that product."""
         return log_scores(self.table)
+
+    def allowing_for(self, n_rows: int, q: int) -> "Pool":
+        """Widen it by the errors of a fit to few simulations, which so few held out cannot show.
+
+        A regression with k unknowns adds k / n to the variance of what it predicts. Here each
+        direction has about two unknowns for each parameter, and some for its shape.
+        """
+        excess = (2 * q + _UNKNOWNS_OF_A_SHAPE) / n_rows
+        return (
+            self._replace(trusts=self.trusts / (1 + excess))
+            if n_rows < _ROWS_THAT_SHOW_ERRORS
+            else self
+        )
 
     def beats(self, candidate: Candidate) -> bool:
         """Tell whether a candidate is so far behind that more simulations would not save it."""

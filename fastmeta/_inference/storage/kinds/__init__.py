@@ -5,6 +5,7 @@ In the readers, p counts parameters, d statistics, g a layer's guides and k its 
 
 from fastmeta._inference.storage.kinds import (
     density,
+    few_rows,
     fitting,
     groups,
     model,
@@ -18,6 +19,7 @@ from fastmeta._inference.storage.kinds import (
 
 __all__ = [
     "density",
+    "few_rows",
     "fitting",
     "groups",
     "model",
