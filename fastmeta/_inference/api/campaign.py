@@ -2,6 +2,7 @@
 
 import copy
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastmeta._inference.api.replay import Replay
 from fastmeta._inference.api.starting import checked_budget, prior_draws_of
 from fastmeta._inference.data.coding import NEW_CATEGORIES
 from fastmeta._inference.data.finding import unstack
+from fastmeta._inference.data.ordering import in_the_order_of
 from fastmeta._inference.data.output_form import OutputForm
 from fastmeta._inference.data.stack import Batch as DataBatch
 from fastmeta._inference.model.model import Model
@@ -118,8 +120,9 @@ class Campaign:
         ----------
         ids : sequence of n ints
             Those of the runs. One id alone goes with one data set.
-        datasets : sequence of n data sets, or an array or a dict with a leading axis n
-            What each run gave. None is a failure, as is NaN unless ``missing="simulated"``.
+        datasets : sequence of n data sets, or a dict of them by id
+            What each run gave. One array, or a dict of arrays, may hold them along its first axis.
+            None is a failure, as is NaN unless ``missing="simulated"``.
 
         Raises
         ------
@@ -129,7 +132,8 @@ class Campaign:
         """
         if isinstance(ids, str) or not np.iterable(ids):
             ids, datasets = [ids], [datasets]
-        keys, datasets = _as_ids(ids), unstack(datasets, "datasets")
+        keys = _as_ids(ids)
+        datasets = _listed(datasets, keys)
         if len(keys) != len(datasets):
             raise ValueError(f"tell got {len(keys):,} ids, but {len(datasets):,} data sets.")
         is_stored = not keys
@@ -212,11 +216,16 @@ class Campaign:
         name, layout = f"The result of id {key}", self._bank._layout
         if result is None or (has_failed(result) and not layout.missing.simulated):
             return None
-        return (
-            form.flat(result, name)[:, None]
-            if form
-            else layout.pack(result, name, {NEW_CATEGORIES})
-        )
+        if form:
+            return form.flat(result, name)[:, None]
+        packed, observed = layout.pack(result, name, {NEW_CATEGORIES}), self._bank._data
+        if layout.is_table:
+            packed = in_the_order_of(observed, packed)
+        if layout.missing.places and packed.shape == observed.shape:
+            packed = np.where(
+                np.isnan(observed) & np.isnan(packed), 0, packed
+            )  # It will be hidden.
+        return packed
 
 
 def _require_suitable(model: Any) -> None:
@@ -233,6 +242,17 @@ def _require_suitable(model: Any) -> None:
         raise ValueError(
             'A campaign cannot have both noise= and missing="simulated". Tell whole data sets.'
         )
+
+
+def _listed(datasets: Any, keys: list[int]) -> list[Any]:
+    """Also take a dict from each id to its result."""
+    if isinstance(datasets, Mapping) and datasets and not any(isinstance(x, str) for x in datasets):
+        if lacking := set(keys) - set(datasets):
+            raise ValueError(f"datasets has no result for the id {min(lacking)}.")
+        return [datasets[key] for key in keys]
+    if type(datasets).__name__.endswith("GroupBy"):
+        raise TypeError("datasets must be a list, or a dict by id such as dict(list(grouped)).")
+    return unstack(datasets, "datasets")
 
 
 def _as_ids(ids: Any) -> list[int]:

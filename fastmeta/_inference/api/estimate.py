@@ -16,6 +16,7 @@ from fastmeta._inference.api.exports import N_CHAINS, as_arviz, as_frame
 from fastmeta._inference.campaign.rounds import Rounds
 from fastmeta._inference.checks.alerts import warn_if_beyond
 from fastmeta._inference.checks.fit_curves import curves_of
+from fastmeta._inference.groups.posterior import label_of
 from fastmeta._inference.groups.rounds import StudyRounds
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Prior, PriorSpec
@@ -387,7 +388,7 @@ class Estimate(Tabular):
             np.array(source.bank.names)[own].tolist(),
             source.posterior.columns[:, own].T,
         )
-        keys = list(map(str, source.study.keys))
+        keys = list(map(label_of, source.study.keys))
         return plot_groups(names, keys, self.mean[columns], self.interval(level)[columns], axes)
 
     def plot_pairs(self, axes: Any = None, *, names: Sequence[str] | None = None) -> Any:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import SeedSequence
 
+from fastmeta._base.errors import SimulationWarning, warn
 from fastmeta._inference.campaign.budgets import Budget, Step
 from fastmeta._inference.campaign.families import FixedStatistics
 from fastmeta._inference.campaign.neighbourhood import Reach
@@ -146,7 +147,16 @@ class Loop:
                 f"Nearly all simulations failed: {good.sum():,} of {len(good):,} succeeded, and a "
                 f"fit needs {least:,}{example}. Check the model and the prior, or simulate more."
             )
-        warn_of_failures(len(failed), self._n_told, example)
+        if self.timed_out:
+            warn(
+                f"{len(self.timed_out):,} runs timed out, so the estimate assumes that a run "
+                "finishes in time. Their parameters are in its .timed_out.",
+                SimulationWarning,
+            )
+        late = {theta.tobytes() for theta in self.timed_out}
+        if others := [theta for theta in failed if theta.tobytes() not in late]:
+            error = "" if self._first_error == TIMED_OUT else self._first_error
+            warn_of_failures(len(others), self._n_told, describe_failure(others[0], error))
         bank = replace(self.learning.statistics.with_best(self.bank), _candidates=())
         if not bank._output:
             check_noise(bank)

@@ -303,3 +303,17 @@ def _warn_once(message: str, mark: Labels, warned: set[Labels]) -> None:
     if mark not in warned:
         warned.add(mark)
         warn(message, UserWarning)
+
+
+def in_the_order_of(observed: Array, table: Array) -> Array:
+    """Match a table's rows to the observed ones, where no run of examples has shown their keys.
+
+    Columns that hold the same values in both are keys, if they tell rows apart and one is sorted.
+    """
+    are_alike = (np.sort(observed, axis=0) == np.sort(table, axis=0)).all(axis=0)
+    wanted, given = observed[:, are_alike], table[:, are_alike]
+    steps = np.diff(np.hstack([wanted, given]), axis=0)
+    is_sorted = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)) & steps.any(axis=0)
+    if np.all(are_alike) or not is_sorted.any() or len(np.unique(wanted, axis=0)) < len(wanted):
+        return table
+    return table[np.lexsort(given.T)[np.lexsort(wanted.T).argsort()]]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmeta._base.containers import columns_of, row_keys
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.counts import warn_of_non_counts
 from fastmeta._inference.data.finding import is_block
@@ -17,6 +18,7 @@ from fastmeta._inference.data.missing import Missing
 from fastmeta._inference.data.stack import Batch, Stack
 from fastmeta._inference.data.study import Study
 from fastmeta._inference.groups.hierarchy import parents_of_groups
+from fastmeta._inference.groups.posterior import label_of
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.statistics_spec import StatisticsSpec
 from fastmeta._inference.simulate.bank import SimulationBank
@@ -32,6 +34,10 @@ from fastmeta._typing import Array
 _MAX_GROUPS = 20_000  # The draws of each of their parameters take 640 MB.
 _NOT_COVERED = "The earlier simulations do not cover it, so leave simulations= out."
 _IS_EMPTY = "has no values. Leave it out: predict(n, new_group=True) serves such a group."
+_FOR_TABLES = (
+    "Each row of a table is read as one group, with no column of ids. For a long table, pass "
+    "table.groupby(column)."
+)
 _N_TRIALS = 4  # Of whether a parent of the groups' priors changes the data too.
 
 
@@ -73,6 +79,8 @@ def candidates_of(spec: StatisticsSpec, layout: Layout, stack: Stack) -> list[St
 
 def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], Stack]:
     keys, datasets = split_keys(data, layout)
+    if columns_of(data) and not keys:
+        for_size = _FOR_TABLES
     is_block_of_values = is_block(datasets) and np.ndim(datasets) == 1
     if is_block_of_values and layout.n_values(layout.max_rows) > 1:
         raise ShapeError(
@@ -82,11 +90,16 @@ def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], St
         for key, group in zip(keys or range(len(datasets)), datasets, strict=True):
             if isinstance(group, Sized) and np.iterable(group) and not len(group):
                 raise ValueError(f"The group {key!r} {_IS_EMPTY}")
-    stack = layout.of_any_length().stack(datasets, "groups", set())
-    keys = keys or tuple(range(len(stack)))
+    try:
+        stack = layout.of_any_length().stack(datasets, "groups", set())
+    except ValueError as error:
+        raise ShapeError(f"{error} {_FOR_TABLES}") if columns_of(data) else error from None
+    keys = keys or (
+        index if len(index := tuple(row_keys(data))) == len(stack) else tuple(range(len(stack)))
+    )
     if not 0 < len(stack) <= _MAX_GROUPS:
         raise ValueError(f"fit takes 1 to {_MAX_GROUPS:,} groups, but got {len(stack):,}.")
-    label, count = collections.Counter(map(str, keys)).most_common(1)[0]
+    label, count = collections.Counter(map(label_of, keys)).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{count} groups have the key {label!r}. Join them, or give each its own.")
     for i, key in enumerate(keys):

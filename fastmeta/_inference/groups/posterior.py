@@ -63,10 +63,15 @@ def spread_out(states: Array, own: Array) -> Array:
     return np.hstack([states[:, : None if is_own else 1, j] for j, is_own in enumerate(own)])
 
 
+def label_of(key: Any) -> str:
+    """Write a group's key, the same before and after saving."""
+    return ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
 def names_of_study(names: tuple[str, ...], own: Array, keys: tuple[Any, ...]) -> tuple[str, ...]:
     """Name those P parameters."""
     each = (
-        element_names(name, keys) if is_own else (name,)
+        element_names(name, [*map(label_of, keys)]) if is_own else (name,)
         for name, is_own in zip(names, own, strict=True)
     )
     return tuple(itertools.chain.from_iterable(each))

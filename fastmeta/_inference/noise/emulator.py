@@ -119,9 +119,8 @@ def _chance_of_success(points: Array, is_good: Array) -> GaussianProcess | None:
 
 
 def _limits(outputs: Array) -> Array:
-    """Keep to 0 and 1 if every run does, and off them if every run is."""
+    """Keep to 0 and 1 if every run does, and off them if every run is. A constant stays exact."""
     low, high = outputs.min(axis=0), outputs.max(axis=0)
     is_share = (low >= 0) & (high <= 1) & (high > 0.5)
-    return np.array(
-        [np.where(low >= 0, low / 100, -np.inf), np.where(is_share, 1 - (1 - high) / 100, np.inf)]
-    )
+    ends = np.where(low >= 0, low / 100, -np.inf), np.where(is_share, 1 - (1 - high) / 100, np.inf)
+    return np.where(low == high, low, ends)

@@ -78,8 +78,8 @@ def _output_form(stored: Stored, width: int) -> OutputForm:
 
 def read_form(text: str) -> OutputForm:
     """Undo ``json.dumps``."""
-    keys, shapes, are_whole, library = json.loads(text)
-    return OutputForm(tuple(keys), tuple(map(tuple, shapes)), tuple(are_whole), library)
+    keys, shapes, are_whole, *labels = json.loads(text)
+    return OutputForm(tuple(keys), tuple(map(tuple, shapes)), tuple(are_whole), *labels)
 
 
 @kind(

@@ -10,6 +10,7 @@ from scipy import stats
 
 import fastmeta as fm
 from bench.scaling import campaign_file
+from fastmeta._inference.storage.fit_checkpoint import read_simulations
 
 PRIOR = {"a": stats.norm(0, 1), "b": stats.norm(0, 1)}
 MODEL, DATA = fm.Model(None, PRIOR), np.array([0.5, -0.3, 0.4])
@@ -164,3 +165,11 @@ def test_two_writers_that_are_killed_lose_nothing(path):
 def test_calls_that_simulate_refuse_a_model_with_no_simulator(call):
     with pytest.raises(ValueError, match=r"simulator is None.*Campaign"):
         call()
+
+
+def test_rows_are_matched_by_their_key_and_may_have_the_gaps_of_the_data(path):
+    observed = pd.DataFrame({"day": [3, 2, 1], "y": [0.4, np.nan, 0.5]})
+    campaign = fm.Campaign(path, MODEL, observed)
+    campaign.ask(3)
+    campaign.tell([1], {1: pd.DataFrame({"y": [10, np.nan, 30], "day": [1, 2, 3]})})
+    assert_array_equal(read_simulations(path)[1], [[[3, 30], [2, 0], [1, 10]]])

@@ -141,6 +141,13 @@ def test_too_few_simulations_for_the_groups_are_said_to_be():
         assert not fit(np.random.default_rng(0).normal(0, 3, 150), model, n=600).converged
 
 
+def test_a_wide_table_names_the_groups_by_its_index():
+    table = pd.DataFrame([[9.0, 9.2], [-9, -9.1], [0, 0.1]], index=[2, 0, 1])
+    estimate = fit(table, fm.Model(lambda theta, rng: rng.normal(theta[2], 0.5, 2), PRIOR), n=600)
+    means = dict(zip(estimate.names, estimate.mean, strict=True))
+    assert_allclose([means[f"effect[{key}]"] for key in range(3)], [-9, 0, 9], atol=0.5)
+
+
 def test_a_joint_prior_of_a_group():
     covariance = np.array([[1, 0.8], [0.8, 1]])
     prior = {("a", "b"): fm.PerGroup(stats.multivariate_normal([0, 0], covariance))}
@@ -159,6 +166,7 @@ def test_a_joint_prior_of_a_group():
         (GROUPS | {"s9": np.zeros(41)}, "'s9' has 41 rows"),
         (GROUPS | {"s9": np.full(6, np.inf)}, "inf"),
         ({1: np.zeros(6), "1": np.ones(6)}, "2 groups have the key '1'"),
+        (pd.DataFrame({"id": [1, 1, 2], "y": [0.0, 1, 2]}), "groupby"),
         (GROUPS["s1"], "data must be groups"),
     ],
 )

@@ -9,6 +9,7 @@ from scipy import stats
 import fastmeta as fm
 from bench.accuracy.real_models import grid, moments
 from fastmeta._inference.data.output_form import OutputForm
+from fastmeta._inference.noise.emulator import OutputEmulator
 
 TIMES, PRIOR = np.linspace(0, 4, 8), {"start": (20, 200), "rate": (0.1, 2)}
 COUNTS = np.array([83, 59, 41, 24, 15, 12, 9, 3])
@@ -113,6 +114,31 @@ def test_noise_gets_an_output_in_the_form_that_the_simulator_gave(output):
     restored = form.restore(form.flat(output, "output"))
     assert isinstance(restored, type(output)) and OutputForm.of(restored, "output") == form
     assert_array_equal(form.flat(restored, "output"), form.flat(output, "output"))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([1, 2, 3], name="day"),
+        pd.date_range("2020", periods=3, tz="UTC"),
+        pd.MultiIndex.from_arrays([list("aab"), [0.1, 0.2, 0.1]]),
+    ],
+)
+def test_a_pandas_output_keeps_its_index_and_is_matched_by_it(index):
+    frame = pd.DataFrame({"y": [1.5, 2.5, 3.5], "n": [1, 2, 3]}, index)
+    for output in frame, frame.y:
+        form = OutputForm.of(output, "output")
+        assert form.restore(form.flat(output[::-1], "output")).equals(output)
+        with pytest.raises(ValueError, match="another index"):
+            form.flat(output.reset_index(drop=True), "output")
+
+
+def test_the_emulator_leaves_a_constant_exact():
+    theta = np.random.default_rng(0).uniform(size=(30, 1))
+    emulator = OutputEmulator.fit(
+        theta, np.c_[theta, np.tile(TIMES, (30, 1))], theta, np.array([[0], [1]])
+    )
+    assert (emulator(theta, np.random.default_rng(0))[:, 1:] == TIMES).all()
 
 
 def test_noise_that_refuses_emulated_outputs_gets_the_real_ones():

@@ -21,7 +21,7 @@ def test_hung_runs_are_failures_and_the_result_says_where(tmp_path):
         return rng.normal(theta[0], 0.1)
 
     model = fm.Model(simulate, {"a": (0, 1), "b": (0, 1)})
-    with ThreadPoolExecutor(8) as pool, pytest.warns(fm.SimulationWarning, match="TimedOut"):
+    with ThreadPoolExecutor(8) as pool, pytest.warns(fm.SimulationWarning, match="runs timed out"):
         estimate = fm.fit(model, 0.5, n_simulations=200, executor=pool, timeout=1, random_state=0)
     theta = estimate.simulations.theta
     assert_array_equal(estimate.timed_out, theta[theta[:, 1] > 0.95])
