@@ -33,7 +33,7 @@ def fit(simulate, executor=None, **options):
 
 @pytest.fixture(scope="module")
 def first_round():
-    return fit(noisy).simulations.theta[:50, 0]
+    return fit(noisy).simulations.theta[:25, 0]
 
 
 def crashing_at(fatal):
@@ -44,7 +44,7 @@ def test_ctrl_c_keeps_all_but_the_task_that_hangs(first_round, tmp_path):
     def simulate(theta, rng):
         deadline = time.time() + 60
         while theta[0] == first_round[0] and not (tmp_path / "end").exists():
-            if len(os.listdir(tmp_path)) == 50 or time.time() > deadline:  # With the probe.
+            if len(os.listdir(tmp_path)) == 25 or time.time() > deadline:  # With the probe.
                 time.sleep(1)
                 (tmp_path / "end").touch()
                 _thread.interrupt_main()

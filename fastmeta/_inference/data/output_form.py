@@ -120,6 +120,6 @@ def _read_index(text: str) -> tuple[Any, Any]:
 def _in_order(output: Any, index: Any, name: str) -> Any:
     if len(output) != len(index) or list(output.index) == list(index):
         return output
-    if not (output.index.is_unique and index.is_unique and index.isin(output.index).all()):
+    if not (output.index.is_unique and index.is_unique and set(index) == set(output.index)):
         raise ShapeError(f"{name} has another index than the first output.")
     return output.reindex(index)

@@ -22,6 +22,7 @@ from fastmeta._typing import Array
 MAX_ROWS = 400  # With more, nets do as well in far less time.
 _CLEARLY = 1.5  # Standard errors of a gain.
 _DEGREES_OF_FREEDOM = 1000.0, 10.0, 4.0, 2.0
+_REACH = 1.5  # Times the largest residual.
 _MAX_SMOOTHED = 4  # In more dimensions, a few residuals show no shape beyond their tails.
 _SHARE_OF_BUMPS, _WIDTHS_OF_BUMPS = 0.85, (0.3, 0.5, 0.8)
 
@@ -31,6 +32,7 @@ class ResidualLaw(NamedTuple):
 
     dof: float
     scale: float
+    reach: float  # Past this distance its tail falls as a normal one, since nothing was seen there.
     centres: Array  # (k, d)
     widths: Array  # (k,)
 
@@ -43,7 +45,9 @@ class ResidualLaw(NamedTuple):
             variance = 1.0
             for _ in range(20):  # Steps of EM.
                 variance = np.mean(squares * (dof + d) / (dof + squares / variance)) / d + 1e-12
-            laws.append(cls(dof, variance**0.5, residuals[:0], np.empty(0)))
+            laws.append(
+                cls(dof, variance**0.5, _REACH * squares.max() ** 0.5, residuals[:0], np.empty(0))
+            )
         best = _plainest(laws, [law(residuals) for law in laws])
         if d > _MAX_SMOOTHED:
             return best
@@ -61,6 +65,7 @@ class ResidualLaw(NamedTuple):
         logs = -(self.dof + d) / 2 * np.log1p(squares / self.scale**2 / self.dof)
         logs += gammaln((self.dof + d) / 2) - gammaln(self.dof / 2)
         logs -= d / 2 * np.log(np.pi * self.dof * self.scale**2)
+        logs -= np.square(3 * np.maximum(np.sqrt(squares) / self.reach - 1, 0)) / 2
         if not len(self.centres):
             return logs
         gaps = (

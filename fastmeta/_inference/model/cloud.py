@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmeta._inference.model.support import Support
-from fastmeta._inference.model.warp import GAIN_TO_BEND, Warp
+from fastmeta._inference.model.warp import Warp
 from fastmeta._kernels.density.gaussians import shares_of
 from fastmeta._typing import Array
 
@@ -44,7 +44,7 @@ class Cloud:
         points: Array,
         support: Support,
         rng: np.random.Generator,
-        gain_to_bend: float = GAIN_TO_BEND,
+        gain_to_bend: float | None = None,
     ) -> "Cloud":
         """Fit ``(n, q)`` points by a few steps of EM from a k-means++ start."""
         points = points[rng.permutation(len(points))[:_MAX_POINTS]]
@@ -72,7 +72,7 @@ class Cloud:
         points: Array,
         support: Support,
         fit_components: Callable[[Array], Components],
-        gain_to_bend: float = GAIN_TO_BEND,
+        gain_to_bend: float | None = None,
     ) -> "Cloud":
         """Whiten the points, fit components to them, and add the wide one."""
         warp = _warp_of(points, support.coordinates(support.bounds), gain_to_bend)
@@ -153,7 +153,7 @@ def spread_of(centred: Array) -> Array:
     return axes.T * np.maximum(spread, 1e-14) @ axes
 
 
-def _warp_of(points: Array, bounds: Array, least_gain: float) -> Warp:
+def _warp_of(points: Array, bounds: Array, least_gain: float | None) -> Warp:
     """Far-apart modes look like a heavy tail, but taming it would squash all but one of them."""
     warp = Warp.fit(points, bounds, least_gain=least_gain)
     if not warp.bent.any():

@@ -12,7 +12,7 @@ MAX_BENT = 300.0  # The square of its sinh is still finite.
 RESOLUTION = 1e-100  # The least width of a bend, as a share of the draws' range.
 _PROBE_ROWS = 1000  # That choose the scale, for time.
 # In the correlation with normal quantiles. A uniform sample has 0.977, so it is never bent.
-GAIN_TO_BEND = 0.03
+_GAIN_TO_BEND = 0.03
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,16 @@ class Warp:
         bounds: Array,
         *,
         may_bend: bool | Array = True,
-        least_gain: float = GAIN_TO_BEND,
+        least_gain: float | None = None,
     ) -> "Warp":
         """Choose for each column of ``(n, p)`` draws the scale on which it is nearest to normal.
 
         ``bounds`` has shape (2, p).
         """
         ordered = np.sort(theta[:_PROBE_ROWS].T, axis=1)
-        gains = np.broadcast_to(np.where(may_bend, least_gain, np.inf), len(ordered))
+        gains = np.broadcast_to(
+            np.where(may_bend, least_gain or _GAIN_TO_BEND, np.inf), len(ordered)
+        )
         choices = list(map(_choose, ordered, *bounds, gains))
         bent, centre, width = map(np.array, zip(*choices, strict=True))
         plain = cls(bent, centre, width, np.zeros(len(bent)), np.ones(len(bent)))(theta)

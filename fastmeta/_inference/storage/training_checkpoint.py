@@ -75,7 +75,10 @@ class TrainingCheckpoint(Checkpoint):
             options = [option for option in options if option.width == width]
         if not options:
             raise self.damaged("its statistics are none of the model's")
+        is_new = "statistics" not in self.notes
         self.notes["statistics"] = options[0].name
+        if is_new and "patterns" in self.notes:  # No later simulation may follow to save them.
+            self.save(force=True)
         return options[0]
 
     def stream_plan(self, first: Simulations, make: Callable[[], StreamPlan]) -> StreamPlan:

@@ -31,7 +31,7 @@ def _likelihood(stored: Stored, q: int) -> ProcessLikelihood:
     n_columns = features(points[:0])[0].shape[1]
     stored.require(((pairs >= 0) & (pairs < n_columns)).all(), "has terms that do not exist")
     centres = stored.array("centres", None, d, empty=True)
-    dof, scale, trust = (float(stored.array(key)) for key in ("dof", "scale", "trust"))
+    dof, scale, reach, trust = (float(stored.array(x)) for x in ("dof", "scale", "reach", "trust"))
     return ProcessLikelihood(
         features,
         pairs,
@@ -41,6 +41,6 @@ def _likelihood(stored: Stored, q: int) -> ProcessLikelihood:
         stored.array("kernels", d, q + 1),
         scales,
         stored.array("whitener", d, d),
-        ResidualLaw(dof, scale, centres, stored.array("widths", len(centres))),
+        ResidualLaw(dof, scale, reach, centres, stored.array("widths", len(centres))),
         trust,
     )
