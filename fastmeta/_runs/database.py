@@ -23,6 +23,7 @@ from fastmeta._runs.archives import (
 from fastmeta._typing import Array
 
 _APPLICATION_ID = b"fmet"  # SQLite keeps it at byte 68, so a foreign database is never opened.
+_SECONDS_TO_WAIT_FOR_A_LOCK = 1.0  # Unless more are asked for.
 # Closing a file drops all the locks that this process has on it, even those of another thread.
 _WRITING = threading.RLock()
 _SCHEMA = f"""
@@ -80,12 +81,14 @@ class Database:
     file systems, and after a kill it would hold records that the file itself lacks.
     """
 
-    def __init__(self, path: FilePath, *kinds: str, seconds_to_wait: float = 1.0) -> None:
+    def __init__(self, path: FilePath, *kinds: str, seconds_to_wait: float = 0) -> None:
         self.path, self.kind = path, kinds[0]
         self._unwritten: list[tuple[Any, ...]] = []
         if _first_bytes(path)[68:] != _APPLICATION_ID:
             raise self.damaged("it was not written by fastmeta")
-        self._connection = sqlite3.connect(Path(path).resolve(), seconds_to_wait)
+        self._connection = sqlite3.connect(
+            Path(path).resolve(), seconds_to_wait or _SECONDS_TO_WAIT_FOR_A_LOCK
+        )
         try:
             self.header = self._read_header(kinds)
             self.kind = self.header["kind"]

@@ -1,4 +1,4 @@
-"""Driving a campaign with a model's simulator."""
+"""Driving the loop of rounds with a model's simulator."""
 
 import itertools
 from functools import partial
@@ -21,26 +21,26 @@ from fastmeta._runs.seeds import child
 
 
 def drive(
-    campaign: Loop, model: Model, executor: Any, tick: Tick, saved: BankFile | None = None
+    loop: Loop, model: Model, executor: Any, tick: Tick, saved: BankFile | None = None
 ) -> Rounds:
-    """Simulate what the campaign asks for, but for what a checkpoint holds already."""
-    with handing_back(campaign.finished):
+    """Simulate what the loop asks for, but for what a checkpoint holds already."""
+    with handing_back(loop.finished):
         for number in itertools.count():
             with stage("Learning"):
-                if campaign.ask() is None:
+                if loop.ask() is None:
                     break
-            bank, plan, results = campaign.bank, campaign.plan, campaign.results
+            bank, plan, results = loop.bank, loop.plan, loop.results
             if saved:
                 saved.begin_round(number, plan, results)
             tick(int(results.is_done.sum()))
             save = partial(saved.add_block, number) if saved else None
-            seed = _seed_of_round(campaign.seed, plan.stream_index)
+            seed = _seed_of_round(loop.seed, plan.stream_index)
             simulate_rest(model, bank, results, seed, Runner(executor), tick, save)
             with stage("Learning"):
-                campaign.tell(results)
+                loop.tell(results)
         if saved:
             saved.save()
-        return campaign.estimate()
+        return loop.estimate()
 
 
 def require_same_simulator(

@@ -85,9 +85,12 @@ class NoiseLearning:
         self, bank: SimulationBank, form: OutputForm, step: Step, seed: SeedSequence
     ) -> Round:
         rng = stream(seed, "noise")
+
+        # 1. Fit the emulator to the runs near the last region.
         region = self._support.parameters(self._region.points)
         emulator = OutputEmulator.fit(bank.theta, bank.statistics, region, self._support.bounds)
 
+        # 2. From that region, run ordinary rounds on its outputs.
         loop = self._new_loop(bank, form, seed)
         loop.learning.reach = self._region
         if not self._is_searching:
@@ -97,12 +100,11 @@ class NoiseLearning:
             outputs = np.where(emulator.fails(theta, rng)[:, None], np.nan, emulator(theta, rng))
             loop.learn_from(self._emulated(loop.bank, form, theta, outputs, rng), own)
         result = self._last_of(loop, bank)
-        self._region, self._is_searching = (
-            loop.learning.reach,
-            loop.learning.progress is Progress.SEARCHING,
-        )
+        self._region = loop.learning.reach
+        self._is_searching = loop.learning.progress is Progress.SEARCHING
         self.reach = self._region._replace(propose=partial(self._propose, emulator, bank))
 
+        # 3. Measure what its error costs.
         widening = self._widening(emulator, loop.bank, form, rng)
         is_settled = widening < _MAX_WIDENING and not result.doubt
         self.progress = Progress.ARRIVED if self._was_accurate and is_settled else Progress.STEADY
@@ -126,7 +128,8 @@ class NoiseLearning:
         )
         loop.learn_from(results, step)
         self.reach, self.progress = loop.learning.reach, Progress.STEADY
-        return self._last_of(loop, runs) if len(loop.history) > n_rounds else None
+        may_wait = len(loop.history) == n_rounds and step.size and not step.final
+        return None if may_wait else self._last_of(loop, runs)
 
     def _new_loop(self, runs: SimulationBank, form: OutputForm, seed: SeedSequence) -> Loop:
         model, rows = self._model, np.flatnonzero(runs._succeeded)[-LOOKS:]
@@ -136,10 +139,8 @@ class NoiseLearning:
         bank = new_bank(model, self._data, None, (None, examples))
         bank = bank._with_room_for(max(sum(step.size for step in _FINAL_STEPS), len(runs)))
         record = Rounds(bank, (), "local", self._prior_draws, self._prior_draws.std(axis=0))
-        learning, budget = (
-            Learning(model, bank, self._prior_draws, seed),
-            PerRound(0, 0, least_runs(len(model.names))),
-        )
+        learning = Learning(model, bank, self._prior_draws, seed)
+        budget = PerRound(0, 0, least_runs(len(model.names)))  # Its steps are given, not planned.
         return Loop(bank, learning, budget, child(seed, "inner"), record)
 
     def _results(

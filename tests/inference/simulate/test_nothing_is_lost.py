@@ -92,15 +92,15 @@ def test_compiled_simulators_statistics_and_learning_lose_nothing_either(unbroke
         return theta + rng.normal(0, 0.1)
 
     def statistics(data):
-        return data / int(data[0] != unbroken.simulations.statistics[30, 0])
+        return data / int(data[0] != unbroken.simulations.statistics[20, 0])
 
-    fatal = unbroken.simulations.theta[30, 0]
-    assert len(cut_short(compiled, error=fm.SimulationError).simulations) >= 30
+    fatal = unbroken.simulations.theta[20, 0]
+    assert len(cut_short(compiled, error=fm.SimulationError).simulations) >= 20
     with np.errstate(all="raise"):
         error = cut_short(model={"statistics": statistics}, error=fm.SimulationError)
-    assert len(error.simulations) == 30
+    assert len(error.simulations) == 20
     monkeypatch.setattr(Learning, "learn", lambda *_: [][0])
-    assert len(cut_short(error=IndexError).simulations) == 50
+    assert len(cut_short(error=IndexError).simulations) == 30
     bank = unbroken.simulations
     assert cut_short(data=[1, 2], simulations=bank, error=ValueError).simulations is bank
 
