@@ -14,7 +14,7 @@ from fastmeta._inference.api.driver import drive
 from fastmeta._inference.api.estimate import Estimate, require_model
 from fastmeta._inference.api.report import Report
 from fastmeta._inference.campaign.budgets import DEFAULT_ROUNDS, PerRound
-from fastmeta._inference.campaign.from_estimator import campaign_from
+from fastmeta._inference.campaign.from_estimator import loop_from
 from fastmeta._inference.campaign.neighbourhood import least_round
 from fastmeta._inference.checks.joint_ranks import joint_ranks
 from fastmeta._inference.data.groups import split_keys
@@ -186,9 +186,9 @@ class Estimator:
         self._require_room(n_simulations)
         check_executor(executor)
         budget = PerRound(n_simulations, n_rounds or DEFAULT_ROUNDS, least_round(len(fitted.names)))
-        campaign = campaign_from(fitted, model, stack.rows, first.posterior, budget, seed, progress)
+        loop = loop_from(fitted, model, stack.rows, first.posterior, budget, seed, progress)
         with progress_bar(None, "Refining", progress) as bar:
-            rounds = drive(campaign, model, executor, bar.update)
+            rounds = drive(loop, model, executor, bar.update)
         if n_rounds is None:
             rounds.warn_unless_converged("Raise n_rounds or n_simulations")
         return Estimate(model, rounds.result()._replace(start=first))._warned()

@@ -27,7 +27,7 @@ from fastmeta._typing import Array
 _POSTERIOR_DRAWS = 4000
 
 
-def campaign_from(
+def loop_from(
     fitted: Fitted,
     model: Model,
     data: Array,

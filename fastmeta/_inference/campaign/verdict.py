@@ -33,7 +33,7 @@ def judge(
     posterior: SampledPosterior,
     last: LastRound | None,
 ) -> Round:
-    """Test for misfit, and look for a reason to doubt. The campaign fills in ``n_simulated``."""
+    """Test for misfit, and look for a reason to doubt. The loop fills in ``n_simulated``."""
     names, pool = near.bank.names, outcome.pool
     p_value = outcome.fit_p_value(near.unspread(posterior.points[:N_PARTICLES]))
     rivals = near.points[outcome.trial.rivals]

@@ -45,7 +45,7 @@ _POINTS_FOR_A_CLOUD = 2000
 
 
 class GroupLearning:
-    """It takes the place of `Learning` in a campaign."""
+    """It takes the place of `Learning` in the loop."""
 
     def __init__(self, model: Model, bank: SimulationBank, seed: SeedSequence) -> None:
         assert bank._study
