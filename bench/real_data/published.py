@@ -46,13 +46,16 @@ def linear_model(design: Array, coefficient_priors: list, noise_prior: Any) -> f
     return fm.Model(simulate, {**prior, "sigma": noise_prior})
 
 
+def kidiq_design(archive: Archive) -> Array:
+    school, iq = archive["data/kidiq/mom_hs"], archive["data/kidiq/mom_iq"]
+    return np.column_stack([np.ones(len(iq)), school, iq, school * iq])
+
+
 def kidiq(archive: Archive) -> Case:
     """Children's test scores, by their mothers' schooling and IQ and the product of the two."""
-    fields = _fields(archive, "kidiq")
-    school, iq = fields["mom_hs"], fields["mom_iq"]
-    design = np.column_stack([np.ones(len(iq)), school, iq, school * iq])
+    design, scores = kidiq_design(archive), archive["data/kidiq/kid_score"]
     model = linear_model(design, [(-200, 200)] * 2 + [(-5, 5)] * 2, stats.halfcauchy(0, 2.5))
-    return _case(model, fields["kid_score"], archive, "kidiq-kidscore_interaction")
+    return _case(model, scores, archive, "kidiq-kidscore_interaction")
 
 
 def nes(archive: Archive) -> Case:

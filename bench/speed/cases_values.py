@@ -118,13 +118,13 @@ def training() -> Case:
     """Steps of one replica, with clipping, AdamW and the moving average."""
     data, sites, base, start = _series()
     examples = values.examples_of(data, sites, base, np.tile(np.arange(N_VALUES), (N_POINTS, 1)))
-    batches = np.random.default_rng(0).integers(len(examples), size=(1, N_STEPS, BATCH))
+    batches = np.random.default_rng(0).integers(len(examples), size=(N_STEPS, 1, BATCH))
     settings, decay = schedule(N_STEPS), 0.01
 
     def ours() -> Array:
         states = aligned(5 * len(start), np.float32).reshape(1, 5, -1)
         states[0, :2] = start
-        value_net.train_replicas(states, examples, batches, settings, decay)
+        value_net.train_replicas(states, examples, batches, settings, decay, N_STEPS)
         return states[0, 1]
 
     def loss(weights: Any, some: Any) -> Any:
@@ -140,7 +140,7 @@ def training() -> Case:
             return (weight, average + share * (weight - average), mean, spread), None
 
         first = weights, weights, 0 * weights, 0 * weights
-        return jax.lax.scan(step, first, (batches[0], np.float32(settings)))[0][1]
+        return jax.lax.scan(step, first, (batches[:, 0], np.float32(settings)))[0][1]
 
     compiled, placed = jax.jit(run), jax.device_put(examples)
 

@@ -1,6 +1,7 @@
 """Threads: spreading GIL-free blocks over them, and holding BLAS to one."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -45,6 +46,19 @@ def iterate_blocks(
     finally:
         stop[0] = True
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def side_by_side(tasks: Iterable[Callable[[], Result]]) -> list[Result]:
+    """Run independent pieces of NumPy's work on threads, each with the caller's error state."""
+    if getattr(_this_thread, "is_worker", False):
+        return [task() for task in tasks]
+    context = contextvars.copy_context()
+
+    def run(task: Callable[[], Result], _stop: Array) -> Result:
+        with as_worker():
+            return context.copy().run(task)
+
+    return list(iterate_blocks(run, tasks, threaded=True))
 
 
 class _BlasLimit:

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,25 +29,28 @@ from fastmeta._inference.summaries.learned import (
 )
 from fastmeta._inference.summaries.near import Near
 from fastmeta._inference.summaries.slopes import slopes_of
-from fastmeta._inference.summaries.weighing import Trial
+from fastmeta._inference.summaries.weighing import rivals_around
 from fastmeta._runs.seeds import child, stream
+from fastmeta._runs.threads import side_by_side
 from fastmeta._typing import Array
 
 # Of the net over values. Once it is beaten, it serves only the last test of misfit.
 _EARLY_STEPS, _FINAL_STEPS, _STEPS_WHEN_BEATEN = 15_000, 45_000, 1_000
+_LEAST_EARLY_GAIN = 0.25  # Nats. An early round only guides the next, and checks the last.
 # This share of the simulations, those nearest to the last posterior, get the full attention.
 _SHARE_ATTENDED, _LEAST_CHANCE = 0.25, 0.05
 _LITTLE_GAIN = 0.25  # Of the held-out score, in nats. It is that of a shift of 0.7 sd.
 _ROWS_FOR_SCREENING, _MAX_SCREENED = 3000, 400  # These bound the time that screening takes.
 # With more simulations, the regression at each position finds all that is linear in raw values.
 _FEW_ROWS = 2500
+_TESTED_AMONG_MANY = 400  # They show a trust to about 7%.
 
 
 class Outcome(NamedTuple):
     """A round's pool, and what its checks need."""
 
     pool: Pool
-    trial: Trial
+    rivals: Array  # (n, size, q): the points that each tested simulation chose from
     fixed: Near
     statistics: Statistics
     of_summary: Density | None  # The best.
@@ -54,12 +58,15 @@ class Outcome(NamedTuple):
 
     def fit_p_value(self, posterior: Array) -> float:
         """Test the data against the simulations, given ``(m, q)`` points of the posterior."""
-        points, p_values = self.fixed.points, [statistics_p_value(self.fixed, self.statistics)]
-        if self.of_summary:
-            p_values.append(likelihood_p_value(self.of_summary, len(points), posterior))
+        points, tests = (
+            self.fixed.points,
+            [partial(statistics_p_value, self.fixed, self.statistics)],
+        )
         if self.of_values:
-            p_values.append(residual_p_value(self.of_values, points, posterior))
-        return min(p_values)
+            tests.append(partial(residual_p_value, self.of_values, points, posterior))
+        if self.of_summary:
+            tests.append(partial(likelihood_p_value, self.of_summary, len(points), posterior))
+        return min(side_by_side(tests))
 
 
 @dataclass
@@ -67,6 +74,7 @@ class Contest:
     """What the candidates carry from round to round. One that is beaten is not trained again."""
 
     statistics: FixedStatistics
+    has_many_parameters: bool
     _densities: dict[tuple[str, str], Density] = field(default_factory=dict)
     _beaten: set[str] = field(default_factory=set)
 
@@ -82,24 +90,28 @@ class Contest:
         rng, chances = stream(seed, "contest"), _chances(near, last)
         held_out = hold_out(chances, rng)
         values = self._fit_values(near, held_out, chances, final, rng)
+        if values and self.has_many_parameters:
+            return self._of_values_alone(near, values, held_out, last, final, rng)
         trial = near.trial(held_out, values, rng)
         fixed = self.statistics.near(near, trial, not values or values.positions_differ, final, rng)
 
         candidates, slopes = {}, None
         if values:
             trial = affordable(trial, values)
-            values, own = plainest(values, near.points, trial)
+            values, own = plainest(values, lambda x: Candidate.of_values(x, near.points, trial))
             candidates[VALUES, ""] = own
             if "slopes" not in self._beaten and own.is_flawed(near.points[trial.rivals]):
                 slopes = slopes_of(values, near.unspread((last or near.reach).points))
         summaries = self._summaries(near, fixed, slopes, bool(values), rng)
         learned = {}
         for key in itertools.product(summaries, DENSITIES):
-            name, table = summaries[key[0]]
+            name, table, is_regression = summaries[key[0]]
             own_seed, earlier = child(seed, key[0]), self._densities.get(key)
             training = Training(near.features, held_out, final, own_seed, earlier)
             if density := DENSITIES[key[1]](near.points, table, training):
-                learned[key], candidates[key] = density, Candidate.of_summary(name, density, trial)
+                learned[key], own = density, Candidate.of_summary(name, density, trial)
+                n_regressions = is_regression + (not density.allows_for_its_error)
+                candidates[key] = own._replace(n_regressions=n_regressions)
         self._densities |= learned
 
         pool = Pool.of(list(candidates.values()))
@@ -113,7 +125,27 @@ class Contest:
                 likelihood = learned[key].finished(child(seed, key[0]))
                 pool.candidates[index] = candidates[key]._replace(likelihood=likelihood)
         best = max(learned, key=lambda key: candidates[key].scores.mean(), default=None)
-        return Outcome(pool, trial, fixed, self.statistics.best, best and learned[best], values)
+        of_summary, rivals = best and learned[best], near.points[trial.rivals]
+        return Outcome(pool, rivals, fixed, self.statistics.best, of_summary, values)
+
+    def _of_values_alone(
+        self,
+        near: Neighbourhood,
+        values: LearnedValues,
+        held_out: Array,
+        last: SampledPosterior | None,
+        final: bool,
+        rng: Generator,
+    ) -> Outcome:
+        """Among many parameters any candidate tells one simulation's θ from another's.
+
+        So none could lose, and the worst would share the pool. Close rivals still show the trust.
+        """
+        rows, around = held_out[:_TESTED_AMONG_MANY], (last or near.reach).points
+        rivals = rivals_around(near.points[rows], around - around.mean(axis=0), rng)
+        values, own = plainest(values, lambda x: Candidate.at_rivals(x, rows, rivals))
+        fixed = self.statistics.near(near, None, False, final, rng)
+        return Outcome(Pool.of([own]), rivals, fixed, self.statistics.best, None, values)
 
     def _fit_values(
         self, near: Neighbourhood, held_out: Array, chances: Array, final: bool, rng: Generator
@@ -121,7 +153,10 @@ class Contest:
         n_steps = _FINAL_STEPS if final else _EARLY_STEPS
         if VALUES in self._beaten:
             n_steps = _STEPS_WHEN_BEATEN if final else 0
-        return near.fit_values(held_out, Effort(n_steps, chances), rng) if n_steps else None
+        effort = Effort(n_steps, chances)
+        if not final:
+            effort = effort._replace(least_gain=_LEAST_EARLY_GAIN)
+        return near.fit_values(held_out, effort, rng) if n_steps else None
 
     def _summaries(
         self,

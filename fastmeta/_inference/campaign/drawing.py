@@ -12,8 +12,16 @@ from fastmeta._inference.density.values.emulator import Emulator, TrialPoints, e
 from fastmeta._inference.density.values.likelihood import ValueLikelihood
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.normal_guide import draw_with_guide, has_many_parameters, widened
 from fastmeta._inference.posterior.sampled import SampledPosterior
-from fastmeta._inference.posterior.sampler import BRIEF, CLOUD, Target, anneal, draw, powers
+from fastmeta._inference.posterior.sampler import (
+    BRIEF,
+    CLOUD,
+    Target,
+    anneal,
+    draw,
+    powers,
+)
 from fastmeta._typing import Array
 
 N_PARTICLES = 2000
@@ -38,6 +46,8 @@ def draw_posterior(
     rng: Generator,
 ) -> tuple[SampledPosterior, Reach]:
     """Anneal from the region to the posterior. A stop on the way gives the next, wider region."""
+    if has_many_parameters(near.support, prior) and (found := _guided(near, prior, pooled, rng)):
+        return found
     tempered = powers(temper_for(near.support))
 
     def sample(likelihood: Pooled) -> tuple[SampledPosterior, Reach]:
@@ -63,6 +73,22 @@ def draw_posterior(
             if emulator.matches(points, exact(points), n):
                 return posterior, reach
     return sample(pooled)
+
+
+def _guided(
+    near: Neighbourhood, prior: PriorDensity, pooled: Pooled, rng: Generator
+) -> tuple[SampledPosterior, Reach] | None:
+    target = Target(near.support, prior, pooled, near.reach.cloud, near.reach.level)
+    if (found := draw_with_guide(target, N_PARTICLES, rng)) is None:
+        return None
+    drawn, guide = found
+    cloud, draw_points = widened(guide, target, temper_for(near.support) ** -0.5)
+
+    def propose(n: int, rng: Generator) -> Array:
+        return near.support.parameters(draw_points(n, rng))
+
+    reach = Reach.of(draw_points(N_PARTICLES, rng), cloud, propose)
+    return SampledPosterior(target, drawn.points, guide), reach
 
 
 def _trial_points(near: Neighbourhood, prior: PriorDensity, rng: Generator) -> TrialPoints:

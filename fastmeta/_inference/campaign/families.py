@@ -1,6 +1,7 @@
 """Which of the fixed statistics a bank goes on computing."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastmeta._inference.summaries.fixed.pilot import tables_of
 from fastmeta._inference.summaries.learned import is_built_in
 from fastmeta._inference.summaries.near import Near
 from fastmeta._inference.summaries.weighing import Trial
+from fastmeta._runs.threads import side_by_side
 from fastmeta._typing import Array
 
 # These only bound the time that the choice takes.
@@ -36,7 +38,7 @@ class FixedStatistics:
     def near(
         self,
         around: Neighbourhood,
-        trial: Trial,
+        trial: Trial | None,
         positions_differ: bool,
         final: bool,
         rng: Generator,
@@ -47,7 +49,8 @@ class FixedStatistics:
         """
         blank = Near(around.points, np.empty((len(around.rows), 0)), np.empty(0), around.features)
         if not self.is_settled:
-            self._choose(around.bank, around.rows, blank, trial, positions_differ, rng)
+            if trial:
+                self._choose(around.bank, around.rows, blank, trial, positions_differ, rng)
             self._settle_if_due(around.bank, final)
         return blank.with_table(self.table(around.bank, around.rows))
 
@@ -79,12 +82,17 @@ class FixedStatistics:
             some = np.union1d(trial.groups, np.arange(len(rows))[-_ROWS_FOR_THE_CHOICE:])
             near = near._replace(points=near.points[some])
             trial = trial._replace(groups=some.searchsorted(trial.groups))
-            scores = [
-                score_of_predictions(near.with_table(table), trial, rng)
+            tables = self._tables(bank, rows[some])
+            tasks = {
+                index: partial(score_of_predictions, near.with_table(table), trial, own)
+                for index, (option, table, own) in enumerate(
+                    zip(self.options, tables, rng.spawn(len(tables)), strict=True)
+                )
                 if positions_differ or is_built_in(option) or option.width < _MANY_VALUES
-                else -np.inf
-                for option, table in zip(self.options, self._tables(bank, rows[some]), strict=True)
-            ]
+            }
+            order = sorted(tasks, key=lambda index: -self.options[index].width)  # Longest first.
+            scores = np.full(len(tables), -np.inf)
+            scores[order] = side_by_side(tasks[index] for index in order)
             self.best = self.options[int(np.argmax(scores))]
 
     def _settle_if_due(self, bank: SimulationBank, final: bool) -> None:

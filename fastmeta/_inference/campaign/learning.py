@@ -23,6 +23,7 @@ from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.model import Model
 from fastmeta._inference.model.prior import Region
 from fastmeta._inference.model.prior_density import PriorDensity
+from fastmeta._inference.posterior.normal_guide import first_guide, has_many_parameters
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._runs.seeds import stream
 from fastmeta._runs.threads import one_blas_thread
@@ -51,10 +52,17 @@ class Learning:
         with one_blas_thread():
             self._prior = PriorDensity.of(model._prior, rng)
             points = self._support.coordinates(cover, rng)
-            self.reach = Reach.of(points, Cloud.fit(points, self._support, rng), self._from_prior)
+            has_many = has_many_parameters(self._support, self._prior)
+            cloud = (
+                first_guide(points, self._support)
+                if has_many
+                else Cloud.fit(points, self._support, rng)
+            )
+            self.reach = Reach.of(points, cloud, self._from_prior)
         self.statistics = FixedStatistics(bank._options, {} if notes is None else notes)
-        self._search, self._contest = Search(self._prior), Contest(self.statistics)
-        must_search = start is None and keeps_many_values(bank, points.shape[1])
+        self._search, self._contest = Search(self._prior), Contest(self.statistics, has_many)
+        # The search's few particles would collapse among many parameters.
+        must_search = start is None and keeps_many_values(bank, points.shape[1]) and not has_many
         self.progress = Progress.SEARCHING if must_search else Progress.STEADY
         self._last: LastRound | None = None
 

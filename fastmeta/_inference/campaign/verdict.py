@@ -8,7 +8,7 @@ from fastmeta._inference.campaign.contest import Outcome
 from fastmeta._inference.campaign.drawing import N_PARTICLES
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood
 from fastmeta._inference.campaign.rounds import Round
-from fastmeta._inference.checks.convergence import Doubt, Earlier, doubt_of_rounds
+from fastmeta._inference.checks.convergence import Doubt, Earlier, doubt_of_rounds, doubt_of_sampler
 from fastmeta._inference.checks.held_out import doubt_of_pool, doubt_of_rivals
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL
 from fastmeta._inference.data.stack import Batch
@@ -36,10 +36,10 @@ def judge(
     """Test for misfit, and look for a reason to doubt. The loop fills in ``n_simulated``."""
     names, pool = near.bank.names, outcome.pool
     p_value = outcome.fit_p_value(near.unspread(posterior.points[:N_PARTICLES]))
-    rivals = near.points[outcome.trial.rivals]
     cause, remedy = (
         doubt_of_rounds(posterior, last and _compared(last, near, pool, pooled, posterior), names)
-        or doubt_of_pool(pool, rivals, posterior, names, _share_kept(near.bank))
+        or doubt_of_sampler(posterior)
+        or doubt_of_pool(pool, outcome.rivals, posterior, names, _share_kept(near.bank))
         or doubt_of_rivals(pool, posterior, names, fits=p_value >= MISFIT_LEVEL)
         or Doubt("")
     )

@@ -10,7 +10,9 @@ import numpy as np
 
 from fastmeta._inference.density.likelihood import Likelihood
 from fastmeta._inference.density.pooled import Pooled
+from fastmeta._inference.posterior.normal_guide import MAX_MISMATCH, has_many_parameters
 from fastmeta._inference.posterior.sampled import SampledPosterior
+from fastmeta._inference.posterior.sampler import powers
 from fastmeta._typing import Array
 
 # Two posteriors agree within these: a change of mean, in sds, and a ratio of sds.
@@ -35,6 +37,20 @@ class Earlier(NamedTuple):
     posterior: SampledPosterior
     growth: float  # How many times as many simulations this round learned from.
     alike: Pooled | None  # Its likelihoods with this round's powers, if it had others.
+
+
+def doubt_of_sampler(posterior: SampledPosterior) -> Doubt | None:
+    """Among many parameters, steps mix only if the posterior is much like the cloud they follow."""
+    target, points = posterior.target, posterior.points[:N_DRAWS]
+    if not has_many_parameters(target.support, target.prior):
+        return None
+    ratios = target.terms(points) @ powers(1) - posterior.cloud.log_density(points)
+    if ratios.var() < MAX_MISMATCH and not target.support.discrete.any():
+        return None
+    return Doubt(
+        "with so many parameters, the sampler is sure only of a posterior that is nearly normal",
+        "Fix some of them, or give smooth, narrower priors",
+    )
 
 
 def doubt_of_rounds(

@@ -28,7 +28,7 @@ def distance_p_value(table: Array, lenient: Array) -> float:
     (n, d), scores = values.shape, Scores.fit(values).ignoring_constant(lenient)(table)
     scores -= scores[:n].mean(axis=0)
     scatter = scores[:n].T @ scores[:n] + (1e-4 * n + (n < 2 * d + 10)) * np.eye(d)
-    leverages = np.einsum("nd,dn->n", scores, np.linalg.solve(scatter, scores.T))
+    leverages = np.einsum("nd,nd->n", scores, scores @ np.linalg.inv(scatter))
     # Each simulation is judged without itself, as the data are.
     further = leverages[:n] / np.maximum(1 - 1 / n - leverages[:n], 1e-12) >= leverages[n]
     return float((1 + further.sum()) / (1 + n))

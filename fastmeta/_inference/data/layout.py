@@ -236,7 +236,7 @@ class Layout:
         return given
 
     @functools.cached_property
-    def _neighbour_keys(self) -> set[AxisKey]:
+    def neighbour_keys(self) -> set[AxisKey]:
         """The arrays, such as a grid of times, that order the rows of others."""
         return {key for part in self.parts for key in part.labelling.keys if key.is_column}
 
@@ -244,7 +244,7 @@ class Layout:
         """Spare each of the simulator's own dicts the search for an order."""
         return all(
             key.values and np.array_equal(arrays.get(key.name, ()), key.array)
-            for key in self._neighbour_keys
+            for key in self.neighbour_keys
         )
 
     def _sharing_rows(self, given: Sequence[Any]) -> list[list[int]]:

@@ -18,6 +18,10 @@ class Density(Protocol):
     def likelihood(self) -> Factor:
         """That of the observed data."""
 
+    @property
+    def allows_for_its_error(self) -> bool:
+        """Whether its spread includes what its own fit leaves unknown."""
+
     def log_densities(self, rows: Array, at: Array) -> Array:
         """Score the summaries of some simulations at the θ of as many others."""
 

@@ -131,6 +131,11 @@ class GaussianWithProcesses(NamedTuple):
     means: Array
     sds: Array
 
+    @property
+    def allows_for_its_error(self) -> bool:
+        """Its spread is that of errors left out of the fit."""
+        return True
+
     def log_densities(self, rows: Array, at: Array) -> Array:
         """Score the statistics of some simulations at the θ of as many others."""
         return self.likelihood.log_density(self.values[rows] - self.means[at], self.sds[at], rows)

@@ -34,6 +34,11 @@ class GaussianWithNets(NamedTuple):
     residuals: Array  # (n, d): each simulation's, at its own θ
     centres: Array  # (n, d): the observed data's, at those θ
 
+    @property
+    def allows_for_its_error(self) -> bool:
+        """Its spread is that of the residuals that it was fitted to."""
+        return False
+
     def log_densities(self, rows: Array, at: Array) -> Array:
         """Score the statistics of some simulations at the θ of as many others."""
         moved = self.residuals[rows] - self.centres[rows] + self.centres[at]

@@ -79,13 +79,16 @@ class Cloud:
         warped = warp(points)
         axes = spread_of(warped)
         white = np.ascontiguousarray((warped @ np.linalg.inv(axes)).T)
-        weights, means, factors = fit_components(white)
-        return cls(
-            warp,
-            axes,
-            np.append(weights * (1 - _WIDE_WEIGHT), _WIDE_WEIGHT),
-            np.vstack([means, np.zeros(len(axes))]),
-            np.concatenate([factors, _WIDE_SD * np.eye(len(axes))[None]]),
+        return cls(warp, axes, *fit_components(white)).with_wide_component(np.zeros(len(axes)))
+
+    def with_wide_component(self, centre: Array) -> "Cloud":
+        """Add it around a white point."""
+        return Cloud(
+            self.warp,
+            self.axes,
+            np.append(self.weights * (1 - _WIDE_WEIGHT), _WIDE_WEIGHT),
+            np.vstack([self.means, centre]),
+            np.concatenate([self.factors, _WIDE_SD * np.eye(len(centre))[None]]),
         )
 
     def bare(self) -> "Cloud":

@@ -9,6 +9,7 @@ import numpy as np
 from fastmeta._inference.model.cloud import Cloud
 from fastmeta._inference.model.prior_density import PriorDensity
 from fastmeta._inference.model.support import Support
+from fastmeta._inference.posterior.normal_guide import draw_with_guide, has_many_parameters
 from fastmeta._inference.posterior.posterior import Posterior
 from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.posterior.sampler import CLOUD, Target, anneal, powers
@@ -25,7 +26,12 @@ _MAX_SHARE_CUT_OFF = 0.02  # To lose as much moves a mean by about 0.05 sd.
 def resampled(target: Target, rng: np.random.Generator) -> SampledPosterior:
     """Draw from a target, starting at its cloud."""
     with one_blas_thread():
-        particles, cloud = anneal(target.start(_N_PARTICLES, rng), target, CLOUD, powers(1), rng)
+        guided = None
+        if has_many_parameters(target.support, target.prior):
+            guided = draw_with_guide(target, _N_PARTICLES, rng)
+        particles, cloud = guided or anneal(
+            target.start(_N_PARTICLES, rng), target, CLOUD, powers(1), rng
+        )
         target = replace(target, prior_draws=None)
         return SampledPosterior(target, particles.points, cloud).with_final_draws(rng)
 

@@ -30,7 +30,15 @@ from fastmeta._inference.simulate.call import (
 )
 from fastmeta._inference.simulate.given_inputs import GivenInputs
 from fastmeta._inference.simulate.timeout import TimedOut
-from fastmeta._kernels.simulation.user_loops import is_compiled, link, result_type, simulate_rows
+from fastmeta._kernels.simulation.user_loops import (
+    ANY_LENGTH,
+    OF_THE_SIZE,
+    is_compiled,
+    link,
+    result_type,
+    simulate_columns,
+    simulate_rows,
+)
 from fastmeta._typing import Array
 
 
@@ -49,15 +57,20 @@ class Job:
     n_finished: int = 0  # If the job ends in an error, the rows before it are still sound.
     errors: list[str] = field(default_factory=list)  # Those that were skipped.
 
-    def put(self, row: int, packed: Array) -> None:
-        """Write a data set. One of random length may need more room than any before it."""
+    def make_room(self, length: int) -> None:
+        """Widen the batch. A data set of random length may need more room than any before it."""
         values, lengths = self.out
-        if len(packed) > values.shape[1]:
-            require_memory(3 * len(values) * packed.size, "Data sets this long")
-            values = np.pad(values, [(0, 0), (0, len(packed) - values.shape[1]), (0, 0)])
-            self.out = Batch(values, lengths)
-        values[row, : len(packed)] = packed
-        lengths[row] = len(packed)
+        if length > values.shape[1]:
+            require_memory(3 * len(values) * length * values.shape[2], "Data sets this long")
+            self.out = Batch(
+                np.pad(values, [(0, 0), (0, length - values.shape[1]), (0, 0)]), lengths
+            )
+
+    def put(self, row: int, packed: Array) -> None:
+        """Write a data set."""
+        self.make_room(len(packed))
+        self.out.values[row, : len(packed)] = packed
+        self.out.lengths[row] = len(packed)
 
     def count(self, n: int) -> None:
         """Report more rows as finished."""
@@ -78,17 +91,21 @@ class PlainCaller:
 
     def fill(self, job: Job) -> None:
         """Write a data set for each row of the job, or give it the length 0 of a failure."""
+        words = _words_of(job.rng)
         for row in range(len(job.sizes)):
             if len(job.states):
-                _words_of(job.rng)[:] = *job.states[row], 0
-            state = job.rng.bit_generator.state
-            try:
-                result = self._call(job, row, job.rng).using(job.rng)
-            except Exception as error:
-                self._fail(job, row, error, partial(self._call, job, row, _generator_at(state)))
-            else:
-                self._put(job, row, result)
-            job.count(1)
+                words[:] = *job.states[row], 0
+            self._fill_row(job, row)
+
+    def _fill_row(self, job: Job, row: int) -> None:
+        state = job.rng.bit_generator.state
+        try:
+            result = self._call(job, row, job.rng).using(job.rng)
+        except Exception as error:
+            self._fail(job, row, error, partial(self._call, job, row, _generator_at(state)))
+        else:
+            self._put(job, row, result)
+        job.count(1)
 
     def _call(self, job: Job, row: int, rng: np.random.Generator) -> Call:
         x = None if job.given is None else job.given[row]
@@ -131,8 +148,7 @@ class CompiledCaller(PlainCaller):
 
     def __init__(self, model: Model, layout: Layout, given: Array | None) -> None:
         super().__init__(model, layout)
-        # A parallel simulator has the cores already, and Numba may abort if two threads enter it.
-        self.threaded = not getattr(model.simulate, "targetoptions", {}).get("parallel")
+        self.threaded = _may_share_cores(model)
         # These arguments are here for their types alone.
         rng, theta, counts = np.random.default_rng(0), np.zeros(len(model.names)), np.zeros(3, int)
         # The loop takes a simulator with no size, one with a size, one with inputs, and what draws
@@ -184,6 +200,67 @@ class CompiledCaller(PlainCaller):
         job.count(len(job.sizes))
 
 
+class CompiledNamedCaller(PlainCaller):
+    """Likewise for named arrays, or those of random length.
+
+    A call that raises or gives an unusual result is repeated from Python, which has every check.
+    """
+
+    def __init__(self, model: Model, layout: Layout, given: Array | None) -> None:
+        super().__init__(model, layout)
+        self.threaded, self._given = _may_share_cores(model), given
+        self._form = _form_of(layout)
+        rng, theta, counts = np.random.default_rng(0), np.zeros(len(model.names)), np.zeros(3, int)
+        extra = [given] if given is not None else [1] if model.size else []
+        calls: list[Any] = [(None, ())] * 3
+        calls[2 if given is not None else len(extra)] = model.simulate, (theta, rng, *extra)
+        words = _words_of(rng)
+        self._loop = link(
+            simulate_columns,
+            calls,
+            *(given, self._form, counts, theta[None], rng, np.zeros((0, 4), np.uint64), words),
+            *(words.copy(), np.zeros((1, 1)), counts, counts, np.zeros(1, np.bool_)),
+        )
+
+    def fill(self, job: Job) -> None:
+        """Write a data set for each row of the job, or give it the length 0 of a failure."""
+        words, header, cursor = _words_of(job.rng), job.out.values.shape[1], np.zeros(1, int)
+        asked = self._given, self._form, job.sizes, job.theta, job.rng, job.states
+        before, n = words.copy(), len(job.sizes)
+        job.make_room(header + self.layout.n_values(int(job.sizes.max())))
+        while cursor[0] < n and not job.stop[0]:
+            columns, lengths = job.out.values.reshape(n, -1), job.out.lengths
+            with contextlib.suppress(Exception):
+                self._loop(*asked, words, before, columns, lengths, cursor, job.stop)
+            job.count(int(cursor[0]) - job.n_finished)
+            if cursor[0] < n and not job.stop[0]:
+                words[:], columns[cursor[0]] = before, 0
+                self._fill_row(job, int(cursor[0]))
+                cursor[0] += 1
+        # Random gaps are drawn for the whole batch, so it must be as wide as Python would leave it.
+        values, lengths = job.out
+        job.out = Batch(np.ascontiguousarray(values[:, : lengths.max(initial=header)]), lengths)
+
+
+def _form_of(layout: Layout) -> tuple[Labels, Array, Array, Array]:
+    """Describe the outputs as `simulate_columns` takes them."""
+    outputs = layout.arrays[layout.n_inputs :]
+    shapes = np.ones((len(outputs), max(len(outputs[0].shape), 1)), int)
+    grids = {key.name: key.array for key in layout.neighbour_keys}
+    starts = np.full((len(outputs), max(map(len, grids.values()), default=0)), np.nan)
+    for array, shape, start in zip(outputs, shapes, starts, strict=True):
+        shape[: len(array.shape)] = array.shape
+        shape[0] = {"random": ANY_LENGTH, "size": OF_THE_SIZE}.get(array.length, shape[0])
+        if array.key in grids:
+            start[: len(grids[array.key])] = grids[array.key]
+    return layout.keys[-1], shapes, np.array([array.part.width for array in outputs]), starts
+
+
+def _may_share_cores(model: Model) -> bool:
+    """A parallel simulator has the cores already, and Numba may abort if two threads enter it."""
+    return not getattr(model.simulate, "targetoptions", {}).get("parallel")
+
+
 class BatchedCaller(PlainCaller):
     """Call a vectorised simulator, once per batch."""
 
@@ -221,13 +298,28 @@ def choose_caller(model: Model, layout: Layout, inputs: GivenInputs | None) -> P
     """Pick the fastest way that can run a model, on its own inputs or on given ones."""
     if model.batched:
         return BatchedCaller(model, layout)
-    is_table_of_numbers = layout.is_table and not any(x.labelling.codings for x in layout.parts)
-    has_inputs_ready = inputs is not None or model.inputs is None or is_compiled(model.inputs)
-    if is_table_of_numbers and has_inputs_ready and is_compiled(model.simulate) and not model.noise:
+    has_text = any(part.labelling.codings for part in layout.parts)
+    if is_compiled(model.simulate) and not (model.noise or has_text):
         # It may return something that only Python can make an array of.
         with contextlib.suppress(TypingError):
-            return CompiledCaller(model, layout, inputs.table[None] if inputs else None)
+            if not layout.is_table:
+                if _packs_as_it_comes(layout, inputs):
+                    given = np.ascontiguousarray(inputs.table) if inputs else None
+                    return CompiledNamedCaller(model, layout, given)
+            elif inputs is not None or model.inputs is None or is_compiled(model.inputs):
+                return CompiledCaller(model, layout, inputs.table[None] if inputs else None)
     return PlainCaller(model, layout)
+
+
+def _packs_as_it_comes(layout: Layout, inputs: GivenInputs | None) -> bool:
+    """Tell whether arrays need no sorting, and any inputs are one array that is always the same."""
+    if layout.n_inputs:
+        x = inputs and inputs.table
+        is_table = isinstance(x, np.ndarray) and x.ndim in (1, 2)
+        if not is_table or layout.parts[0].labelling.library or layout.sized:
+            return False
+    n_axes = {max(len(array.shape), 1) for array in layout.arrays[layout.n_inputs :]}
+    return len(n_axes) == 1 and all(key.values for key in layout.neighbour_keys)
 
 
 def _words_of(rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """The likelihoods that a round can learn, each with its scores on the held-out simulations."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Candidate(NamedTuple):
     name: str  # What it learned from, as the printed result says it.
     likelihood: Factor
     table: Array  # (n, size): each tested simulation's log likelihoods at its rivals
+    n_regressions: int = 1  # Those behind it whose own errors its spread leaves out.
 
     @classmethod
     def of_summary(cls, name: str, learned: Density, trial: Trial) -> "Candidate":
@@ -54,6 +56,14 @@ class Candidate(NamedTuple):
         groups, size, density = trial.groups, trial.groups.shape[1], learned.likelihood.density
         table = density(learned.values, groups.repeat(size, axis=0), points[groups.ravel()])
         return cls(VALUES, learned.likelihood, trial.own_first(table.reshape(-1, size, size).mT))
+
+    @classmethod
+    def at_rivals(cls, learned: LearnedValues, rows: Array, rivals: Array) -> "Candidate":
+        """Try it on some rows, each at its own ``(size, q)`` points."""
+        n, size, q = rivals.shape
+        density, own = learned.likelihood.density, rows.repeat(size)[:, None]
+        table = density(learned.values, own, rivals.reshape(-1, q))
+        return cls(VALUES, learned.likelihood, table.reshape(n, size))
 
     @property
     def scores(self) -> Array:
@@ -96,14 +106,13 @@ class Pool(NamedTuple):
         """Widen it by the errors of a fit to few simulations, which so few held out cannot show.
 
         A regression with k unknowns adds k / n to the variance of what it predicts. Here each
-        direction has about two unknowns for each parameter, and some for its shape.
+        has about two unknowns for each parameter, and some for its shape.
         """
-        excess = (2 * q + _UNKNOWNS_OF_A_SHAPE) / n_rows
-        return (
-            self._replace(trusts=self.trusts / (1 + excess))
-            if n_rows < _ROWS_THAT_SHOW_ERRORS
-            else self
-        )
+        if n_rows >= _ROWS_THAT_SHOW_ERRORS:
+            return self
+        counts = np.array([each.n_regressions for each in self.candidates])
+        excess = counts * (2 * q + _UNKNOWNS_OF_A_SHAPE) / n_rows
+        return self._replace(trusts=self.trusts / (1 + excess))
 
     def beats(self, candidate: Candidate) -> bool:
         """Tell whether a candidate is so far behind that more simulations would not save it."""
@@ -140,14 +149,16 @@ def affordable(trial: Trial, values: LearnedValues) -> Trial:
     return trial.first(n_groups) if len(density.weights) else trial
 
 
-def plainest(values: LearnedValues, points: Array, trial: Trial) -> tuple[LearnedValues, Candidate]:
+def plainest(
+    values: LearnedValues, try_out: Callable[[LearnedValues], Candidate]
+) -> tuple[LearnedValues, Candidate]:
     """Drop a net that gains little, unless it clearly tells θ better than the Gaussian base.
 
     Where the noise is normal, a net weighs the outliers of real data otherwise than it should.
     """
-    own = Candidate.of_values(values, points, trial)
+    own = try_out(values)
     if 0 < values.gain < _LITTLE_GAIN_OF_A_NET:
-        plain = Candidate.of_values(base := values.with_density(weights=NO_NET), points, trial)
+        plain = try_out(base := values.with_density(weights=NO_NET))
         gains = own.scores - plain.scores
         if evidence_for(gains) < CLEARLY or gains.mean() < _NEGLIGIBLE:
             return base, plain

@@ -4,7 +4,8 @@ The posterior mean is the best single statistic for a parameter (Fearnhead and P
 regressions on several sets of features estimate it, and each target takes the best when held out.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtri, ndtri
@@ -16,6 +17,7 @@ from fastmeta._inference.density.columns import (
     standardised,
 )
 from fastmeta._inference.summaries.cross_fitted_ridge import LEAST_EXPLAINED, cross_fitted_ridge
+from fastmeta._runs.threads import side_by_side
 from fastmeta._typing import Array
 
 _FALSE_ALARMS = 1e-3  # The chance that `screen` passes a statistic that is pure noise.
@@ -35,6 +37,9 @@ _SCREENING_ROWS = 4000
 _MAX_WIDTH_TO_EXPAND = 400
 _MAX_COLUMNS_FOR_PRODUCTS = 6
 _MAX_INTERACTING_FITS = 3
+
+# From the statistics, θ and the ties, it makes a set of features to try.
+Expansion = Callable[[Array, Array, Array], Array | None]
 
 
 def screen(values: Array, theta: Array) -> Array:
@@ -86,9 +91,16 @@ def compress(
     rotation = np.linalg.eigh(residuals.T @ residuals)[1]
     targets = standardised(np.hstack([white @ rotation, standard**2]))
 
-    predictions, fits, errors = cross_fitted_ridge(features, targets, ties)
-    for expanded in _expansions(features, targets[:, :q], ties, curved):
-        new = cross_fitted_ridge(expanded, targets, ties)
+    def fit(expand: Expansion) -> tuple[Array, Array, Array] | None:
+        expanded = expand(features, targets[:, :q], ties)
+        return None if expanded is None else cross_fitted_ridge(expanded, targets, ties)
+
+    expansions = [_plain, _with_spreads, _with_curves][: 2 + curved]
+    wanted = expansions[:1] if features.shape[1] > _MAX_WIDTH_TO_EXPAND else expansions
+    # The dearest go first, so that the threads finish together.
+    found = side_by_side(partial(fit, expand) for expand in wanted[::-1])
+    (predictions, fits, errors), *others = filter(None, found[::-1])
+    for new in others:
         better = new[2] < errors
         for best, other in zip((predictions, fits, errors), new, strict=True):
             best[..., better] = other[..., better]
@@ -103,19 +115,21 @@ def compress(
     return predictions[:-1] - predictions[-1]
 
 
-def _expansions(features: Array, targets: Array, ties: Array, curved: bool) -> Iterator[Array]:
-    """Yield richer sets of features to try."""
-    if features.shape[1] > _MAX_WIDTH_TO_EXPAND:
-        return
-    yield np.hstack([features, *_spread_terms(features, targets.shape[1])])
-    if not curved:
-        return
+def _plain(features: Array, targets: Array, ties: Array) -> Array:
+    return features
+
+
+def _with_spreads(features: Array, targets: Array, ties: Array) -> Array:
+    return np.hstack([features, *_spread_terms(features, targets.shape[1])])
+
+
+def _with_curves(features: Array, targets: Array, ties: Array) -> Array | None:
     # A first fit to all the statistics would bring their noise back in, through its powers.
-    selected = _selected(features, targets)
-    if selected.size:
-        fits = cross_fitted_ridge(selected, targets, ties)[1]
-        terms = [features, *_curved_terms(selected, fits), _squared_residuals(features, fits)]
-        yield _selected(np.hstack(terms), targets)
+    if not (selected := _selected(features, targets)).size:
+        return None
+    fits = cross_fitted_ridge(selected, targets, ties)[1]
+    terms = [features, *_curved_terms(selected, fits), _squared_residuals(features, fits)]
+    return _selected(np.hstack(terms), targets)
 
 
 def _spread_terms(features: Array, q: int) -> list[Array]:

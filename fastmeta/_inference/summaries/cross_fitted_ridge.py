@@ -4,8 +4,11 @@ Leaving out single rows would not do: it shifts each prediction by the row's own
 later fit can read back. So leave-one-out only picks the penalty, and whole folds are left out.
 """
 
+from functools import partial
+
 import numpy as np
 
+from fastmeta._runs.threads import side_by_side
 from fastmeta._typing import Array
 
 LEAST_EXPLAINED = 0.01  # Of a target's variance. So little would narrow its posterior by 0.5%.
@@ -32,7 +35,8 @@ def cross_fitted_ridge(features: Array, targets: Array, ties: Array) -> tuple[Ar
     fits, is_tied = components @ (links * precisions[:, best]), ties >= 0
     fits[is_tied] = fits[ties[is_tied]]
     predictions, useful = fits.copy(), errors < 1 - LEAST_EXPLAINED
-    for fold in range(_N_FOLDS):
+
+    def predict(fold: int) -> None:
         rows = np.arange(fold, n, _N_FOLDS)
         left_out = components[rows]
         gram = left_out.T @ left_out / n if len(rows) > left_out.shape[1] else None
@@ -42,6 +46,8 @@ def cross_fitted_ridge(features: Array, targets: Array, ties: Array) -> tuple[Ar
             predictions[rows[:, None], columns] = _predict_left_out(
                 left_out, gram, precisions[:, penalty], other_links, n
             )
+
+    side_by_side(partial(predict, fold) for fold in range(_N_FOLDS))
     predictions[is_tied] = fits[is_tied]  # Equal data get equal statistics.
     return predictions * factors, fits * factors, errors
 
@@ -60,16 +66,19 @@ def _best_penalties(
     precisions = precisions[:, allowed]
     inflation = np.ascontiguousarray(1 / np.maximum(1 - leverages[:, allowed], 1e-9).T)
     by_component = np.ascontiguousarray(components.T)
-    best, errors, factors = np.empty(t, int), np.empty(t), np.empty(t)
+    squares, slopes = np.empty((2, t, len(inflation)))
     for j, target in enumerate(np.ascontiguousarray(targets.T)):
-        held_out = target - (target - (links[:, j] * precisions.T) @ by_component) * inflation
+        held_out = (links[:, j] * precisions.T) @ by_component
+        held_out -= target
+        held_out *= inflation
+        held_out += target
         sizes = np.einsum("ij,ij->i", held_out, held_out)
-        slopes = np.maximum(held_out @ target, 0) / (sizes + 1e-300)
-        residuals = target - slopes[:, None] * held_out
-        squares = np.einsum("ij,ij->i", residuals, residuals) / n
-        best[j] = squares.argmin()
-        errors[j], factors[j] = squares[best[j]], slopes[best[j]]
-    return np.flatnonzero(allowed)[best], errors, factors
+        slopes[j] = np.maximum(held_out @ target, 0) / (sizes + 1e-300)
+        held_out *= slopes[j, :, None]
+        held_out -= target
+        squares[j] = np.einsum("ij,ij->i", held_out, held_out) / n
+    best = np.arange(t), squares.argmin(axis=1)
+    return np.flatnonzero(allowed)[best[1]], squares[best], slopes[best]
 
 
 def _predict_left_out(

@@ -36,6 +36,7 @@ class Summary(NamedTuple):
 
     name: str  # As the printed result says it.
     table: Array  # (n, d)
+    is_regression: bool = False  # Whether it was itself fitted to the simulations.
 
 
 def whole(material: Material, rng: Generator) -> Summary | None:
@@ -55,7 +56,8 @@ def slopes(material: Material, rng: Generator) -> Summary | None:
     table = np.hstack([material.slopes, np.vstack([fixed.values, fixed.observed])])
     if len(fixed.observed):
         name = f"{name} with {name_of(material.statistics)}"
-    return Summary(name, fixed.with_table(table).varying().predictions(rng, curved=True))
+    predicted = fixed.with_table(table).varying().predictions(rng, curved=True)
+    return Summary(name, predicted, is_regression=True)
 
 
 def predictions(material: Material, rng: Generator) -> Summary | None:
@@ -65,7 +67,8 @@ def predictions(material: Material, rng: Generator) -> Summary | None:
     if "slopes" in material.rivals or (material.rivals and is_short):
         return None
     statistics = material.statistics
-    return Summary(name_of(statistics), near.predictions(rng, is_built_in(statistics)))
+    predicted = near.predictions(rng, is_built_in(statistics))
+    return Summary(name_of(statistics), predicted, is_regression=True)
 
 
 SUMMARIES: dict[str, Callable[[Material, Generator], Summary | None]] = {

@@ -23,6 +23,7 @@ _FALSE_BIAS = 0.01  # The chance of finding a bias where there is none.
 _SOME_EVIDENCE, CLEARLY = 1.0, 2.0  # Gains, in standard errors.
 _PLAINLY_WORSE = 0.5  # Nats. Among very few tests, even such a gap may be within their noise.
 _UNSOUND = 0.25  # A likelihood that earns less trust has the wrong shape, and is no equal.
+_DIRECTIONS_OF_RIVALS = 3
 _FEW_TESTS = 100  # With fewer, chance would often blunt a likelihood that was right.
 
 
@@ -39,6 +40,18 @@ def groups_of(white: Array, rng: np.random.Generator) -> Array:
         halves = (np.split(cell, [len(cell) // size // 2 * size]) for cell in ordered)
         cells = [half for pair in halves for half in pair if len(half)]
     return rng.permutation(np.concatenate([*map(rng.permutation, cells)]).reshape(-1, size))
+
+
+def rivals_around(points: Array, spread: Array, rng: np.random.Generator) -> Array:
+    """Make up ``(n, size, q)`` rivals, where no simulation is close enough to another to be one.
+
+    Each point and its rivals lie alike around a hidden centre. They differ along a few directions,
+    by about one of the ``(m, q)`` offsets in ``spread`` if those were as few.
+    """
+    n, q = points.shape
+    directions = spread[rng.integers(len(spread), size=(n, _DIRECTIONS_OF_RIVALS))] / np.sqrt(q)
+    steps = rng.standard_normal((n, GROUP, _DIRECTIONS_OF_RIVALS)) @ directions
+    return points[:, None] + steps - steps[:, :1]
 
 
 class Trial(NamedTuple):

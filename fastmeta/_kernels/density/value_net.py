@@ -53,10 +53,16 @@ def score_batch(weights: Array, space: Workspace, differentiate: bool) -> None:
 
 
 def train_replicas(
-    states: Array, examples: Array, batches: Array, schedule: Array, decay: float
+    states: Array, examples: Array, batches: Array, schedule: Array, decay: float, n_apart: int
 ) -> None:
-    """Train each of some ``(r, 5, weights)`` states on its own ``(r, steps, BATCH)`` rows."""
-    _train(len(states), len(states), states, examples, batches, schedule, decay)
+    """Train ``(r, 5, weights)`` states, each on its own of ``(steps, r, BATCH)`` rows.
+
+    They are averaged after every ``n_apart`` steps, and at the end.
+    """
+    for first in range(0, len(schedule), n_apart):
+        own = slice(first, first + n_apart)
+        _train(len(states), len(states), states, examples, batches[own], schedule[own], decay)
+        states[:] = states.sum(axis=0) / len(states)
 
 
 @parallel_kernel
@@ -69,10 +75,10 @@ def _train(
     for replica in range(span[0], span[1]):
         state = states[replica]
         for step in range(len(schedule)):
-            perceptron.gather(examples, batches[replica, step], batch)
+            perceptron.gather(examples, batches[step, replica], batch)
             for i in range(BATCH * (step + 1 < len(schedule))):  # The examples are out of cache.
                 for column in range(0, examples.shape[1] + 15, 16):
-                    prefetch(examples, batches[replica, step + 1, i] * examples.shape[1] + column)
+                    prefetch(examples, batches[step + 1, replica, i] * examples.shape[1] + column)
             score_batch(state[0], space, len(schedule) > 0)
             perceptron.backward(state, WIDTH, DEPTH, inputs, hidden, slopes, outputs, spare, like)
             perceptron.update(state, schedule[step], decay)

@@ -140,6 +140,99 @@ def simulate_rows(
     return True
 
 
+ANY_LENGTH, OF_THE_SIZE = -1, -2  # These may stand for the first axis of a named array.
+
+
+@kernel
+def simulate_columns(
+    plain: Any,
+    sized: Any,
+    supervised: Any,
+    given: Any,
+    form: tuple[tuple[str, ...], Array, Array, Array],
+    sizes: Array,
+    theta: Array,
+    rng: np.random.Generator,
+    states: Array,
+    words: Array,
+    before: Array,
+    out: Array,
+    lengths: Array,
+    cursor: Array,
+    stop: Array,
+) -> None:
+    """Pack named arrays into the rows of ``out``: the size, each array's rows, and the values.
+
+    The simulator is passed as to `simulate_rows`, and ``given`` is the x of every call. ``form``
+    has the outputs' keys, their shapes, the widths of their tables, and the values that they must
+    begin with, or NaN. The loop ends at a result that is not of that form or has no room. Then
+    ``before`` has the generator's words from before that call.
+    """
+    keys, shapes, widths, grids = form
+    n_given = 0 if given is None else 1
+    for i in range(cursor[0], len(theta)):
+        if stop[0]:
+            return
+        for j in range(len(words)):
+            if len(states):
+                words[j] = states[i, j] if j < states.shape[1] else uint64(0)
+            before[j] = words[j]
+        own, column, end = theta[i].copy(), out[i], 1 + n_given + len(keys)
+        if plain is not None:
+            result = plain(own, rng)
+        if sized is not None:
+            result = sized(own, rng, sizes[i])
+        if given is not None:
+            result = supervised(own, rng, given.copy())
+            column[1], end = len(given), _append(given, grids[0, :0], column, end)
+        for j in range(len(keys)):
+            values = _entry(result, keys[j], len(keys))
+            if not (_has_shape(values, shapes[j], sizes[i]) and end + values.size <= len(column)):
+                return
+            column[1 + n_given + j] = values.size // widths[j]
+            end = _append(values, grids[j], column, end)
+            if end < 0:
+                return
+        column[0], lengths[i], cursor[0] = sizes[i], end, i + 1
+
+
+def _entry(result: Any, key: str, n_keys: int) -> Any:
+    raise NotImplementedError("Only kernels call this.")
+
+
+@overload(_entry)
+def _compile_entry(result, key, n_keys):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    def of_dict(result, key, n_keys):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        if len(result) != n_keys:
+            raise KeyError
+        return _as_values(result[key])
+
+    if isinstance(result, types.DictType):
+        return of_dict
+    return lambda result, key, n_keys: _as_values(result)
+
+
+@helper
+def _has_shape(values: Array, shape: Array, size: int) -> bool:
+    fits = values.ndim == len(shape)
+    for axis in range(values.ndim if fits else 0):
+        wanted = size if shape[axis] == OF_THE_SIZE else shape[axis]
+        fits &= wanted == ANY_LENGTH or wanted == values.shape[axis]
+    return fits
+
+
+@helper
+def _append(values: Array, grid: Array, column: Array, start: int) -> int:
+    """Return the new end, or -1 if the values leave their grid."""
+    end = start
+    for value in values.flat:
+        place = end - start
+        if place < len(grid) and grid[place] == grid[place] and grid[place] != value:
+            return -1
+        column[end], end = value, end + 1
+    return end
+
+
 @kernel
 def summarise_rows(
     statistics: Any, datasets: Array, lengths: Array, out: Array, cursor: Array, stop: Array

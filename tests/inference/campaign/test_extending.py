@@ -36,6 +36,8 @@ def read_line(stored, q):
 
 
 class AroundALine:
+    allows_for_its_error = False
+
     def __init__(self, points, table, training):
         self.points, values = points[:, 0], table[:, 0]
         coef = np.polyfit(self.points, values, 1)

@@ -164,21 +164,20 @@ def test_a_scale_far_too_small_gives_no_count_a_high_chance():
     assert tiny < usual
 
 
-def test_each_replica_has_the_gradient_of_its_own_batch():
+def test_the_replicas_end_with_the_mean_of_their_gradients():
     data, sites, base, weights = problem(*FORMS[3], n=9)
     examples = values.examples_of(data, sites, base, np.tile(np.arange(40), (9, 1)))[80:]
     states, rng = np.zeros((2, 5, len(weights)), np.float32), np.random.default_rng(1)
-    states[:, 0], batches = weights, np.arange(2 * BATCH).reshape(2, 1, BATCH)
-    value_net.train_replicas(states, examples, batches, np.array([[0.0, 1, 1, 0]]), 0.0)
-    for state, (rows,) in zip(states, batches, strict=True):
-        for part in np.array_split(np.arange(len(weights) - 64), 12):
-            direction = np.zeros(len(weights))
-            direction[part] = 1e-6 * rng.normal(size=len(part))
-            up, down = (
-                twin_log_densities(weights + sign * direction, examples[rows]).mean()
-                for sign in (1, -1)
-            )
-            assert state[4] @ direction == pytest.approx((down - up) / 2, rel=5e-3, abs=2e-10)
+    states[:, 0], batches = weights, np.arange(2 * BATCH).reshape(1, 2, BATCH)
+    value_net.train_replicas(states, examples, batches, np.array([[0.0, 1, 1, 0]]), 0.0, 1)
+    for part in np.array_split(np.arange(len(weights) - 64), 12):
+        direction = np.zeros(len(weights))
+        direction[part] = 1e-6 * rng.normal(size=len(part))
+        up, down = (
+            twin_log_densities(weights + sign * direction, examples[batches.ravel()]).mean()
+            for sign in (1, -1)
+        )
+        assert states[:, 4] @ direction == pytest.approx((down - up) / 2, rel=5e-3, abs=2e-10)
 
 
 @pytest.mark.parametrize(("k", "m"), [(1, 1), (4, 13), (9, 600)])

@@ -47,7 +47,7 @@ def choose_neighbours(
     def values_and_sizes(rows: Array, columns: Array, n_close: int) -> list[Array]:
         values = (residuals[rows[:, None], columns] / sds[rows, None]).clip(-4, 4)
         sizes = np.sqrt(np.abs(values[:, : 1 + n_close]))
-        return [_detrended(table, trends[rows]) for table in (values, sizes)]
+        return [_detrended(table, trends, rows) for table in (values, sizes)]
 
     chosen, signed = [], False
     for positions, n_close in zip(lattice.members, lattice.n_close, strict=True):
@@ -91,14 +91,22 @@ def _predicts(neighbours: Array, values: Array, sizes: Array, basis: Array) -> A
     return np.maximum(with_value, _evidence(sizes[:, :1] * neighbours, basis)) > 1
 
 
-def _detrended(table: Array, trends: Array) -> Array:
-    """Remove from each column what θ explains. Zeros stand for no value, and stay."""
+def _detrended(table: Array, trends: Array, rows: Array) -> Array:
+    """Remove from each column what θ explains. Zeros stand for no value, and stay.
+
+    The table has a row for each of the sorted ``rows`` of the trends.
+    """
     present = table != 0
-    means = table.sum(axis=0) / np.maximum(present.sum(axis=0), 1).astype(np.float32)
-    centred = (table - means) * present
-    shares = present.mean(axis=0, dtype=np.float32) + np.float32(1e-6)
-    coef = np.linalg.lstsq(trends.T @ trends, trends.T @ centred, rcond=1e-4)[0] / shares
-    return (centred - trends @ (coef * (shares > 0.5))) * present
+    counts = np.ones(len(table), np.float32) @ present.astype(np.float32)
+    centred = (table - np.ones(len(table), np.float32) @ table / np.maximum(counts, 1)) * present
+    shares = counts / len(table) + np.float32(1e-6)
+    used, starts, repeats = np.unique(rows, return_index=True, return_counts=True)
+    own = trends[used]
+    gram, sums = own.T * repeats.astype(np.float32) @ own, np.add.reduceat(centred, starts)
+    coef = np.linalg.lstsq(gram, own.T @ sums, rcond=1e-4)[0] / shares
+    centred -= (own @ (coef * (shares > 0.5))).repeat(repeats, axis=0)
+    centred *= present
+    return centred
 
 
 def _with_far_links(table: Array, close: Array, basis: Array) -> Array:

@@ -4,6 +4,7 @@ Noise around a curve takes the first form. A process that feeds on its own value
 it is simple given those, though its mean is not. Held-out simulations choose.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from fastmeta._inference.density.values.surface import (
 )
 from fastmeta._kernels.density.neighbours import innovations_of
 from fastmeta._kernels.density.values import Sites
+from fastmeta._runs.threads import side_by_side
 from fastmeta._typing import Array
 
 _MAX_TERMS_OF_A_LINK, _MAX_TERMS_OF_A_TREND = 24, 60  # Time grows with their squares.
@@ -77,7 +79,7 @@ def fit_autoregression(
     constant_links = fit_links(residuals, sites, Terms(terms.table[:, :1], (0, 1)), weights)
     weights = precision_weights(_less_links(residuals, sites, constant_links, terms))
 
-    def fitted(sites: Sites, mean: Surface) -> Autoregression:
+    def fitted(sites: Sites, mean: Surface, rng: np.random.Generator) -> Autoregression:
         residuals = _residuals(values, mean, terms, sites.units)
         links = fit_links(residuals, sites, terms.supported(_MAX_TERMS_OF_A_LINK), weights)
         left = _less_links(residuals, sites, links, terms) * ~np.isnan(values)
@@ -89,10 +91,12 @@ def fit_autoregression(
         squares = np.square(option.innovations(*held_out) / units).sum(axis=1, dtype=float)
         return float(np.log(squares + 1e-30).sum())
 
-    best = fitted(sites, mean)
+    forms = [(sites, mean)]
     forms_are_same = len(mean.coef) == 1 and np.ptp(units) < _SAME_UNITS * units.mean()
     if not forms_are_same:
-        best = min(best, fitted(sites._replace(units=ones), Surface.flat(0.0 * ones)), key=loss)
+        forms.append((sites._replace(units=ones), Surface.flat(0.0 * ones)))
+    options = side_by_side(partial(fitted, *form, rng.spawn(1)[0]) for form in forms)
+    best = options[0] if forms_are_same else min(options, key=loss)
     return best, best.innovations(values, terms)
 
 

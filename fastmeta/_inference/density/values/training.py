@@ -1,5 +1,7 @@
 """Training the net over values, and keeping it only where it clearly beats the Gaussian base."""
 
+import itertools
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,9 +29,9 @@ _FIRST_LAYER = 0.2  # Most inputs matter little, and a large start would leave n
 _DECAY_TIMES_VALUES, _MAX_DECAY = 1e4, 0.2  # Weight decay acts as a prior, which data outweigh.
 _EXAMPLES_AT_ONCE, _LEAST_SIMULATIONS_AT_ONCE = 1 << 18, 600  # A limit on memory.
 _VALUES_TO_JUDGE, _LEAST_TESTS, _N_CHECKS = 1 << 18, 40, 8  # Limits on the time spent on tests.
-# A long training is limited by the noise of its steps, so it takes smaller ones. It ends after a
-# fifth, if the net is still no better than the base.
-_LONG_TRAINING, _SHARE_OF_THE_RATE, _PARTS_BEFORE_GIVING_UP = 3000, 0.6, 5
+# A long training is limited by the noise of its steps, so it takes smaller ones, and averages the
+# weights over more of them. Its rate falls as one over the root of the steps, so it can end at any.
+_LONG_TRAINING, _SHARE_OF_THE_RATE, _STEPS_AT_FULL_RATE, _SHARE_AVERAGED = 3000, 0.6, 4000, 0.25
 _CLEARLY = 3.0  # Standard errors. A net weighs the outliers of real data unlike a normal law.
 
 
@@ -39,6 +41,9 @@ class Effort(NamedTuple):
     most_steps: int
     chances: Array  # (n,), up to 1
     is_rough: bool = False  # Whether the region is still wide.
+    # In nats for a data set: a long training ends once doubling its steps has gained less. What is
+    # left to gain then hardly depends on θ, and moves a posterior less than another seed does.
+    least_gain: float = 0.1
 
 
 def with_net(
@@ -60,39 +65,67 @@ def with_net(
     tests = tests[-max(_VALUES_TO_JUDGE // width, _LEAST_TESTS) :]
     n_steps = min(effort.most_steps, int(_STEPS_PER_SIMULATION * np.sqrt(width) * len(rows)) + 100)
     n_parts = max(_N_CHECKS, n_steps * _N_REPLICAS * BATCH // _EXAMPLES_AT_ONCE)
-    first_check = n_parts // _PARTS_BEFORE_GIVING_UP
-    checks = {first_check, n_parts - 1}
+    is_long = n_steps > _LONG_TRAINING
+    doublings = {n_parts >> k for k in range(n_parts.bit_length() if is_long else 1)}
+    checks = set(doublings)
     if n_steps * BATCH > 2 * len(rows) * width:  # It sees the values often enough to overfit.
-        checks.update(range(n_parts - 1, -1, -(n_parts // _N_CHECKS)))
-    is_long, settings = n_steps > _LONG_TRAINING, schedule(n_steps)
-    if is_long:
-        settings[:, 0] *= _SHARE_OF_THE_RATE
+        checks.update(range(n_parts, 0, -(n_parts // _N_CHECKS)))
     decay = min(_DECAY_TIMES_VALUES / (len(rows) * width), _MAX_DECAY)
+    settings = _open_ended_schedule(n_steps) if is_long else schedule(n_steps)
 
     states = _start(base.sites, base.features(points[:1])[1].shape[1], rng)
     of_base = base(values, tests[:, None], points[tests])[:, 0]
     best, best_gains, examples = base, np.zeros(len(tests)), np.empty((0, 0))
-    for index, part in enumerate(np.array_split(settings, n_parts)):
+    at_half = None
+    for n_done, part in enumerate(np.array_split(settings, n_parts), 1):
         if not len(examples) or n_steps * BATCH > _EXAMPLES_AT_ONCE:
             del examples  # Two sets at once would be the peak of memory.
-            examples = _examples(
-                base, points, values, _drawn(rows, effort.chances, width, rng), rng
-            )
-        for steps in np.array_split(part, -(-len(part) // _STEPS_APART)):
-            batches = rng.integers(len(examples), size=(_N_REPLICAS, len(steps), BATCH))
-            train_replicas(states, examples, batches, steps, decay)
-            states[:] = states.mean(axis=0)
-        if index in checks:
-            trial = replace(base, weights=states[0, 1].copy())
-            gains = trial(values, tests[:, None], points[tests])[:, 0] - of_base
-            gains = gains.clip(*np.quantile(gains, [0.02, 0.98]))  # The base fails wildly on a few.
-            if gains.mean() > best_gains.mean():
-                best, best_gains = trial, gains
-        if index == first_check and best is base and is_long:
-            break
+            chosen = _drawn(rows, effort.chances, width, rng)
+            examples = _examples(base, points, values, chosen, rng)
+        _train(states, examples, part, decay, rng)
+        if n_done not in checks:
+            continue
+        trial = replace(base, weights=states[0, 1].copy())
+        gains = trial(values, tests[:, None], points[tests])[:, 0] - of_base
+        if _tamed(gains).mean() > best_gains.mean():
+            best, best_gains = trial, _tamed(gains)
+        if n_done in doublings:
+            if at_half is not None and _has_levelled_off(gains, at_half, effort.least_gain):
+                break
+            at_half = gains
     if evidence_for(np.arcsinh(best_gains)) > _CLEARLY:
         return best, float(best_gains.mean()) / width
     return base, 0.0
+
+
+def _open_ended_schedule(n_steps: int) -> Array:
+    settings, steps = schedule(n_steps, cools=False), np.arange(1, n_steps + 1)
+    settings[:, 0] *= _SHARE_OF_THE_RATE * np.sqrt(np.minimum(_STEPS_AT_FULL_RATE / steps, 1))
+    settings[:, 3] = np.minimum(1 / (_SHARE_AVERAGED * steps), 1)
+    return settings
+
+
+def _train(
+    states: Array, examples: Array, settings: Array, decay: float, rng: np.random.Generator
+) -> None:
+    """Take the examples in turn, since drawing with replacement would double the steps' noise."""
+    n, turns = len(examples), np.arange(len(settings) * _N_REPLICAS * BATCH)
+    # A stride near the golden section spreads each batch evenly, and is far quicker than a shuffle.
+    stride = next(each for each in itertools.count(int(0.618 * n)) if math.gcd(each, n) == 1)
+    batches = ((rng.integers(n) + stride * turns) % n).reshape(-1, _N_REPLICAS, BATCH)
+    train_replicas(states, examples, batches, settings, decay, _STEPS_APART)
+
+
+def _tamed(gains: Array) -> Array:
+    """The base fails wildly on a few data sets."""
+    return gains.clip(*np.quantile(gains, [0.02, 0.98]))
+
+
+def _has_levelled_off(gains: Array, at_half: Array, least_gain: float) -> bool:
+    """Tell whether more steps would gain little, or would still leave the net behind the base."""
+    rises = _tamed(gains - at_half)
+    hoped = rises.mean() + rises.std() / np.sqrt(len(rises))
+    return bool(min(hoped, _tamed(gains).mean() + hoped) < least_gain)
 
 
 def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
