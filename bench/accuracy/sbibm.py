@@ -9,7 +9,7 @@ from bench.accuracy.sbibm_tasks import MODELS, c2st, observation
 from bench.report import Report, on_every_core, write
 from bench.tasks import quiet_fit
 
-MEAN_TARGETS = {1_000: 0.67, 10_000: 0.555}
+MEAN_TARGETS = {1_000: 0.58, 10_000: 0.555}
 # A C2ST is an accuracy on n held-out points, so its variance is at most 1 / 4n. Over three
 # observations we hold out 3 × 4,000 points, and the paper, with its five folds, 3 × 20,000.
 # Scores tie if they are within two standard errors of their difference, which is 0.010.

@@ -9,7 +9,10 @@ unseen    eight further models, of which only `labour` had a part in designing t
 train     `train` on a grid, a panel and trials, with no statistics written
 shapes    the joint draws of `train` on a ring, two moons and mirror modes
 growth    time and memory with more values and more simulations
-peer      CPU time against BayesFlow 2 (pip install bayesflow jax)
+flows     CPU time against BayesFlow 2 (pip install bayesflow), which takes hours
+nuts      CPU time against NUTS with the true likelihood (pip install numpyro)
+cores     the time on one core and on two
+many      regressions with 50 to 300 coefficients
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
 retrain   the time of `train` on influenza, against another checkout
 
@@ -21,11 +24,11 @@ import sys
 from pathlib import Path
 
 from bench.accuracy.sbibm import PUBLISHED
-from bench.real_data import accuracy, amortised, catalogue
+from bench.real_data import accuracy, amortised, catalogue, timing
 from bench.real_data.growth import growth
 from bench.real_data.measure import BUDGET
-from bench.real_data.peer import N_EPOCHS, peer
 from bench.real_data.release import release, release_train
+from bench.real_data.timing import N_EPOCHS
 from bench.report import Report, write
 
 # Each part's function, and the names that it runs.
@@ -39,7 +42,10 @@ PARTS = {
     "train": (amortised.raw, amortised.RAW_CASES),
     "shapes": (amortised.shapes, tuple(amortised.SHAPES)),
     "growth": (growth, ("panel",)),
-    "peer": (peer, ("lynx_hare",)),
+    "flows": (timing.flows, timing.CASES),
+    "nuts": (timing.nuts, timing.CASES),
+    "cores": (timing.cores, timing.CASES),
+    "many": (timing.many, timing.REGRESSIONS),
     "release": (release, tuple(PUBLISHED)),
     "retrain": (release_train, ("influenza",)),
 }

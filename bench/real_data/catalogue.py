@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bench.real_data import hard, published, structured, unseen
+from bench.accuracy import group_cases
+from bench.real_data import hard, published, regressions, structured, unseen
 from bench.real_data.case import Case
 
 
@@ -60,7 +61,17 @@ _NEED_ARCHIVE = _PUBLISHED | {
     "wider_garch": functools.partial(published.garch, widen=100),
     "wider_blr": functools.partial(published.blr, widen=100),
 }
-_SELF_CONTAINED = _STRUCTURED | _HARD | _UNSEEN | {"wider_decisions": _wider_decisions}
+_SELF_CONTAINED = {
+    **_STRUCTURED,
+    **_HARD,
+    **_UNSEEN,
+    "wider_decisions": _wider_decisions,
+    "sleep": group_cases.sleep,
+    "regression_100": functools.partial(regressions.regression, 100),
+    "regression_300": functools.partial(regressions.regression, 300),
+    "noisy_regression_100": functools.partial(regressions.noisy_regression, 100),
+    "logistic_50": functools.partial(regressions.logistic, 50),
+}
 
 CASES, HARD, UNSEEN = (*_PUBLISHED, *_STRUCTURED), tuple(_HARD), tuple(_UNSEEN)
 WIDER = "wider_garch", "wider_blr", "wider_decisions"

@@ -5,6 +5,7 @@ It has its defaults, one chain, and the 1,000 steps of warm-up of its documentat
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ def lynx_hare(case: Case, archive: Path) -> Program:
 def hmm(case: Case, archive: Path) -> Program:
     def program() -> list[Any]:
         to_first = sample("to_first", laws.Uniform(0, 1).expand([2]))
-        low, high = sample("low", _positive_normal(3.0, 1.0)), sample("high", laws.Normal(10, 1))
+        low = sample("low", _positive_normal(3.0, 1.0))
+        # As in posteriordb the means are ordered, or a chain may settle with the states swapped.
+        high = sample("high", laws.TruncatedNormal(10.0, 1.0, low=low))
         log_moves = jnp.log(jnp.column_stack([to_first, 1 - to_first]))
         emissions = laws.Normal(jnp.array([low, high])).log_prob(case.data[:, None])
 
@@ -120,31 +123,34 @@ def sleep(case: Case, archive: Path) -> Program:
     return program
 
 
-def _chain(program: Program, n_draws: int) -> MCMC:
+def _draws(program: Program, n_draws: int, key: Any) -> Any:
     def model() -> None:
         numpyro.deterministic("theta", jnp.hstack(program()))
 
-    return MCMC(NUTS(model), num_warmup=N_WARM_UP, num_samples=n_draws, progress_bar=False)
+    chain = MCMC(NUTS(model), num_warmup=N_WARM_UP, num_samples=n_draws, progress_bar=False)
+    chain.run(key)
+    return chain.get_samples()["theta"]
 
 
-def _timed(chain: MCMC, seed: int) -> tuple[Array, float]:
+def _timed(run: Callable[[Any], Any], seed: int) -> tuple[Array, float]:
     start = time.process_time()
-    chain.run(jax.random.key(seed))
-    return np.array(chain.get_samples()["theta"], float), time.process_time() - start
+    return np.array(run(jax.random.key(seed)), float), time.process_time() - start
 
 
-def run_nuts(name: str, case: Case, archive: Path, seed: int) -> Run:
+def run_nuts(name: str, case: Case, archive: Path) -> Run:
     """A pilot, which is not charged, finds how many draws are needed."""
     program = globals()[name](case, archive)
-    pilot, _ = _timed(_chain(program, N_PILOT), seed)
+    pilot, _ = _timed(partial(_draws, program, N_PILOT), 0)
     n_draws = int(N_PILOT * N_EFFECTIVE / effective_sample_size(pilot[None]).min())
     jax.clear_caches()
-    chain = _chain(program, n_draws)
-    (draws, with_compiling), (_, compiled) = _timed(chain, seed), _timed(chain, seed)
+    run = partial(_draws, program, n_draws)
+    draws, with_compiling = _timed(run, 0)
+    # Each call of MCMC.run compiles again, unless the whole of it is compiled beforehand.
+    _, compiled = _timed(jax.jit(run).lower(jax.random.key(0)).compile(), 0)
     return {
         "method": f"NumPyro {numpyro.__version__}",
         **case.score(draws),
         "n_draws": n_draws,
         "cpu_seconds": round(compiled, 2),
-        "compile_seconds": round(with_compiling - compiled, 2),
+        "with_compiling": round(with_compiling, 2),
     }

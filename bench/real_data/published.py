@@ -186,17 +186,10 @@ def _simulate_lynx_hare(theta: Array, rng: Generator) -> Array:
     return pelts
 
 
-# A law for each column of theta, which a peer needs for the normal scores.
-LYNX_HARE_MARGINALS = (
-    *[_positive_normal(1, 0.5), _positive_normal(0.05, 0.05)] * 2,
-    *[stats.lognorm(1, scale=10)] * 2,
-    *[stats.lognorm(1, scale=np.exp(-1))] * 2,
-)
-
-
 def lynx_hare(archive: Archive) -> Case:
     """The Lotka-Volterra equations, for the pelts that the Hudson's Bay Company collected."""
-    *rates, start, _, sigma, _ = LYNX_HARE_MARGINALS
+    rates = [_positive_normal(1, 0.5), _positive_normal(0.05, 0.05)] * 2
+    start, sigma = stats.lognorm(1, scale=10), stats.lognorm(1, scale=np.exp(-1))
     prior = dict(zip(("alpha", "beta", "gamma", "delta"), rates, strict=True))
     prior |= {"start": fm.Vector(start, 2), "sigma": fm.Vector(sigma, 2)}
     fields = _fields(archive, "hudson_lynx_hare")

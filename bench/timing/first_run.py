@@ -1,4 +1,4 @@
-"""The first run, the demo and one estimate, against the first release.
+"""The first run, the demo and one estimate, against the last release.
 
 It takes that release from git's history, and runs the two in turns. It needs idle cores.
 """
@@ -17,7 +17,7 @@ import numpy as np
 
 from bench.report import Report
 
-RELEASE = "382f71f"
+RELEASE = "c8c19d5"
 ROOT = Path(__file__).parents[2]
 N_COLD_RUNS, N_WARM_RUNS = 2, 3
 DEMO = "-m", "fastmeta"
@@ -88,8 +88,8 @@ def main() -> None:
         for root in roots:  # As installing would.
             run(root, folder, "-m", "compileall", "-q", str(root / "fastmeta"))
         examples = {root: ("-c", readme_example(root)) for root in roots}
-        check_start(report, "README", examples, folder, (0.5, None))
-        check_start(report, "demo", dict.fromkeys(roots, DEMO), folder, (0.5, 1.0))
+        check_start(report, "README", examples, folder, (0.8, None))
+        check_start(report, "demo", dict.fromkeys(roots, DEMO), folder, (None, None))
         turns = [
             [
                 1e6 * float(run(root, cache, "-c", ONE_ESTIMATE)[1].split()[0])
@@ -98,7 +98,7 @@ def main() -> None:
             ]
             for _ in range(N_WARM_RUNS)
         ]
-        compare(report, "one estimate", "µs", turns, 1 / 3)
+        compare(report, "one estimate", "µs", turns, None)
     report.finish()
 
 

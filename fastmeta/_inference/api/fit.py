@@ -1,5 +1,6 @@
 """Fitting the posterior of one data set, within a budget of simulations."""
 
+import math
 import numbers
 import os
 import threading
@@ -42,7 +43,9 @@ from fastmeta._inference.storage.fit_checkpoint import (
 )
 from fastmeta._inference.storage.version2 import fit_checkpoint as version2
 from fastmeta._inference.storage.version2.scipy_draws import as_the_checkpoint_knew_it
+from fastmeta._inference.summaries.candidates import needs_no_summary
 from fastmeta._kernels.density.mixture_net import expect_nets
+from fastmeta._kernels.density.values import expect_values
 from fastmeta._runs.archives import FilePath
 from fastmeta._runs.checkpoints import Checkpoint, SavedRun
 from fastmeta._runs.executors import check_executor
@@ -130,6 +133,8 @@ def fit(
         if n:
             model._require_simulator("fit")
         model._prior.check_range()
+        if _may_learn_from_values(model, data):
+            expect_values()
         expect_nets()
         with sole_use_of(checkpoint):
             model = as_the_checkpoint_knew_it(model, checkpoint, "fit checkpoint", N_PARTICLES)
@@ -218,6 +223,14 @@ class _Fit:
             else None
         )
         return first_bank(model, self.data, n, earlier, probed, self.checkpoint), probed, n_calls
+
+
+def _may_learn_from_values(model: Model, data: Any) -> bool:
+    """Guess, before any simulation. A wrong guess only changes the time of a first run."""
+    shape = getattr(data, "shape", None)
+    is_short = isinstance(shape, tuple) and needs_no_summary(math.prod(shape), len(model.names))
+    sees_values = isinstance(model.statistics, str) and model.statistics in ("auto", "raw")
+    return sees_values and not (is_short or model._prior.per_group.any())
 
 
 def _with_timeout(model: Model, seconds: Any) -> Model:

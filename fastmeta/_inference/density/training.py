@@ -92,9 +92,9 @@ class Trainer(NamedTuple):
         return self.net
 
 
-def schedule(n_steps: int, steps: range | None = None, *, cools: bool = True) -> Array:
+def schedule(n_steps: int, steps: range | None = None) -> Array:
     """Tabulate the settings of all the steps or of some, as `train_steps` takes them."""
     step = np.array(steps or range(n_steps)) + 1.0
-    rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps * cools))
+    rate = np.minimum(step / _WARM_UP, 1) * (0.51 + 0.49 * np.cos(np.pi * step / n_steps))
     unbias = (1 / (1 - beta**step) for beta in (MOMENTUM, SLOW_MOMENTUM))
     return np.column_stack([_LEARNING_RATE * rate, *unbias, np.minimum(1, 8 / step)])

@@ -13,7 +13,14 @@ from numba import float32, uint64
 
 from fastmeta._kernels.density.dense import BATCH, ROWS
 from fastmeta._kernels.density.logistic_head import N_TARGETS
-from fastmeta._kernels.density.value_net import score_batch, workspace
+from fastmeta._kernels.density.value_net import (
+    count_weights,
+    score_batch,
+    train_replicas,
+    workspace,
+)
+from fastmeta._kernels.machinery.ahead import compile_ahead
+from fastmeta._kernels.machinery.cache import is_missing
 from fastmeta._kernels.machinery.compile import helper, inline
 from fastmeta._kernels.machinery.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._typing import Array
@@ -69,6 +76,26 @@ def count_inputs(sites: Sites, n_of_theta: int) -> int:
 def _count_rows(n_neighbours: int) -> int:
     """Independent values have no use for the rows that tell of the past."""
     return _INNOVATION if n_neighbours else _PREVIOUS
+
+
+def expect_values() -> None:
+    """Say that a net over values will soon be trained. In a first run it compiles meanwhile."""
+    if is_missing(vars(_sum_values)["serial"]):
+        compile_ahead(run_kernels)
+
+
+def run_kernels() -> None:
+    """Run the kernels of that net once, on one value."""
+    one, none, first = np.ones((1, 1), np.float32), np.ones((1, 0), np.float32), np.zeros(1, int)
+    values, sites = (
+        Values(np.ones((1, 1)), none),
+        Sites(none.astype(int), first, first, one[0], none, False),
+    )
+    base = Base(np.ones((1, 1)), one, one, none[None], one, none)
+    states = np.zeros((1, 5, count_weights(count_inputs(sites, 1))), np.float32)
+    log_likelihoods(values, sites, base, states[0, 0], first, np.zeros((2, 1), int))
+    examples = examples_of(values, sites, base, first[None])
+    train_replicas(states, examples, np.zeros((1, 1, BATCH), int), np.ones((1, 4)), 0.0, 1)
 
 
 def log_likelihoods(

@@ -45,6 +45,28 @@ class _WithOwnCallees(Compiler):
         return super().compile_extra(function)
 
 
+class _LeftToItsCallers(Compiler):
+    """Keep a helper as unoptimised IR, which only the kernels that call it turn into machine code.
+
+    Numba would optimise and assemble it by itself as well, and again inside each helper above it.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        optimise = library._optimize_final_module
+
+        def copy_and_empty() -> None:
+            library._finalized = True
+            library._get_module_for_linking()  # It keeps the copy that callers link.
+            for own in library._final_module.functions:
+                if not own.is_declaration:
+                    own.linkage = Linkage.internal
+            optimise()  # Nothing calls them here, so this only deletes them.
+
+        library._optimize_final_module, self.state.library = copy_and_empty, library
+        return super().compile_extra(function)
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a serial kernel that releases the GIL."""
     options |= {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _WithOwnCallees}
@@ -66,12 +88,14 @@ def helper(function: Callable[..., Any]) -> Any:
 
     It needs no wrapper for Python and no counting of references, which halves its compile time.
     """
-    return register_jitable(_nrt=False, **_OPTIONS)(function)
+    return register_jitable(_nrt=False, pipeline_class=_LeftToItsCallers, **_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into the kernels that call it. Python runs it uncompiled."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, pipeline_class=_LeftToItsCallers, **_OPTIONS)(
+        function
+    )
 
 
 @inline

@@ -30,8 +30,12 @@ _DECAY_TIMES_VALUES, _MAX_DECAY = 1e4, 0.2  # Weight decay acts as a prior, whic
 _EXAMPLES_AT_ONCE, _LEAST_SIMULATIONS_AT_ONCE = 1 << 18, 600  # A limit on memory.
 _VALUES_TO_JUDGE, _LEAST_TESTS, _N_CHECKS = 1 << 18, 40, 8  # Limits on the time spent on tests.
 # A long training is limited by the noise of its steps, so it takes smaller ones, and averages the
-# weights over more of them. Its rate falls as one over the root of the steps, so it can end at any.
+# weights over more of them. Its rate falls at least as one over the root of the steps, so that it
+# can end early.
 _LONG_TRAINING, _SHARE_OF_THE_RATE, _STEPS_AT_FULL_RATE, _SHARE_AVERAGED = 3000, 0.6, 4000, 0.25
+# Of the most steps, before a net that beats the base may stop. In a short data set even a small
+# gain depends on θ.
+_LEAST_SHARE_OF_STEPS = 0.2
 _CLEARLY = 3.0  # Standard errors. A net weighs the outliers of real data unlike a normal law.
 
 
@@ -90,7 +94,8 @@ def with_net(
         if _tamed(gains).mean() > best_gains.mean():
             best, best_gains = trial, _tamed(gains)
         if n_done in doublings:
-            if at_half is not None and _has_levelled_off(gains, at_half, effort.least_gain):
+            may_level_off = n_done * len(part) >= _LEAST_SHARE_OF_STEPS * effort.most_steps
+            if at_half is not None and _is_enough(gains, at_half, effort.least_gain, may_level_off):
                 break
             at_half = gains
     if evidence_for(np.arcsinh(best_gains)) > _CLEARLY:
@@ -99,8 +104,9 @@ def with_net(
 
 
 def _open_ended_schedule(n_steps: int) -> Array:
-    settings, steps = schedule(n_steps, cools=False), np.arange(1, n_steps + 1)
-    settings[:, 0] *= _SHARE_OF_THE_RATE * np.sqrt(np.minimum(_STEPS_AT_FULL_RATE / steps, 1))
+    settings, steps = schedule(n_steps), np.arange(1, n_steps + 1)
+    most = settings[:, 0].max() * np.sqrt(_STEPS_AT_FULL_RATE / steps)
+    settings[:, 0] = _SHARE_OF_THE_RATE * np.minimum(settings[:, 0], most)
     settings[:, 3] = np.minimum(1 / (_SHARE_AVERAGED * steps), 1)
     return settings
 
@@ -121,11 +127,11 @@ def _tamed(gains: Array) -> Array:
     return gains.clip(*np.quantile(gains, [0.02, 0.98]))
 
 
-def _has_levelled_off(gains: Array, at_half: Array, least_gain: float) -> bool:
+def _is_enough(gains: Array, at_half: Array, least_gain: float, may_level_off: bool) -> bool:
     """Tell whether more steps would gain little, or would still leave the net behind the base."""
     rises = _tamed(gains - at_half)
     hoped = rises.mean() + rises.std() / np.sqrt(len(rises))
-    return bool(min(hoped, _tamed(gains).mean() + hoped) < least_gain)
+    return bool((may_level_off and hoped < least_gain) or _tamed(gains).mean() + hoped < 0)
 
 
 def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
