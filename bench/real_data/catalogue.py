@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bench.accuracy import group_cases
 from bench.real_data import hard, published, regressions, structured, unseen
 from bench.real_data.case import Case
 
@@ -56,6 +55,12 @@ def _wider_decisions() -> Case:
     return Case(wide.model, wide.data, structured.decisions().draw_exact)
 
 
+def _sleep() -> Case:
+    from bench.accuracy import group_cases  # It imports this package.
+
+    return group_cases.sleep()
+
+
 # A wider case keeps the exact draws of the original, since its posterior should be the same.
 _NEED_ARCHIVE = _PUBLISHED | {
     "wider_garch": functools.partial(published.garch, widen=100),
@@ -66,7 +71,7 @@ _SELF_CONTAINED = {
     **_HARD,
     **_UNSEEN,
     "wider_decisions": _wider_decisions,
-    "sleep": group_cases.sleep,
+    "sleep": _sleep,
     "regression_100": functools.partial(regressions.regression, 100),
     "regression_300": functools.partial(regressions.regression, 300),
     "noisy_regression_100": functools.partial(regressions.noisy_regression, 100),

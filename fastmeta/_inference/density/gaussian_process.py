@@ -32,7 +32,7 @@ class GaussianProcess(NamedTuple):
         from scipy import optimize
 
         q, centre, sd = points.shape[1], targets.mean(axis=0), targets.std(axis=0)
-        varying = np.flatnonzero(sd > 0)
+        varying = np.flatnonzero(np.ptp(targets, axis=0) > 0)  # A constant's sd may be rounding.
         some = varying[:: len(varying) // _TARGETS_TO_TUNE_ON + 1]
         logs = np.log(
             np.append(like.lengths, like.nugget) if like else [_USUAL_LENGTH] * q + [0.01]

@@ -39,6 +39,13 @@ def _within(value: Any, limit: Any, zero: Any) -> Any:
 
 
 @inline
+def _unless_past(output: Any, limit: Any, slope: Any, zero: Any) -> Any:
+    """Drop a slope that pushes an output further past its limit, or the weights would run away."""
+    outward = where_less(output * slope, zero, larger(output, zero - output), zero)
+    return where_less(limit, outward, zero, slope)
+
+
+@inline
 def _decay(x: Any, zero: Any) -> tuple[Any, Any]:
     """Return exp(-x), and its mean from 0 to x."""
     one, end = splat(1, zero), where_less(x, splat(-_VANISHING, zero), exp(zero - x), zero)
@@ -112,5 +119,7 @@ def score(outputs: Array, targets: Array, notes: Array, differentiate: bool) -> 
             share = per_mass * feature(notes, kept, lane)
             put(outputs, own, lane, per_weight * feature(notes, kept + 1, lane) - share)
             put(outputs, own + 1, lane, share * feature(notes, kept + 2, lane))
-            put(outputs, own + 2, lane, zero - share * feature(notes, kept + 3, lane))
-            put(outputs, own + 3, lane, zero - share * feature(notes, kept + 4, lane))
+            for j, limit in (2, MAX_LOG_PRECISION), (3, MAX_LOG_POWER):
+                pull = zero - share * feature(notes, kept + 1 + j, lane)
+                output = feature(outputs, own + j, lane)
+                put(outputs, own + j, lane, _unless_past(output, splat(limit, zero), pull, zero))

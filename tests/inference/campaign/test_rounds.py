@@ -13,6 +13,8 @@ from tests import models
 from tests.release import cases
 
 
+# The real counts stray from the curve in runs, which puts their p-value near the level of a misfit.
+@pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
 def test_influenza_matches_the_exact_posterior():
     estimator = fm.train(fm.examples.influenza(), random_state=0)
     before = models.bits(estimator.estimate(fm.examples.INFLUENZA_COUNTS))
@@ -49,8 +51,7 @@ def test_the_prior_keeps_its_weight():
     assert_allclose(estimate.sd, [0.1 / 2**0.5, 0.1], rtol=0.12)
 
 
-# The real counts stray from the curve in runs, which puts their p-value near the level of a misfit.
-@pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")
+@pytest.mark.filterwarnings("ignore::fastmeta.MisfitWarning")  # As for the real counts above.
 def test_converged_needs_evidence():
     model, counts = fm.examples.influenza(), fm.examples.INFLUENZA_COUNTS
     estimator = fm.train(model, n_simulations=500, random_state=0)

@@ -39,3 +39,13 @@ def test_the_law_of_residuals_is_normalised_and_finds_two_peaks():
     law = ResidualLaw.fit(rng.normal(rng.choice([-1, 1], (100, 1)), 0.2))
     assert np.exp(law(axis)).sum() * 0.01 == pytest.approx(1, abs=0.01)
     assert np.diff(law(np.array([[0.0], [1.0]])))[0] > 2
+
+
+def test_constant_targets_leave_the_kernel_as_it_is():
+    points = np.random.default_rng(0).normal(size=(40, 2))
+    targets, constants = np.sin(points), np.tile(np.linspace(0.1, 4, 30), (40, 1))
+    assert constants.std(axis=0).any()  # By rounding.
+    alone, beside = (
+        GaussianProcess.fit(points, table) for table in (targets, np.hstack([targets, constants]))
+    )
+    np.testing.assert_allclose(beside.lengths, alone.lengths, rtol=0.01)

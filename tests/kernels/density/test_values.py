@@ -6,7 +6,7 @@ from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from fastmeta._kernels.density import neighbours, value_net, values
+from fastmeta._kernels.density import neighbours, perceptron, value_net, values
 from fastmeta._kernels.density.dense import BATCH
 from fastmeta._kernels.density.logistic_head import (
     N_COMPONENTS,
@@ -178,6 +178,20 @@ def test_the_replicas_end_with_the_mean_of_their_gradients():
             for sign in (1, -1)
         )
         assert states[:, 4] @ direction == pytest.approx((down - up) / 2, rel=5e-3, abs=2e-10)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_no_gradient_pushes_an_output_further_past_its_limit(side):
+    data, sites, base, weights = problem(*FORMS[3], n=9)
+    examples = values.examples_of(data, sites, base, np.tile(np.arange(40), (9, 1)))[80:]
+    last = perceptron.first_weight(values.count_inputs(sites, 3), value_net.WIDTH, value_net.DEPTH)
+    log_powers = last + N_OUTPUTS * value_net.WIDTH + np.arange(3, N_OUTPUTS, 4)
+    states = np.zeros((1, 5, len(weights)), np.float32)
+    states[:, 0], states[0, 0, log_powers] = weights, 20 * side
+    batches = np.arange(BATCH)[None, None]
+    value_net.train_replicas(states, examples, batches, np.array([[0.0, 1, 1, 0]]), 0.0, 1)
+    inward = side * states[0, 4, log_powers]
+    assert inward.min() >= 0 < inward.max()
 
 
 @pytest.mark.parametrize(("k", "m"), [(1, 1), (4, 13), (9, 600)])

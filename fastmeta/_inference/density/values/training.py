@@ -131,7 +131,7 @@ def _is_enough(gains: Array, at_half: Array, least_gain: float, may_level_off: b
     """Tell whether more steps would gain little, or would still leave the net behind the base."""
     rises = _tamed(gains - at_half)
     hoped = rises.mean() + rises.std() / np.sqrt(len(rises))
-    return bool((may_level_off and hoped < least_gain) or _tamed(gains).mean() + hoped < 0)
+    return bool((may_level_off and abs(hoped) < least_gain) or _tamed(gains).mean() + hoped < 0)
 
 
 def _start(sites: Sites, n_of_theta: int, rng: np.random.Generator) -> Array:
