@@ -116,19 +116,22 @@ def idle_share() -> float:
 
 
 def check_driver(report: Report) -> None:
-    """Time this process, which holds the scheduler too. An idle cluster also costs it some."""
-    model, n_tasks, runs, idle = fm.examples.ma2(), 400, [], []
+    """Time this process, which holds the scheduler too.
+
+    Dask's own timers cost it a share of a core even when idle. Quick tasks, as from many workers,
+    leave them little time to run.
+    """
+    model, n_tasks, runs = cheap_model(), 3000, []
     with local_cluster(2) as client:
         for n in (2, 2, 2 + n_tasks):
             start = time.process_time()
             seconds = seconds_to_train(model, 200_000 + 32_768 * n, client)
             runs.append([time.process_time() - start, seconds])
-            idle.append(idle_share())
+        idle = idle_share()
     cpu, waiting = 1e3 * np.subtract(runs[2], runs[1]) / n_tasks
     report.show("ms between tasks, on two workers", waiting)
-    report.show("driver and scheduler, CPU ms per task", cpu)
-    report.show("their share of a core while idle", idle)
-    report.check("CPU ms per task, less the least of those", cpu - min(idle) * waiting, high=3)
+    report.show("share of a core while idle", idle)
+    report.check("driver and scheduler, CPU ms per task", cpu, high=3)
 
 
 def check_busy_workers(report: Report, n_workers: int = 32, n: int = 5_000) -> None:

@@ -46,7 +46,7 @@ class MixtureNet:
         return cls(head, weights)
 
     def __call__(self, inputs: Array, targets: Array, *, pruned: bool = False) -> Array:
-        """Return ``(n,)`` log densities, less the constant of a standard normal.
+        """Score ``(..., n, t)`` targets, less the constant of a standard normal.
 
         Components of next to no weight put a floor under the density far from its bulk, which
         would spread draws over the whole prior. ``pruned`` leaves them out.

@@ -31,7 +31,7 @@ _STEP = 1e-3  # Of a slope, in sds of the simulations.
 _ROWS_PER_TERM, _MAX_TERMS = 40, 120
 # Spreading a count over its interval adds 1/12 to its variance, which many groups would take for
 # less spread among themselves. So from this many on, the density is sharpened again, by a second
-# difference over these steps. It triples the sampler's work.
+# difference over these steps. It adds half to the sampler's work.
 _GROUPS_TO_SHARPEN, _NODES = 400, np.array([0, -1, 1]) / np.sqrt(12)
 _REACH = 30.0  # A net sees residuals up to this. Past it they fall as a normal density does.
 
@@ -97,14 +97,15 @@ class GroupDensity:
         return replace(self, mean=mean, whitener=to_white, log_scale=log_scale)
 
     def __call__(self, inputs: Array, summaries: Array) -> Array:
-        """Return ``(n,)`` log densities, up to a constant."""
-        residuals, log_scales = self._residuals(inputs, summaries)
-        near, logs = np.zeros_like(residuals), -log_scales
+        """Score ``(..., n, m)`` summaries at n inputs, up to a constant."""
+        parts = [self._residuals(inputs, x) for x in summaries.reshape(-1, *summaries.shape[-2:])]
+        residuals = np.reshape([own for own, _ in parts], summaries.shape)
+        near, logs = np.zeros_like(residuals), np.zeros(summaries.shape[:-1]) - parts[0][1]
         if self.nets:
             near = residuals.clip(-_REACH, _REACH)
             tables = single(inputs.clip(*self.box)), single(near)
             logs += np.mean([net(*tables) for net in self.nets], axis=0)
-        logs -= (np.square(residuals) - np.square(near)).sum(axis=1) / 2
+        logs -= (np.square(residuals) - np.square(near)).sum(axis=-1) / 2
         return np.nan_to_num(logs, nan=-1e100, neginf=-1e100)
 
     def _residuals(self, inputs: Array, summaries: Array) -> tuple[Array, Array]:
@@ -165,7 +166,7 @@ class GroupLikelihood:
         n_chains = len(state)
         warped = self.density.warp(state[..., self.columns].reshape(-1, self.columns.sum()))
         inputs = np.hstack([warped, np.tile(self.conditions, (n_chains, 1))])
-        logs = [self.density(inputs, np.tile(own, (n_chains, 1))) for own in self.summaries]
+        logs = self.density(inputs, np.tile(self.summaries, (n_chains, 1)))
         sharp = 2 * logs[0] - np.logaddexp(*logs[1:]) if len(logs) > 1 else logs[0]
         return sharp.reshape(state.shape[:2])
 

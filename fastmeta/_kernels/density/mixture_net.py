@@ -13,7 +13,7 @@ from fastmeta._kernels.density.dense import BATCH, HIDDEN, REGISTERS, TILE
 from fastmeta._kernels.density.mixture_head import count_notes
 from fastmeta._kernels.machinery.ahead import compile_ahead
 from fastmeta._kernels.machinery.cache import is_missing
-from fastmeta._kernels.machinery.compile import helper, inline, kernel
+from fastmeta._kernels.machinery.compile import inline, kernel
 from fastmeta._kernels.machinery.parallel import Span, count_blocks, parallel_kernel
 from fastmeta._kernels.machinery.simd import load
 from fastmeta._kernels.machinery.simd_math import align
@@ -45,8 +45,9 @@ def run_kernels() -> None:
 
 
 def log_densities(weights: Array, shape: Shape, inputs: Array, targets: Array) -> Array:
-    """Give ``(n, d)`` targets their log density at ``(n, m)`` inputs, less a constant."""
-    return _evaluate(weights, shape, inputs, targets, 1)[:, 0]
+    """Give ``(..., n, d)`` targets their log density at ``(n, m)`` inputs, less a constant."""
+    n_sets, stacked = math.prod(targets.shape[:-2]), targets.reshape(-1, targets.shape[-1])
+    return _evaluate(weights, shape, inputs, stacked, n_sets).T.reshape(targets.shape[:-1])
 
 
 def mixtures(weights: Array, shape: Shape, inputs: Array) -> Array:
@@ -73,14 +74,17 @@ def _density_rows(
         count = BATCH if first + BATCH < len(out) else len(out) - first
         for i in range(BATCH):
             rows[i] = first + i if i < count else first
-        _forward(weights, inputs, targets, rows, x, y, hidden, slopes, outputs)
+        perceptron.gather(inputs, rows, x)
+        perceptron.forward(weights, HIDDEN, DEPTH, x, hidden, slopes, outputs)
         if shape[5]:
             mixture_head.prune(outputs, shape[2], mixture_head.count_outputs(1, shape[3], shape[4]))
         if targets.shape[1]:
-            mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
-            for i in range(count):
-                ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
-                out[first + i, 0] = notes[i] - notes[BATCH + i] + math.log(ratio)
+            for own in range(out.shape[1]):  # Sets of targets share the pass through the layers.
+                perceptron.gather(targets[own * len(out) :], rows, y)
+                mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
+                for i in range(count):
+                    ratio = notes[2 * BATCH + i] / notes[3 * BATCH + i]
+                    out[first + i, own] = notes[i] - notes[BATCH + i] + math.log(ratio)
         else:
             for i in range(count):
                 for j in range(out.shape[1]):
@@ -107,23 +111,6 @@ def _workspace(shape: Array) -> tuple[Array, ...]:
     )
 
 
-@helper
-def _forward(
-    weights: Array,
-    inputs: Array,
-    targets: Array,
-    rows: Array,
-    x: Array,
-    y: Array,
-    hidden: Array,
-    slopes: Array,
-    outputs: Array,
-) -> None:
-    perceptron.gather(inputs, rows, x)
-    perceptron.gather(targets, rows, y)
-    perceptron.forward(weights, HIDDEN, DEPTH, x, hidden, slopes, outputs)
-
-
 @kernel
 def train_steps(
     state: Array,
@@ -138,7 +125,9 @@ def train_steps(
     x, y, hidden, slopes, outputs, notes, spare = _workspace(shape)
     like = load(spare, 0, REGISTERS)
     for step in range(len(batches)):
-        _forward(state[0], inputs, targets, batches[step], x, y, hidden, slopes, outputs)
+        perceptron.gather(inputs, batches[step], x)
+        perceptron.gather(targets, batches[step], y)
+        perceptron.forward(state[0], HIDDEN, DEPTH, x, hidden, slopes, outputs)
         mixture_head.score(outputs, y, shape[2], shape[3], shape[4], shape[6], notes)
         mixture_head.differentiate(outputs, shape[2], shape[3], shape[4], notes)
         perceptron.backward(state, HIDDEN, DEPTH, x, hidden, slopes, outputs, spare, like)

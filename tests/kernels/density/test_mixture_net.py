@@ -77,6 +77,8 @@ def test_the_density_matches_its_twin(head, n_inputs, n):
     found = MixtureNet(head, weights)(inputs, targets)
     assert_allclose(found, twin_log_densities(weights, head, inputs, targets), 2e-4, 2e-5)
     assert_array_equal(found[-1:], MixtureNet(head, weights)(inputs[-1:], targets[-1:]))
+    in_sets = MixtureNet(head, weights)(inputs, np.stack([targets[::-1], targets]))
+    assert_array_equal(in_sets, [MixtureNet(head, weights)(inputs, targets[::-1].copy()), found])
 
 
 def test_pruning_matches_its_twin():
