@@ -50,7 +50,7 @@ def first_guide(points: Array, support: Support) -> Cloud:
     turn back at one end, and leave a false peak there.
     """
     bounds = support.coordinates(support.bounds)
-    own, is_positive = Warp.fit(points, bounds), bounds[0] >= 0
+    own, is_positive = Warp.fit(points, bounds), (bounds[0] >= 0) & (points.min(axis=0) > 0)
     centre = np.where(is_positive, 0, own.centre)
     width = np.where(is_positive, np.quantile(points, 0.002, axis=0) + 1e-100, own.width)
     bent, ones = own.bent | is_positive, np.ones(len(centre))
