@@ -109,6 +109,39 @@ def real_data() -> str:
     return table(["Case", "Shift, in sds", "Width", "Converged, of 3", "Least CPU s"], rows)
 
 
+def nuts() -> str:
+    runs = read("real_data-nuts")
+    pairs = list(zip(runs[: len(runs) // 2], runs[len(runs) // 2 :], strict=True))
+    keys = "with_compiling", "cpu_seconds"
+    rows = [
+        [
+            f"`{ours['case']}`",
+            f"{ours['shift']:.2f}, {ours['width']:.2f}",
+            *(f"{x:.1f}" for x in (ours["cpu_seconds"], *(theirs[key] for key in keys))),
+        ]
+        for ours, theirs in pairs
+    ]
+    ratios = (
+        statistics.geometric_mean(a["cpu_seconds"] / b[key] for a, b in pairs) for key in keys
+    )
+    rows.append(["**Ours over theirs, geometric mean**", "", "", *(f"{x:.2f}" for x in ratios)])
+    return table(["Case", "Shift, width", "`fit`, CPU s", "NUTS with compiling", "Without"], rows)
+
+
+def many() -> str:
+    rows = [
+        [
+            f"`{run['case']}`",
+            *(f"{run[key]:.2f}" for key in ("shift", "width")),
+            "Yes" if run["converged"] else "No",
+            f"{run['cpu_seconds']:.0f}",
+            f"{run['peak_megabytes'] / 1e3:.2f}",
+        ]
+        for run in read("real_data-many")
+    ]
+    return table(["Case", "Shift", "Width", "Converged", "CPU s", "Peak GB"], rows)
+
+
 def sbibm_speed() -> str:
     results = read("sbibm-speed")
     rows = [
@@ -162,8 +195,8 @@ def density_speed() -> str:
 def main() -> None:
     page = ROOT / "docs" / "performance.md"
     text = page.read_text(encoding="utf-8")
-    sections = machine, kernels, comparison, real_data, sbibm, sbibm_speed, joint, density_speed
-    for section in sections:
+    of_fit = real_data, nuts, many, sbibm, sbibm_speed
+    for section in machine, kernels, comparison, *of_fit, joint, density_speed:
         start, end = f"<!-- {section.__name__} -->", f"<!-- end of {section.__name__} -->"
         text = re.sub(f"{start}.*{end}", f"{start}\n{section()}\n{end}", text, flags=re.DOTALL)
     page.write_text(text, encoding="utf-8")

@@ -10,7 +10,12 @@ from numpy.random import Generator, SeedSequence
 
 from fastmeta._inference.campaign.families import FixedStatistics
 from fastmeta._inference.campaign.neighbourhood import Neighbourhood
-from fastmeta._inference.checks.misfit import MISFIT_LEVEL, likelihood_p_value, statistics_p_value
+from fastmeta._inference.checks.misfit import (
+    MAX_ROWS,
+    MISFIT_LEVEL,
+    likelihood_p_value,
+    statistics_p_value,
+)
 from fastmeta._inference.checks.residuals import residual_p_value
 from fastmeta._inference.density.density import DENSITIES, Density
 from fastmeta._inference.density.of_summaries import Training, hold_out
@@ -144,7 +149,8 @@ class Contest:
         rows, around = held_out[:_TESTED_AMONG_MANY], (last or near.reach).points
         rivals = rivals_around(near.points[rows], around - around.mean(axis=0), rng)
         values, own = plainest(values, lambda x: Candidate.at_rivals(x, rows, rivals))
-        fixed = self.statistics.near(near, None, False, final, rng)
+        for_misfit = near._replace(rows=near.rows[-MAX_ROWS:])
+        fixed = self.statistics.near(for_misfit, None, False, final, rng)
         return Outcome(Pool.of([own]), rivals, fixed, self.statistics.best, None, values)
 
     def _fit_values(

@@ -58,7 +58,7 @@ def draw_posterior(
 
         def propose(n: int, rng: Generator) -> Array:
             points = draw(wider.points, target, tempered, cloud, n, BRIEF, rng)
-            return near.support.parameters(points)
+            return target.support.parameters(points)
 
         posterior = SampledPosterior(target, final.points[rng.permutation(N_PARTICLES)], around)
         return posterior, Reach.of(wider.points, cloud, propose)
@@ -85,7 +85,7 @@ def _guided(
     cloud, draw_points = widened(guide, target, temper_for(near.support) ** -0.5)
 
     def propose(n: int, rng: Generator) -> Array:
-        return near.support.parameters(draw_points(n, rng))
+        return target.support.parameters(draw_points(n, rng))  # Naming `near` would keep its bank.
 
     reach = Reach.of(draw_points(N_PARTICLES, rng), cloud, propose)
     return SampledPosterior(target, drawn.points, guide), reach

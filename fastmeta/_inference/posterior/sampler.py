@@ -22,7 +22,7 @@ _MAX_TEMPERATURES, _MAX_SWEEPS = 200, 60  # These only bound the time on a hopel
 # A hierarchy has too many parameters for a cloud of several components, and one Gaussian proposes
 # too little of a spread's long upper tail. So there even a slight skew is straightened.
 _GAIN_TO_BEND = 0.001
-_POINTS_PER_CHUNK = 1 << 14
+_POINTS_PER_CHUNK, _VALUES_PER_CHUNK = 1 << 14, 1 << 20
 _WANTED_ACCEPTANCE = 0.35  # Of partial steps. It lies between the optima for 1 and many dimensions.
 
 
@@ -197,10 +197,11 @@ def draw(
     """Turn ``(m, q)`` draws into any number of new ones, in random order."""
     parents, out = np.resize(rng.permutation(len(points)), n), np.empty((n, points.shape[1]))
     mover = _mover(points, target, weights, cloud, mixing, rng)
-    for first in range(0, n, _POINTS_PER_CHUNK):
-        used, copies = np.unique(parents[first : first + _POINTS_PER_CHUNK], return_inverse=True)
+    step = min(_POINTS_PER_CHUNK, _VALUES_PER_CHUNK // points.shape[1])
+    for first in range(0, n, step):
+        used, copies = np.unique(parents[first : first + step], return_inverse=True)
         particles = Particles(points[used], target.terms(points[used])).take(copies)
-        out[first : first + _POINTS_PER_CHUNK] = mover(particles).points
+        out[first : first + step] = mover(particles).points
     return out
 
 

@@ -49,16 +49,16 @@ def fit_base(
 
     ``wider`` yields the points and the values of others, from ever further away.
     """
-    terms, channels = Terms.of(features, points), lattice.channels
-    mean = _fit_mean(features, terms, values.centres, uses, wider, channels, rng)
+    channels = lattice.channels
+    mean = _fit_mean(features, points, values.centres, uses, wider, channels, rng)
 
     priorities = rng.random(len(points)) / np.sqrt(uses.chances)
     rows = np.flatnonzero(uses.in_range & ~uses.held_out & (priorities < 1))
     n_rows = max(uses.most_values // len(channels), _LEAST_ROWS)
     rows = np.sort(rows[priorities[rows].argsort()[:n_rows]])
     tests = np.flatnonzero(uses.in_range & uses.held_out)[: len(rows)]
-    held_out = values.centres[tests], terms.take(tests)
-    centres, terms = values.centres[rows], terms.take(rows)
+    held_out = values.centres[tests], Terms.of(features, points[tests])
+    centres, terms = values.centres[rows], Terms.of(features, points[rows])
     fitted, innovations = fit_autoregression(
         mean, centres, terms, lattice, held_out, uses.is_rough, rng
     )
@@ -76,7 +76,7 @@ def fit_base(
 
 def _fit_mean(
     features: Features,
-    terms: Terms,
+    points: Array,
     values: Array,
     uses: RowUses,
     wider: Iterator[tuple[Array, Array]],
@@ -93,8 +93,8 @@ def _fit_mean(
     present = ~np.isnan(first)
     origin = first.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
     centred = np.subtract(values, origin, out=np.empty(values.shape, np.float32))
-    tests = terms.table[uses.held_out], centred[uses.held_out]
-    table, targets = terms.table[~uses.held_out], centred[~uses.held_out]
+    tests = Terms.of(features, points[uses.held_out]).table, centred[uses.held_out]
+    (table, edges), targets = Terms.of(features, points[~uses.held_out]), centred[~uses.held_out]
     del centred
 
     def refit(surface: Surface, sd: Array, focus: Array | int = 1) -> tuple[Surface, Array]:
@@ -102,7 +102,7 @@ def _fit_mean(
         weights = precision_weights(_errors(surface, table, targets) / sd.astype(np.float32))
         absent = np.isnan(targets)
         filled = np.where(absent, surface.single(table), targets) if absent.any() else targets
-        supported = Terms(table, terms.edges).supported()
+        supported = Terms(table, edges).supported()
         return fit_surface(supported, filled, weights * focus, channels, rng)
 
     best, sd = refit(*refit(Surface.flat(0 * origin), np.ones(len(origin))))
@@ -116,8 +116,8 @@ def _fit_mean(
     if closer is not None and loss(closer) < loss(best):
         best = closer
     else:
-        for points, more in wider:
-            table = np.vstack([table, Terms.of(features, points).table])
+        for further, more in wider:
+            table = np.vstack([table, Terms.of(features, further).table])
             targets = np.vstack([targets, (more - origin).astype(np.float32)])
             trial = refit(best, sd)[0]
             if not loss(trial) < loss(best):

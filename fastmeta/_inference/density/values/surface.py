@@ -46,10 +46,6 @@ class Terms(NamedTuple):
         edges = sorted({0, *itertools.accumulate(block.shape[1] for block in blocks)})
         return cls(np.hstack(blocks), tuple(edges))
 
-    def take(self, rows: Array) -> "Terms":
-        """Select points."""
-        return Terms(self.table[rows], self.edges)
-
     def supported(self, most: float = np.inf) -> "Terms":
         """Select the blocks that so few points can support, up to ``most`` terms."""
         most = max(min(most, len(self.table) / _ROWS_PER_TERM), self.edges[2])
@@ -111,7 +107,8 @@ def fit_surface(
 ) -> tuple[Surface, Array]:
     """Fit ``(n, N)`` values in float32. Also return the ``(N,)`` sds of the weighted residuals."""
     maps, roots = terms.orthonormal(weights), np.sqrt(weights)[:, None]
-    basis = (roots * (terms.table @ np.hstack(maps))).astype(np.float32)
+    basis = np.empty((len(roots), sum(each.shape[1] for each in maps)), np.float32)
+    np.multiply(roots, terms.table @ np.hstack(maps), out=basis)
     residuals = values * roots.astype(np.float32)
     signal = basis.T @ residuals
     residuals -= basis @ signal
