@@ -87,7 +87,7 @@ def simulate_and_accumulate(n_draws: int = 81_000, size: int = 100) -> Case:
     theta = model.sample_prior(n_draws, random_state=0)
 
     def ours() -> Floats:
-        moments = simulator.run(theta, seed)[0].values
+        moments = simulator.run(theta, seed)[0]
         return fm.Moments(11, 6).update(moments[:, :11], theta).solve()[0]
 
     def batched() -> Floats:
