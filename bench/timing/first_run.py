@@ -21,6 +21,9 @@ RELEASE = "c8c19d5"
 ROOT = Path(__file__).parents[2]
 N_COLD_RUNS, N_WARM_RUNS = 2, 3
 DEMO = "-m", "fastmeta"
+# The demo may take 0.5 of 382f71f's time cold and 1.0 warm, and an estimate a third. RELEASE took
+# 0.43, 0.84 and 0.31 of it.
+DEMO_LIMITS, ESTIMATE_LIMIT = (0.5 / 0.43, 1.0 / 0.84), 1 / 3 / 0.31
 ONE_ESTIMATE = """
 import timeit, numpy as np, fastmeta as fm
 
@@ -89,7 +92,7 @@ def main() -> None:
             run(root, folder, "-m", "compileall", "-q", str(root / "fastmeta"))
         examples = {root: ("-c", readme_example(root)) for root in roots}
         check_start(report, "README", examples, folder, (0.8, None))
-        check_start(report, "demo", dict.fromkeys(roots, DEMO), folder, (None, None))
+        check_start(report, "demo", dict.fromkeys(roots, DEMO), folder, DEMO_LIMITS)
         turns = [
             [
                 1e6 * float(run(root, cache, "-c", ONE_ESTIMATE)[1].split()[0])
@@ -98,7 +101,7 @@ def main() -> None:
             ]
             for _ in range(N_WARM_RUNS)
         ]
-        compare(report, "one estimate", "µs", turns, None)
+        compare(report, "one estimate", "µs", turns, ESTIMATE_LIMIT)
     report.finish()
 
 
