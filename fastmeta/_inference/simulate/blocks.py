@@ -16,6 +16,7 @@ from fastmeta._inference.simulate.given_inputs import given_inputs
 from fastmeta._inference.simulate.groups import GroupSimulator
 from fastmeta._inference.simulate.results import FinishedBlock, Results
 from fastmeta._inference.simulate.simulator import MAX_BLOCK, Simulator, Task, Tick
+from fastmeta._kernels.simulation.user_loops import is_compiled
 from fastmeta._runs.blocks import Block, Runner, cut, cut_to_suit
 from fastmeta._runs.in_flight import WorkerLost
 from fastmeta._runs.seeds import child
@@ -153,10 +154,13 @@ class _Round:
             return 1
         n = len(self.sizes)
         in_memory = _VALUES_PER_BLOCK // (self.results.chunk.values.size // n + 1)
-        if self.is_here and not self.save:  # Then a block outlives an error, and nothing is killed.
-            return max(min(MAX_BLOCK, in_memory), 1)
         in_time = int(self.n_timed / max(self.seconds / _SECONDS_PER_BLOCK, 1 / _GROWTH))
-        return max(min(self.simulator.block_size(n), in_memory, in_time), 1)
+        if not self.is_here or self.save:
+            most = min(self.simulator.block_size(n), in_time)
+        else:  # A loop in Python keeps its finished part at Ctrl-C. A compiled one cannot.
+            is_python = not is_compiled(self.simulator.model.simulate)
+            most = MAX_BLOCK if is_python else min(MAX_BLOCK, in_time)
+        return max(min(most, in_memory), 1)
 
     def _order(self, block: Block) -> _Order:
         rows, seed = slice(*block), child(self.seed, block.start)

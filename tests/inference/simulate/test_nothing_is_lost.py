@@ -2,15 +2,19 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import pickle
+import signal
 import sqlite3
 import stat
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, objmode
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -18,7 +22,7 @@ import fastmeta as fm
 from fastmeta._inference.campaign import budgets, families
 from fastmeta._inference.campaign.learning import Learning
 from fastmeta._inference.model.prior import Prior
-from fastmeta._inference.simulate.blocks import N_REPEATED
+from fastmeta._inference.simulate import blocks
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.fit_checkpoint import read_simulations
 from fastmeta._runs import checkpoints
@@ -177,7 +181,7 @@ def test_another_processors_last_bits_do_not_refuse_a_checkpoint(tmp_path, monke
     cut_short(Logged(limit=120), **options)
     # Of 8,000 draws, some then cross an edge of any rounding to float32.
     monkeypatch.setattr(Prior, "propose", lambda *given: propose(*given) * (1 + 1e-10))
-    assert len(cut_short(Logged(limit=20), **options).simulations) == 120 + 20 - N_REPEATED
+    assert len(cut_short(Logged(limit=20), **options).simulations) == 120 + 20 - blocks.N_REPEATED
     monkeypatch.setattr(Prior, "propose", lambda *given: propose(*given) * (1 + 1e-5))
     with pytest.raises(ValueError, match="differs in prior"):
         fit(**options)
@@ -205,7 +209,7 @@ def test_a_resumed_run_may_choose_its_statistics_in_another_round(first, then, t
             data = sample([1.4], np.random.default_rng(0))
             return cut_short(Logged(sample, limit), data, checkpoint=tmp_path / "run").simulations
 
-    before, after = run(first, 70), run(then, N_REPEATED + 5)
+    before, after = run(first, 70), run(then, blocks.N_REPEATED + 5)
     assert (len(before), len(after)) == (70, 75)
     assert_array_equal(after.theta[:70], before.theta)
 
@@ -264,3 +268,24 @@ def test_saving_over_a_file_keeps_its_mode(mode, unbroken, tmp_path):
     path.chmod(mode)
     unbroken.save(path)
     assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+def test_ctrl_c_gives_up_only_the_last_moments_of_a_compiled_simulator(request, monkeypatch):
+    # A shell starts background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    monkeypatch.setattr(blocks, "_SECONDS_PER_BLOCK", 0.02)
+    calls = itertools.count(1)
+
+    def wait():
+        if next(calls) == 60:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.01)
+
+    @njit
+    def simulate(theta, rng):
+        with objmode():
+            wait()
+        return rng.normal(theta[0], 1.0, 1)
+
+    assert len(cut_short(simulate, n=10_000).simulations.theta) >= 30
