@@ -4,7 +4,7 @@ Tables of every library are read through narwhals, which is imported at the firs
 """
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -40,6 +40,11 @@ def _shape_of(values: Any) -> tuple[int, ...] | None:
         return np.shape(values)
     except ValueError:
         return None
+
+
+def is_empty(data: Any) -> bool:
+    """Tell whether data has no rows. A single number is not empty."""
+    return isinstance(data, Sized) and np.iterable(data) and not len(data)
 
 
 def columns_of(data: Any) -> Labels:

@@ -2,13 +2,13 @@
 
 import copy
 import reprlib
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fastmeta._base.checks import as_count, require_finite
-from fastmeta._base.containers import columns_in
+from fastmeta._base.containers import columns_in, is_empty
 from fastmeta._base.errors import ShapeError
 from fastmeta._base.keys import row_keys_of
 from fastmeta._inference.api.batch import Batch
@@ -140,7 +140,7 @@ class Campaign:
         keys = _as_ids(ids)
         datasets = _listed(datasets, keys)
         for key, result in zip(keys, datasets, strict=False):
-            if isinstance(result, Sized) and np.iterable(result) and not len(result):
+            if is_empty(result):
                 raise ValueError(
                     f"The result of id {key} is empty, so nothing was stored. Wait if its job is "
                     "still writing, or tell None if it crashed."

@@ -85,6 +85,11 @@ class OutputForm(NamedTuple):
             return as_table(np.rec.fromarrays(arrays, dtype=types), self.keys, self.library)
         return output
 
+    def restore_batch(self, rows: Array) -> Any:
+        """Undo `flat` for ``(n, m)`` rows, as a batched simulator would give them."""
+        outputs = [self.restore(row) for row in rows]
+        return {key: np.array([x[key] for x in outputs]) for key in self.keys} or np.array(outputs)
+
     def suited_to(self, rows: Array) -> "OutputForm":
         """Take as whole only the arrays that are so in all of these outputs too."""
         arrays = np.hsplit(rows, np.cumsum(list(map(math.prod, self.shapes)))[:-1])

@@ -2,13 +2,12 @@
 
 import collections
 import contextlib
-from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastmeta._base.containers import columns_of, row_keys
+from fastmeta._base.containers import columns_of, is_empty, row_keys
 from fastmeta._base.errors import ShapeError
 from fastmeta._inference.data.counts import warn_of_non_counts
 from fastmeta._inference.data.finding import is_block
@@ -88,7 +87,7 @@ def _read(data: Any, layout: Layout, for_size: str) -> tuple[tuple[Any, ...], St
         )
     if isinstance(datasets, list | tuple) and not _counts_its_rows(layout):
         for key, group in zip(keys or range(len(datasets)), datasets, strict=True):
-            if isinstance(group, Sized) and np.iterable(group) and not len(group):
+            if is_empty(group):
                 raise ValueError(f"The group {key!r} {_IS_EMPTY}")
     try:
         stack = layout.of_any_length().stack(datasets, "groups", set())

@@ -152,16 +152,11 @@ def noisy(
     """List the data sets that noise makes of ``(n, m)`` outputs, with None for a failure."""
     assert model.noise
     rows, datasets = np.flatnonzero(np.isfinite(outputs).all(axis=1)), [None] * len(theta)
-    restored = [form.restore(outputs[row]) for row in rows]
     if model.batched and len(rows):
-        batch = {key: np.array([x[key] for x in restored]) for key in form.keys} or np.array(
-            restored
-        )
+        batch = form.restore_batch(outputs[rows])
         found = split_batch(model.noise(theta[rows], rng, batch), len(rows))
     else:
-        found = [
-            model.noise(theta[row].copy(), rng, x) for row, x in zip(rows, restored, strict=True)
-        ]
+        found = [model.noise(theta[row].copy(), rng, form.restore(outputs[row])) for row in rows]
     for row, data in zip(rows, found, strict=True):
         datasets[row] = data
     return datasets

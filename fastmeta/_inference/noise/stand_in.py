@@ -28,9 +28,7 @@ def with_stand_in(model: Model, rounds: Rounds) -> Model:
         emulator = OutputEmulator.fit(runs.theta, runs.statistics, draws, bounds)
 
     def simulate(theta: Array, rng: Generator) -> object:
-        outputs = [form.restore(row) for row in emulator(np.atleast_2d(theta), rng)]
-        if not model.batched:
-            return outputs[0]
-        return {key: np.array([x[key] for x in outputs]) for key in form.keys} or np.array(outputs)
+        rows = emulator(np.atleast_2d(theta), rng)
+        return form.restore_batch(rows) if model.batched else form.restore(rows[0])
 
     return model._with(simulate=simulate)
