@@ -6,7 +6,9 @@ import math
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,11 +33,22 @@ def write(name: str, results: Any) -> None:
     (RESULTS / f"{name}.json").write_text(text + "\n")
 
 
+def library_commit() -> str:
+    """Name the last commit that changed the library, with a + if it has been edited since."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", *arguments, "--", "fastmeta"]
+        return subprocess.check_output(command, cwd=RESULTS.parents[1], text=True).strip()
+
+    return git("log", "-1", "--format=%H")[:7] + "+" * bool(git("status", "--porcelain"))
+
+
 class Report:
     """A list of measurements, printed as they come."""
 
     def __init__(self) -> None:
-        self.n_missed, self.lines = 0, [f"Processor: {PROCESSOR}, {os.cpu_count()} cores"]
+        self.n_missed, self.start = 0, time.perf_counter()
+        self.lines: list[str] = []
 
     def check(
         self, label: str, values: Any, low: float = -math.inf, high: float = math.inf
@@ -61,7 +74,11 @@ class Report:
         if keep:
             words = Path(sys.argv[0]).stem, *(each for each in sys.argv[1:] if each[0] != "-")
             path = RESULTS / f"{'-'.join(words)}.txt"
-            path.write_text("\n".join(self.lines) + "\n", encoding="utf-8")
+            header = (
+                f"Processor: {PROCESSOR}, {os.cpu_count()} cores. Commit: {library_commit()}. "
+                f"Minutes: {(time.perf_counter() - self.start) / 60:.1f}."
+            )
+            path.write_text("\n".join([header, *self.lines]) + "\n", encoding="utf-8")
         sys.exit(f"{self.n_missed} targets missed" if self.n_missed else 0)
 
 
