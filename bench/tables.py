@@ -1,20 +1,22 @@
-"""Write the tables of docs/performance.md and of the README, and its plots, from bench/results/."""
+"""Write docs/performance.md, and the tables and plots of the README, from bench/results/."""
 
 import re
 import statistics
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 
 from bench.accuracy.joint import PUBLISHED as NPE
 from bench.accuracy.sbibm import LATER, MEAN_TARGETS, PUBLISHED, means, outcome
+from bench.figures import count, figures, origin, quote, span, values
 from bench.plot import plot_accuracy, plot_example
 from bench.report import RESULTS, read
 from bench.speed.targets import progress, ratio, share
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "docs" / "performance.md", ROOT / "README.md"
+TEMPLATE = ROOT / "bench" / "performance.md.jinja"
 COLUMNS = {"one": "One core", "all": "All cores", "avx2": "AVX2"}
 
 
@@ -165,13 +167,6 @@ def nuts() -> str:
     return table(["Case", "Shift, width", "`fit`, CPU s", "NUTS with compiling", "Without"], rows)
 
 
-def figures(name: str) -> dict[str, list[float]]:
-    """Read the numbers that a benchmark printed after each label."""
-    lines = (RESULTS / f"{name}.txt").read_text(encoding="utf-8").splitlines()[1:]
-    found = (re.match(r"(.+?) +((?:[\d.e+-]+(?: |$))+)(?:\(|$)", line) for line in lines)
-    return {each[1]: [*map(float, each[2].split())] for each in found if each}
-
-
 def first_run() -> str:
     found = {
         key.partition(":")[0]: x[-1]
@@ -208,6 +203,21 @@ def influenza() -> str:
         if (each := re.match(r"(.* a day.*): worst mean", key))
     ]
     return table(["Counts", "Budget", "Worst mean, in sds", "Worst sd, as a factor"], rows)
+
+
+def flows() -> str:
+    runs = read("real_data-flows")
+    rows = [
+        [
+            f"`{ours['case']}`",
+            *(f"{x['shift']:.2f}, {x['width']:.2f}" for x in (ours, theirs)),
+            str(theirs["n_epochs"]),
+            *(f"{x:,.0f}" for x in (ours["cpu_seconds"], theirs["cpu_seconds"], theirs["in_full"])),
+        ]
+        for ours, theirs in zip(runs[: len(runs) // 2], runs[len(runs) // 2 :], strict=True)
+    ]
+    header = "Case|`fit`: shift, width|BayesFlow|Its epochs|`fit`, CPU s|BayesFlow|For 100 epochs"
+    return table(header.split("|"), rows)
 
 
 def many() -> str:
@@ -274,15 +284,37 @@ def density_speed() -> str:
     return table(["Task", "Training, against sbi 0.28", "Drawing", "C2ST"], rows)
 
 
-def filled(text: str) -> str:
+def origins() -> str:
+    """Say which code the page's benchmarks measured, and name those that differ from the most."""
+    template, names = TEMPLATE.read_text(encoding="utf-8"), {}
+    for path in sorted(RESULTS.glob("*.txt")):
+        module, _, part = path.stem.partition("-")
+        if re.search(rf"bench\.(\w+\.)?{module}\b", template) and part in template:
+            names.setdefault(origin(path.stem), []).append(f"`{path.stem}`")
+    usual, *others = sorted(names, key=lambda key: -len(names[key]))
+    rest = (f" Those of {', '.join(names[key])} are of {key}." for key in others)
+    return f"The figures are of {usual}, with two cores.{''.join(rest)}"
+
+
+def performance() -> str:
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+    template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
+    return template.render(globals(), count=count, quote=quote, span=span, values=values, min=min)
+
+
+def readme() -> str:
     """Write between each pair of marks what the function of that name returns."""
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
     marks = r"(<!-- (\w+) -->\n).*?(<!-- end of \2 -->)"
     return re.sub(marks, lambda x: f"{x[1]}\n{globals()[x[2]]()}\n\n{x[3]}", text, flags=re.DOTALL)
 
 
+PAGES = {"README.md": readme, "docs/performance.md": performance}
+
+
 def main() -> None:
-    for page in PAGES:
-        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    for page, text in PAGES.items():
+        (ROOT / page).write_text(text(), encoding="utf-8")
     plot_accuracy(ROOT / "docs" / "accuracy.png")
     plot_example(ROOT / "docs" / "earthquakes.png")
 

@@ -53,7 +53,7 @@ def test_a_tie_on_sbibm_is_as_wide_on_both_sides(ours, expected):
 def test_the_recorded_verdicts_on_sbibm_follow_from_its_recorded_runs():
     report = Report()
     sbibm.judge(report, read("sbibm"))
-    assert (RESULTS / "sbibm.txt").read_text(encoding="utf-8").splitlines()[1:] == report.lines[1:]
+    assert (RESULTS / "sbibm.txt").read_text(encoding="utf-8").splitlines()[1:] == report.lines
 
 
 def test_no_two_benchmarks_would_keep_their_results_in_one_file():

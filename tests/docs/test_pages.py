@@ -107,10 +107,9 @@ def test_the_benchmarks_that_a_page_quotes_have_results(page):
         assert module.rpartition(".")[2] + part in recorded
 
 
-@pytest.mark.parametrize("page", tables.PAGES, ids=name_of)
-def test_the_tables_are_those_of_the_results(page):
-    text = page.read_text(encoding="utf-8")
-    assert tables.filled(text) == text, "Run `make tables`."
+@pytest.mark.parametrize("page", tables.PAGES)
+def test_the_figures_are_those_of_the_results(page):
+    assert (ROOT / page).read_text(encoding="utf-8") == tables.PAGES[page](), "Run `make tables`."
 
 
 def test_the_api_page_has_every_public_name():
