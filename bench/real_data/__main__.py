@@ -9,14 +9,14 @@ unseen    eight further models, of which only `labour` had a part in designing t
 train     `train` on a grid, a panel and trials, with no statistics written
 shapes    the joint draws of `train` on a ring, two moons and mirror modes
 growth    time and memory with more values and more simulations
-flows     CPU time against BayesFlow 2 (pip install bayesflow), which takes hours
+flows     CPU time against BayesFlow 2 (pip install bayesflow), which takes 40 minutes
 nuts      CPU time against NUTS with the true likelihood (pip install numpyro)
 cores     the time on one core and on two
 many      regressions with 50 to 300 coefficients
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
 retrain   the time of `train` on influenza, against another checkout
 
-Results are kept in bench/results, unless names, --simulations, --seeds or --epochs are changed.
+Results are kept in bench/results, unless names, --simulations or --seeds are changed.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from bench.real_data import accuracy, amortised, catalogue, timing
 from bench.real_data.growth import growth
 from bench.real_data.measure import BUDGET
 from bench.real_data.release import release, release_train
-from bench.real_data.timing import N_EPOCHS
+from bench.real_data.timing import PEER_SECONDS
 from bench.report import Report, write
 
 # Each part's function, and the names that it runs.
@@ -64,11 +64,16 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--simulations", type=int, default=BUDGET, help="the budget of a fit")
     parser.add_argument("--seeds", type=int, help="runs of each case; by default 3, for sales 5")
     parser.add_argument("--count", type=int, default=100, help="data sets per model, for coverage")
-    parser.add_argument("--epochs", type=int, default=N_EPOCHS, help="of the peer's training")
+    parser.add_argument(
+        "--peer-seconds",
+        type=float,
+        default=PEER_SECONDS,
+        help="the most for BayesFlow to train in full on a case",
+    )
     options = parser.parse_intermixed_args()
 
     known = PARTS[options.part][1]
-    changed = (options.simulations, options.seeds, options.epochs) != (BUDGET, None, N_EPOCHS)
+    changed = (options.simulations, options.seeds) != (BUDGET, None)
     options.keep = not (options.names or changed)
     options.names = options.names or list(known)
     if not set(options.names) <= set(known):

@@ -12,11 +12,12 @@ from scipy.stats import gmean
 
 from bench.real_data.catalogue import load
 from bench.real_data.measure import MAX_MEGABYTES, Run, measure
-from bench.report import Report
+from bench.report import Report, on_every_core
 
 CASES = "kidiq", "garch", "lynx_hare", "hmm", "sleep"
 REGRESSIONS = "regression_100", "regression_300", "noisy_regression_100", "logistic_50"
-N_EPOCHS = 100  # BayesFlow's default.
+PEER_SECONDS = 1800
+_FLOWS_OVER_OURS = 40
 _BUDGETS = {"sleep": 4} | dict.fromkeys(REGRESSIONS, 2)  # Times the usual one.
 _SIMULATIONS_TO_WARM_UP = 3000
 
@@ -46,16 +47,30 @@ def _ratios(above: list[Run], below: list[Run], key: str = "cpu_seconds") -> np.
     return np.array([a["cpu_seconds"] / b[key] for a, b in zip(above, below, strict=True)])
 
 
-def flows(report: Report, options: Namespace) -> list[Run]:
-    ours = [_ours(name, options) for name in options.names]
+def _ours_and_bayesflow(name: str, options: Namespace) -> tuple[Run, Run]:
+    ours = _ours(name, options)
     from bench.real_data.flows import run_bayesflow
 
-    given = options.data, options.simulations, options.epochs
-    theirs = [{"case": x} | run_bayesflow(x, load(x, options.data), *given) for x in options.names]
+    theirs = run_bayesflow(
+        name,
+        load(name, options.data),
+        options.data,
+        options.simulations,
+        most_seconds=options.peer_seconds,
+        shortened_seconds=_FLOWS_OVER_OURS * ours["cpu_seconds"],
+    )
+    return ours, {"case": name} | theirs
+
+
+def flows(report: Report, options: Namespace) -> list[Run]:
+    pairs = on_every_core(_ours_and_bayesflow, [(name, options) for name in options.names])
+    ours, theirs = map(list, zip(*pairs, strict=True))
     _show(report, ours + theirs)
+    report.show("BayesFlow's epochs", [run["n_epochs"] for run in theirs])
     counted = np.array(options.names) != "sleep"  # There it simulates 18 subjects at a time.
-    report.check("BayesFlow's CPU time over ours", gmean(_ratios(theirs, ours)[counted]), 40)
-    n_worse = sum(a["shift"] >= b["shift"] for a, b in zip(ours, theirs, strict=True))
+    in_full = gmean(1 / _ratios(ours, theirs, "in_full")[counted])
+    report.check("its CPU time for 100 epochs, over ours", in_full, _FLOWS_OVER_OURS)
+    n_worse = sum(a["shift"] >= b["shift"] for a, b in pairs)
     report.check("cases on which it is as accurate", n_worse, high=0)
     return ours + theirs
 
