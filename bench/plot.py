@@ -16,11 +16,14 @@ BUDGETS = *sbibm.MEAN_TARGETS, 100_000
 
 def plot_example(path: Path) -> None:
     exec(readme_example(ROOT), example := {})
-    figure = Figure(figsize=(10, 2.6), layout="constrained")
+    figure = Figure(figsize=(10, 2.8), layout="constrained")
     series, *others = figure.subplots(1, 4, width_ratios=[5, 2, 2, 2])
     series.plot(np.arange(1900, 2007), example["counts"], "k.-", lw=0.5, ms=4)
     series.set(title="earthquakes in each year", ylim=0)
     example["estimate"].plot(others)
+    others[-1].get_legend().remove()  # It would cover that panel's posterior.
+    entries = others[-1].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower right", ncols=3, frameon=False, fontsize="small")
     figure.savefig(path, dpi=100)
 
 

@@ -9,7 +9,7 @@ unseen    eight further models, of which only `labour` had a part in designing t
 train     `train` on a grid, a panel and trials, with no statistics written
 shapes    the joint draws of `train` on a ring, two moons and mirror modes
 growth    time and memory with more values and more simulations
-flows     CPU time against BayesFlow 2 (pip install bayesflow), which takes 40 minutes
+flows     CPU time against BayesFlow 2 (pip install bayesflow), which takes half an hour
 nuts      CPU time against NUTS with the true likelihood (pip install numpyro)
 cores     the time on one core and on two
 many      regressions with 50 to 300 coefficients
