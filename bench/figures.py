@@ -66,7 +66,9 @@ def count(name: str, pattern: str) -> str:
 
 def origin(name: str) -> str:
     """Name the commit of the library and the processor that a benchmark last ran on."""
-    header = (RESULTS / f"{name}.txt").read_text(encoding="utf-8").partition("\n")[0]
-    commit = re.search(r"Commit: (\S+)\.", header)
-    processor = re.findall(r"Processor: (\w+)", header)[0]
-    return f"commit {commit[1]} on a {processor}" if commit else "earlier commits"
+    return origin_in((RESULTS / f"{name}.txt").read_text(encoding="utf-8"))
+
+
+def origin_in(header: str) -> str:
+    found = re.match(r"Processor: (\w+), .* Commit: (\S+)\.", header)
+    return f"commit {found[2]} on a {found[1]}" if found else "earlier commits"

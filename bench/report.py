@@ -69,16 +69,19 @@ class Report:
         self.lines.append(" ".join([f"{label:58}", *figures, remark]).rstrip())
         print(self.lines[-1], flush=True)
 
+    def header(self) -> str:
+        """Say what was measured on, and how long it has taken."""
+        return (
+            f"Processor: {PROCESSOR}, {os.cpu_count()} cores. Commit: {library_commit()}. "
+            f"Minutes: {(time.perf_counter() - self.start) / 60:.1f}."
+        )
+
     def finish(self, keep: bool = True) -> None:
         """Keep the lines under the command's name, and exit with an error if any was missed."""
         if keep:
             words = Path(sys.argv[0]).stem, *(each for each in sys.argv[1:] if each[0] != "-")
             path = RESULTS / f"{'-'.join(words)}.txt"
-            header = (
-                f"Processor: {PROCESSOR}, {os.cpu_count()} cores. Commit: {library_commit()}. "
-                f"Minutes: {(time.perf_counter() - self.start) / 60:.1f}."
-            )
-            path.write_text("\n".join([header, *self.lines]) + "\n", encoding="utf-8")
+            path.write_text("\n".join([self.header(), *self.lines]) + "\n", encoding="utf-8")
         sys.exit(f"{self.n_missed} targets missed" if self.n_missed else 0)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.accuracy.joint import PUBLISHED as NPE
 from bench.accuracy.sbibm import LATER, MEAN_TARGETS, PUBLISHED, means, outcome
-from bench.figures import count, figures, origin, quote, span, values
+from bench.figures import count, figures, origin, origin_in, quote, span, values
 from bench.plot import plot_accuracy, plot_example
 from bench.report import RESULTS, read
 from bench.speed.targets import progress, ratio, share
@@ -286,10 +286,12 @@ def density_speed() -> str:
 
 def origins() -> str:
     """Say which code the page's benchmarks measured, and name those that differ from the most."""
-    template, names = TEMPLATE.read_text(encoding="utf-8"), {}
+    template = TEMPLATE.read_text(encoding="utf-8")
+    names = {origin_in(read("speed-one").get("header", "")): ["the kernels"]}
     for path in sorted(RESULTS.glob("*.txt")):
         module, _, part = path.stem.partition("-")
-        if re.search(rf"bench\.(\w+\.)?{module}\b", template) and part in template:
+        is_quoted = f"{module} {part}".strip() in template or f"`{part}`" in template
+        if re.search(rf"bench\.(\w+\.)?{module}\b", template) and is_quoted:
             names.setdefault(origin(path.stem), []).append(f"`{path.stem}`")
     usual, *others = sorted(names, key=lambda key: -len(names[key]))
     rest = (f" Those of {', '.join(names[key])} are of {key}." for key in others)

@@ -115,7 +115,8 @@ def main() -> None:
         elif action == "avx2" and REGISTER_BYTES <= 32:  # "one" has measured this.
             (RESULTS / "speed-avx2.json").unlink(missing_ok=True)
         else:
-            write(f"speed-{action}", result := run(action))
+            result = run(action)
+            write(f"speed-{action}", result | {"header": report.header()})
             judge(report, action, result)
     report.finish(keep=False)
 
