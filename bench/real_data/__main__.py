@@ -16,7 +16,7 @@ many      regressions with 50 to 300 coefficients
 release   sbibm, against another checkout (pip install --no-deps sbibm==1.1.0)
 retrain   the time of `train` on influenza, against another checkout
 
-Results are kept in bench/results, unless names, --simulations or --seeds are changed.
+Results are kept in bench/results, unless names, --simulations, --seeds or --peer-seconds change.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def parse() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
 
     known = PARTS[options.part][1]
-    changed = (options.simulations, options.seeds) != (BUDGET, None)
+    given = options.simulations, options.seeds, options.peer_seconds
+    changed = given != (BUDGET, None, PEER_SECONDS)
     options.keep = not (options.names or changed)
     options.names = options.names or list(known)
     if not set(options.names) <= set(known):
