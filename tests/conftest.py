@@ -1,4 +1,7 @@
+import signal
+
 import matplotlib
+import numba
 import pytest
 from hypothesis import settings
 
@@ -19,3 +22,25 @@ def ma2():
 @pytest.fixture(scope="session")
 def normal():
     return fm.train(models.normal(), n_simulations=5_000, random_state=0)
+
+
+@pytest.fixture
+def set_threads():
+    """Give a way to set the number of threads until the test ends."""
+    before = numba.get_num_threads()
+
+    def set_to(n):
+        if n > numba.config.NUMBA_NUM_THREADS:
+            pytest.skip(f"It needs {n} threads")
+        numba.set_num_threads(n)
+
+    yield set_to
+    numba.set_num_threads(before)
+
+
+@pytest.fixture
+def hears_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)

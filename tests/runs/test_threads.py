@@ -95,10 +95,7 @@ def test_the_blas_limit_holds_while_another_thread_has_its_own():
         assert ThreadPoolExecutor(1).submit(limited).result() == 1
 
 
-def test_ctrl_c_stops_compiled_simulations_in_mid_block(request):
-    # A shell starts background jobs with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+def test_ctrl_c_stops_compiled_simulations_in_mid_block(hears_ctrl_c):
     calls = []
 
     def note_call():

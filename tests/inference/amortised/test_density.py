@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -59,18 +58,12 @@ def test_a_certain_whole_number_is_certain():
     assert np.mean(train(model).estimate([2.05, 0.5]).sample(2_000, 0)[:, 0] == 2) > 0.99
 
 
-def test_threads_and_executors_give_the_same_bits():
-    expected, before = (
-        models.bits(train(models.normal(), 1_000).estimate(OBSERVED)),
-        numba.get_num_threads(),
-    )
-    numba.set_num_threads(1)
-    try:
-        with ThreadPoolExecutor(3) as executor:
-            estimator = train(models.normal(), 1_000, executor=executor)
-        assert models.bits(estimator.estimate(OBSERVED)) == expected
-    finally:
-        numba.set_num_threads(before)
+def test_threads_and_executors_give_the_same_bits(set_threads):
+    expected = models.bits(train(models.normal(), 1_000).estimate(OBSERVED))
+    set_threads(1)
+    with ThreadPoolExecutor(3) as executor:
+        estimator = train(models.normal(), 1_000, executor=executor)
+    assert models.bits(estimator.estimate(OBSERVED)) == expected
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Raw trials, series, regressions and grids under wide priors, against their true likelihoods."""
 
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -161,13 +160,9 @@ def test_a_hidden_design_under_a_prior_thousands_of_times_too_wide(regressed):
     assert last_line.endswith("; the data left idle at the prior")
 
 
-def test_one_thread_and_a_file_give_the_same_bits(regressed, tmp_path):
-    estimate, n_threads = regressed[0], numba.get_num_threads()
-    numba.set_num_threads(1)
-    try:
-        again = fit(regression, WIDE, (20, 0.5, 3, 0.5), 3_000)[0]
-    finally:
-        numba.set_num_threads(n_threads)
+def test_one_thread_and_a_file_give_the_same_bits(regressed, set_threads, tmp_path):
+    set_threads(1)
+    estimate, again = regressed[0], fit(regression, WIDE, (20, 0.5, 3, 0.5), 3_000)[0]
     estimate.save(tmp_path / "estimate")
     for each in again, fm.load(tmp_path / "estimate"):
         assert (models.bits(each), str(each)) == (models.bits(estimate), str(estimate))

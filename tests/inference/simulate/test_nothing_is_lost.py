@@ -26,6 +26,7 @@ from fastmeta._inference.simulate import blocks
 from fastmeta._inference.simulate.raw_values import RawValues
 from fastmeta._inference.storage.fit_checkpoint import read_simulations
 from fastmeta._runs import checkpoints
+from fastmeta._runs.turns import InTurns
 from tests import models
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
@@ -88,7 +89,11 @@ def test_going_on_with_the_same_seed_simulates_nothing_twice():
     assert len(np.unique(bank.statistics)) == len(bank)
 
 
-def test_compiled_simulators_statistics_and_learning_lose_nothing_either(unbroken, monkeypatch):
+def test_compiled_simulators_statistics_and_learning_lose_nothing_either(
+    unbroken, set_threads, monkeypatch
+):
+    set_threads(1)  # Only then have all blocks before the error finished.
+
     @njit
     def compiled(theta, rng):
         if theta[0] == fatal:
@@ -107,6 +112,29 @@ def test_compiled_simulators_statistics_and_learning_lose_nothing_either(unbroke
     assert len(cut_short(error=IndexError).simulations) == 30
     bank = unbroken.simulations
     assert cut_short(data=[1, 2], simulations=bank, error=ValueError).simulations is bank
+
+
+def test_an_error_gives_up_only_the_block_of_another_thread(unbroken, set_threads, monkeypatch):
+    set_threads(2)
+    monkeypatch.setattr(InTurns, "needs_turns", False)
+    first, *between, fatal = unbroken.simulations.theta[:21, 0]
+    has_ended = threading.Event()
+
+    def hang():
+        has_ended.wait(60)
+
+    @njit
+    def simulate(theta, rng):
+        if theta[0] == first:
+            with objmode():
+                hang()
+        if theta[0] == fatal:
+            raise ValueError
+        return theta + rng.normal(0, 0.1)
+
+    kept = cut_short(simulate, error=fm.SimulationError).simulations.theta[:, 0]
+    has_ended.set()
+    assert kept[:19].tolist() == between
 
 
 def named(theta, rng):
@@ -270,10 +298,10 @@ def test_saving_over_a_file_keeps_its_mode(mode, unbroken, tmp_path):
     assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
-def test_ctrl_c_gives_up_only_the_last_moments_of_a_compiled_simulator(request, monkeypatch):
-    # A shell starts background jobs with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+def test_ctrl_c_gives_up_only_the_last_moments_of_a_compiled_simulator(
+    hears_ctrl_c, set_threads, monkeypatch
+):
+    set_threads(1)  # Each thread gives up a block.
     monkeypatch.setattr(blocks, "_SECONDS_PER_BLOCK", 0.02)
     calls = itertools.count(1)
 
