@@ -148,9 +148,14 @@ def real_data() -> str:
     return table(["Case", "Shift, in sds", "Width", "Converged, of 3", "Least CPU s"], rows)
 
 
+def beside_the_peer(name: str) -> list[tuple[Any, Any]]:
+    """Pair each of our runs, which come first, with the peer's on the same case."""
+    runs = read(name)
+    return list(zip(runs[: len(runs) // 2], runs[len(runs) // 2 :], strict=True))
+
+
 def nuts() -> str:
-    runs = read("real_data-nuts")
-    pairs = list(zip(runs[: len(runs) // 2], runs[len(runs) // 2 :], strict=True))
+    pairs = beside_the_peer("real_data-nuts")
     keys = "with_compiling", "cpu_seconds"
     rows = [
         [
@@ -206,7 +211,6 @@ def influenza() -> str:
 
 
 def flows() -> str:
-    runs = read("real_data-flows")
     rows = [
         [
             f"`{ours['case']}`",
@@ -214,7 +218,7 @@ def flows() -> str:
             str(theirs["n_epochs"]),
             *(f"{x:,.0f}" for x in (ours["cpu_seconds"], theirs["cpu_seconds"], theirs["in_full"])),
         ]
-        for ours, theirs in zip(runs[: len(runs) // 2], runs[len(runs) // 2 :], strict=True)
+        for ours, theirs in beside_the_peer("real_data-flows")
     ]
     header = "Case|`fit`: shift, width|BayesFlow|Its epochs|`fit`, CPU s|BayesFlow|For 100 epochs"
     return table(header.split("|"), rows)
