@@ -57,24 +57,23 @@ def counts_model() -> fm.Model:
     return fm.Model(lambda theta, rng: rng.binomial(N_TRIALS, theta[:, 2]), prior, batched=True)
 
 
+def exact_counts(data: Array, rng: Generator) -> Array:
+    """Draw from the exact posterior of `counts_model`, with the shared parameters on a grid."""
+    mean, size = (
+        x.ravel() for x in np.meshgrid(np.linspace(0.05, 0.95, 900), np.geomspace(2, 50, 500))
+    )
+    a, b, k = (mean * size)[:, None], ((1 - mean) * size)[:, None], np.arange(N_TRIALS + 1)
+    logs = special.betaln(a + k, b + N_TRIALS - k) - special.betaln(a, b)
+    rows = rng.choice(len(a), 4000, p=special.softmax(logs @ np.bincount(data, minlength=len(k))))
+    rates = rng.beta(a[rows] + data, b[rows] + N_TRIALS - data)
+    return np.column_stack([mean[rows], size[rows], rates])
+
+
 def counts(n_groups: int = 30) -> Case:
     """Beta-binomial counts."""
     rng = default_rng(n_groups)
     data = rng.binomial(N_TRIALS, rng.beta(3, 5, n_groups))
-
-    def draw() -> Array:
-        mean, size = (
-            x.ravel() for x in np.meshgrid(np.linspace(0.05, 0.95, 900), np.geomspace(2, 50, 500))
-        )
-        a, b, k = (mean * size)[:, None], ((1 - mean) * size)[:, None], np.arange(N_TRIALS + 1)
-        logs = special.betaln(a + k, b + N_TRIALS - k) - special.betaln(a, b)
-        rows = rng.choice(
-            len(a), 4000, p=special.softmax(logs @ np.bincount(data, minlength=len(k)))
-        )
-        rates = rng.beta(a[rows] + data, b[rows] + N_TRIALS - data)
-        return np.column_stack([mean[rows], size[rows], rates])
-
-    return Case(counts_model(), data, draw)
+    return Case(counts_model(), data, lambda: exact_counts(data, rng))
 
 
 def sleep() -> Case:

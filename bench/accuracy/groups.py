@@ -80,19 +80,23 @@ def growth(report: Report, options: argparse.Namespace) -> None:
     report.check("peak MB", [each["megabytes"] for each in medians], high=2000)
 
 
-def _covered(seed: int) -> list[float]:
+def _covered(seed: int) -> list[list[float]]:
+    """Say whether our intervals, and the exact ones, hold the truth of one study."""
     rng, model = np.random.default_rng([1, seed]), group_cases.counts_model()
     mean, size, _ = model.sample_prior(1, rng)[0]
     rates = rng.beta(mean * size, (1 - mean) * size, 30)
-    low, high = _fit(model, rng.binomial(group_cases.N_TRIALS, rates), seed).interval().T
-    is_inside = (low <= np.r_[mean, size, rates]) & (np.r_[mean, size, rates] <= high)
-    return [*is_inside[:2], is_inside[2:].mean()]
+    truth, data = np.r_[mean, size, rates], rng.binomial(group_cases.N_TRIALS, rates)
+    ours = _fit(model, data, seed).interval().T
+    exact = np.quantile(group_cases.exact_counts(data, rng), [0.05, 0.95], axis=0)
+    inside = ((low <= truth) & (truth <= high) for low, high in (ours, exact))
+    return [[*each[:2], each[2:].mean()] for each in inside]
 
 
 def coverage(report: Report, options: argparse.Namespace) -> None:
-    shares = np.mean(on_every_core(_covered, [(seed,) for seed in range(100)]), axis=0)
-    for name, share in zip(("the mean", "the spread", "the groups' rates"), shares, strict=True):
+    ours, exact = np.mean(on_every_core(_covered, [(seed,) for seed in range(100)]), axis=0)
+    for name, share in zip(("the mean", "the spread", "the groups' rates"), ours, strict=True):
         report.check(f"coverage of {name}", share, 0.86, 0.94)
+    report.show("exact intervals of the same studies", exact)
 
 
 # Only the library comes from the checkout. A first, small fit compiles.
