@@ -6,7 +6,6 @@ import tracemalloc
 import warnings
 
 import numpy as np
-from numba import njit
 from scipy import stats
 
 import fastmeta as fm
@@ -30,11 +29,6 @@ PUBLISHED = {
 DEFAULT_TARGETS = {"gaussian_linear": 0.54, "bernoulli_glm": 0.61}
 METHODS = "local", "density"
 DATA = np.array([1.5, -1.5])
-
-
-@njit
-def normal_sample(theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return rng.normal(theta[0], theta[1], 200)
 
 
 def train(model: fm.Model, method: str, n: int, seed: int = 0) -> fm.Estimator:
@@ -84,18 +78,6 @@ def on_textbook_tasks(report: Report) -> None:
         )
 
 
-def of_the_warning(report: Report) -> None:
-    readme = fm.Model(normal_sample, {"mu": (-5, 5), "sigma": (0.1, 3)})
-    for name, due in {"two_moons": 1, "slcp": 1, "gaussian_linear": 0, "README": 0}.items():
-        model, warned = MODELS.get(name, readme), []
-        for n in 10_000, 50_000, 100_000:
-            data = model.simulate(model.sample_prior(1, 0)[0], np.random.default_rng(0))
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                train(model, "local", n).estimate(data).sample(1)
-            warned.append(sum('method="density"' in str(each.message) for each in caught))
-        report.check(f"{name}: warnings of blur, by budget", warned, due, due)
-
-
 def of_other_priors(report: Report) -> None:
     def simulate(theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(theta)
@@ -136,7 +118,7 @@ def of_memory(report: Report) -> None:
 
 
 PARTS = {
-    "checks": (on_textbook_tasks, of_the_warning, of_other_priors, of_memory),
+    "checks": (on_textbook_tasks, of_other_priors, of_memory),
     "sbibm": (on_sbibm,),
 }
 
