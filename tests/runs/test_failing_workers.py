@@ -15,6 +15,7 @@ import pytest
 from dask.distributed import Client, LocalCluster
 
 import fastmeta as fm
+from fastmeta._inference.simulate.results import Results
 from fastmeta._runs.in_flight import Pool, results_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmeta.ConvergenceWarning")
@@ -76,8 +77,27 @@ def test_results_that_had_arrived_survive_another_tasks_error():
     assert rescued == [1, 2]
 
 
-def test_the_theta_that_kills_dask_workers_is_named_or_skipped(first_round):
-    simulate = crashing_at(first_round[20])
+def test_the_theta_that_kills_dask_workers_is_named_or_skipped(first_round, tmp_path, monkeypatch):
+    def marked(state):
+        return {float(path.stem) for path in tmp_path.glob(f"*.{state}")}
+
+    # A result dies with the worker that holds it, so the crash waits until each has been fetched.
+    def simulate(theta, rng):
+        if theta[0] == first_round[20]:
+            deadline = time.time() + 60
+            while marked("ran") - marked("fetched") and time.time() < deadline:
+                time.sleep(0.02)
+            os._exit(1)
+        if theta[0] in first_round:
+            (tmp_path / f"{theta[0]}.ran").touch()
+        return rng.normal(theta, 0.1)
+
+    def put_and_tell(results, block, put=Results.put):
+        put(results, block)
+        for theta in results.theta[results.is_done]:
+            (tmp_path / f"{theta[0]}.fetched").touch()
+
+    monkeypatch.setattr(Results, "put", put_and_tell)
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         LocalCluster(n_workers=1, **LOCAL) as cluster,
@@ -87,9 +107,10 @@ def test_the_theta_that_kills_dask_workers_is_named_or_skipped(first_round):
         with pytest.raises(fm.SimulationError, match="A worker died") as caught:
             fit(simulate, client)
         with pytest.warns(fm.SimulationWarning, match="1 of 99"):
-            bank = fit(simulate, client, on_error="skip").simulations
+            bank = fit(crashing_at(first_round[20]), client, on_error="skip").simulations
     assert caught.value.theta.tolist() == [first_round[20]]
-    assert set(first_round[:20]) <= set(caught.value.simulations.theta[:, 0])
+    # Dask may start its tasks in another order than ours, so which of them ran is not fixed.
+    assert marked("ran") == set(caught.value.simulations.theta[:, 0])
     assert np.flatnonzero(np.isnan(bank.statistics)).tolist() == [20]
 
 
