@@ -48,6 +48,7 @@ class Learning:
         notes: dict[str, Any] | None = None,
     ) -> None:
         self._support, rng = model._prior.support, stream(seed, "start")
+        self._cover = cover
         self._from_prior = partial(model._prior.sample, region=start)
         with one_blas_thread():
             self._prior = PriorDensity.of(model._prior, rng)
@@ -97,4 +98,4 @@ class Learning:
 
         # 6. Check it against the data, the held-out simulations and the round before.
         self._last = LastRound(posterior, outcome.pool, len(bank))
-        return judge(near, outcome, likelihood, posterior, last)
+        return judge(near, outcome, likelihood, posterior, last, self._cover)

@@ -11,11 +11,13 @@ from fastmeta._inference.campaign.rounds import Round
 from fastmeta._inference.checks.convergence import Doubt, Earlier, doubt_of_rounds, doubt_of_sampler
 from fastmeta._inference.checks.held_out import doubt_of_pool, doubt_of_rivals
 from fastmeta._inference.checks.misfit import MISFIT_LEVEL
+from fastmeta._inference.checks.unchanged import doubt_of_unchanged
 from fastmeta._inference.data.stack import Batch
 from fastmeta._inference.density.pooled import Pooled
 from fastmeta._inference.posterior.sampled import SampledPosterior
 from fastmeta._inference.simulate.bank import SimulationBank
 from fastmeta._inference.summaries.candidates import Pool
+from fastmeta._typing import Array
 
 
 class LastRound(NamedTuple):
@@ -32,6 +34,7 @@ def judge(
     pooled: Pooled,
     posterior: SampledPosterior,
     last: LastRound | None,
+    prior_draws: Array,
 ) -> Round:
     """Test for misfit, and look for a reason to doubt. The loop fills in ``n_simulated``."""
     names, pool = near.bank.names, outcome.pool
@@ -41,6 +44,7 @@ def judge(
         or doubt_of_sampler(posterior)
         or doubt_of_pool(pool, outcome.rivals, posterior, names, _share_kept(near.bank))
         or doubt_of_rivals(pool, posterior, names, fits=p_value >= MISFIT_LEVEL)
+        or doubt_of_unchanged(posterior.theta, prior_draws, names, len(near.bank))
         or Doubt("")
     )
     return Round(posterior, p_value, cause, len(near.bank), 0, pool.describe(), remedy)
