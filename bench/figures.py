@@ -71,4 +71,6 @@ def origin(name: str) -> str:
 
 def origin_in(header: str) -> str:
     found = re.match(r"Processor: (\w+), .* Commit: (\S+)\.", header)
-    return f"commit {found[2]} on a {found[1]}" if found else "earlier commits"
+    if not found:
+        raise ValueError(f"This result names no commit, so run it again: {header[:60]!r}")
+    return f"commit {found[2]} on a {found[1]}"

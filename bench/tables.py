@@ -291,7 +291,7 @@ def density_speed() -> str:
 def origins() -> str:
     """Say which code the page's benchmarks measured, and name those that differ from the most."""
     template = TEMPLATE.read_text(encoding="utf-8")
-    names = {origin_in(read("speed-one").get("header", "")): ["the kernels"]}
+    names = {origin_in(read("speed-one")["header"]): ["the kernels"]}
     for path in sorted(RESULTS.glob("*.txt")):
         module, _, part = path.stem.partition("-")
         is_quoted = f"{module} {part}".strip() in template or f"`{part}`" in template
